@@ -1,0 +1,26 @@
+.PHONY: demo test lint bench
+
+# Builds Muster, runs a few real jobs on it, and stops it.
+demo:
+	scripts/setup.sh
+	cargo build --locked
+	scripts/demo.sh target/debug/muster
+
+test: lint
+	cargo build --locked
+	scripts/kafka.sh with sh -c 'cargo test --locked --workspace && target/venv/bin/pytest'
+
+lint:
+	scripts/setup.sh test
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	target/venv/bin/ruff check
+	target/venv/bin/ruff format --check
+	target/venv/bin/mypy
+	shellcheck .ci/run scripts/*.sh
+
+# Every figure of docs/performance.md.
+bench:
+	scripts/setup.sh test
+	cargo build --locked --release
+	scripts/kafka.sh with scripts/bench.sh target/release/muster

@@ -1,0 +1,99 @@
+//! `api.Event`. Events are made as the client takes them, so a slow watcher holds little and delays nobody.
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use muster_ingester::events::Cursor;
+use muster_ingester::{Error, SetWatch};
+use muster_model::{Position, excerpt};
+use muster_proto::api::event_server::Event;
+use muster_proto::api::{EventStreamMessage, HealthCheckResponse, JobSetRequest, WatchRequest};
+use tokio::sync::OwnedSemaphorePermit;
+use tonic::{Request, Status};
+
+use crate::{Api, Reply, invalid, reply, serving};
+
+pub const MAX_OPEN_STREAMS: usize = 20_000;
+const EVENTS_PER_READ: usize = 128;
+
+type EventStream = BoxStream<'static, Result<EventStreamMessage, Status>>;
+
+struct Watcher {
+    api: Api,
+    cursor: Cursor,
+    end: End,
+    _permit: OwnedSemaphorePermit,
+}
+
+enum End {
+    At(Position),
+    Never(SetWatch),
+}
+
+impl Watcher {
+    /// Nothing at the end of the stream.
+    async fn next_events(&mut self) -> Result<Vec<EventStreamMessage>, Error> {
+        loop {
+            tokio::task::coop::consume_budget().await;
+            let snapshot = self.api.journal.snapshot();
+            let watch = match &mut self.end {
+                End::At(position) => return self.cursor.read(&snapshot, *position, EVENTS_PER_READ),
+                End::Never(watch) => watch,
+            };
+            let events = self.cursor.read(&snapshot, snapshot.progress.position, EVENTS_PER_READ)?;
+            if !events.is_empty() {
+                return Ok(events);
+            }
+            drop(snapshot);
+            self.api.shutdown.run_until_cancelled(watch.changed()).await.ok_or(Error::Stopping)??;
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Event for Api {
+    type GetJobSetEventsStream = EventStream;
+    type WatchStream = EventStream;
+
+    async fn get_job_set_events(&self, request: Request<JobSetRequest>) -> Reply<EventStream> {
+        let JobSetRequest { queue, id, watch, from_message_id: from, error_if_missing, .. } = request.into_inner();
+        let permit = self.streams.clone().try_acquire_owned().map_err(|_| {
+            Status::resource_exhausted(format!(
+                "this server has reached its limit of {MAX_OPEN_STREAMS} open event streams"
+            ))
+        })?;
+        let after = Some(from).filter(|from| !from.is_empty()).map(|from| from.parse()).transpose().map_err(invalid)?;
+        let set = self.job_set(queue, id).await?;
+        let end = match watch {
+            true => End::Never(self.journal.watch_job_set(&set.queue, &set.job_set)),
+            false => End::At(self.journal.catch_up().await?.progress.position),
+        };
+        let cursor = Cursor::new(set.queue, set.job_set.clone(), after);
+        if error_if_missing && self.find(|snapshot| Ok(cursor.job_set_exists(snapshot)?.then_some(()))).await?.is_none()
+        {
+            return Err(Status::not_found(format!("could not find job set {:?}", excerpt(&set.job_set))));
+        }
+        let watcher = Watcher { api: self.clone(), cursor, end, _permit: permit };
+        let batches = stream::try_unfold(watcher, |mut watcher| async move {
+            let events = watcher.next_events().await?;
+            metrics::counter!("muster_events_sent_total").increment(events.len() as u64);
+            Ok::<_, Status>((!events.is_empty()).then(|| (stream::iter(events).map(Ok), watcher)))
+        });
+        reply(batches.try_flatten().boxed())
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Reply<EventStream> {
+        let request = request.map(|WatchRequest { queue, job_set_id, from_id, .. }| JobSetRequest {
+            queue,
+            id: job_set_id,
+            from_message_id: from_id,
+            watch: true,
+            error_if_missing: true,
+            ..Default::default()
+        });
+        self.get_job_set_events(request).await
+    }
+
+    async fn health(&self, _: Request<()>) -> Reply<HealthCheckResponse> {
+        serving()
+    }
+}

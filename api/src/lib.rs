@@ -1,0 +1,103 @@
+//! The client-facing API: Armada's gRPC services, and Muster's own queries.
+
+mod actions;
+mod events;
+mod fleet;
+mod guard;
+mod jobs;
+mod query;
+mod queues;
+mod submit;
+
+use std::sync::Arc;
+
+pub use guard::refuse_foreign_pages;
+use muster_executor_api::Hub;
+use muster_ingester::{Error, Journal, Outcome, Refusal, Snapshot};
+use muster_model::{Invalid, RecordId, check_name};
+use muster_proto::api::{self, HealthCheckResponse, health_check_response::ServingStatus};
+use muster_proto::v1::{self, record::Body};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::service::RoutesBuilder;
+use tonic::{Response, Status};
+
+/// Everybody is this principal, in this group, while there is no authentication.
+const ANONYMOUS: &str = "anonymous";
+const EVERYONE: &str = "everyone";
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub struct Api {
+    journal: Journal,
+    /// Absent if this replica serves no executors.
+    hub: Option<Hub>,
+    shutdown: CancellationToken,
+    streams: Arc<Semaphore>,
+}
+
+impl Api {
+    pub fn new(journal: Journal, hub: Option<Hub>, shutdown: CancellationToken) -> Self {
+        Self { journal, hub, shutdown, streams: Arc::new(Semaphore::new(events::MAX_OPEN_STREAMS)) }
+    }
+
+    pub fn add_services(&self, routes: &mut RoutesBuilder) {
+        macro_rules! add {
+            ($($server:ty),*) => {$(
+                let server = <$server>::new(self.clone()).accept_compressed(Gzip);
+                routes.add_service(server.max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES));
+            )*};
+        }
+        add!(
+            api::submit_server::SubmitServer<Self>,
+            api::queue_service_server::QueueServiceServer<Self>,
+            api::event_server::EventServer<Self>,
+            api::jobs_server::JobsServer<Self>,
+            api::executor_server::ExecutorServer<Self>,
+            api::node_server::NodeServer<Self>,
+            v1::query_server::QueryServer<Self>
+        );
+    }
+
+    async fn write(&self, body: Body) -> Result<Outcome, Error> {
+        self.journal.write_as(RecordId::generate(), ANONYMOUS, body).await.map(|(_, outcome)| outcome)
+    }
+
+    /// Before it says that something does not exist, a replica must have reached the end of the log.
+    async fn find<T>(&self, read: impl Fn(&Arc<Snapshot>) -> Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+        let found = read(&self.journal.snapshot())?;
+        if found.is_some() { Ok(found) } else { read(&self.journal.catch_up().await?) }
+    }
+
+    async fn existing_queue(&self, name: &str) -> Result<Arc<api::Queue>, Error> {
+        check_name("queue name", name)?;
+        self.find(|snapshot| snapshot.queue(name)).await?.ok_or_else(|| Refusal::UnknownQueue(name.into()).into())
+    }
+
+    /// Runs a read that may take long, on the state at the end of the log.
+    async fn read_at_length<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        let snapshot = self.journal.catch_up().await?;
+        Ok(off_the_runtime(move || read(&snapshot)).await??)
+    }
+}
+
+async fn off_the_runtime<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Status> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Status::internal(error.to_string()))
+}
+
+fn reply<T>(message: T) -> Reply<T> {
+    Ok(Response::new(message))
+}
+
+fn invalid(Invalid(cause): Invalid) -> Status {
+    Status::invalid_argument(cause)
+}
+
+fn serving() -> Reply<HealthCheckResponse> {
+    reply(HealthCheckResponse { status: ServingStatus::Serving.into() })
+}

@@ -1,0 +1,112 @@
+//! `muster.v1.Query`.
+
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use muster_ingester::{Error, Snapshot};
+use muster_model::job::JobState;
+use muster_model::{JobId, RunId, check_name};
+use muster_proto::api;
+use muster_proto::v1::query_server::Query;
+use muster_proto::v1::{
+    GetOutputRequest, GetOutputResponse, JobSummary, ListJobsRequest, ListJobsResponse, ListNodesRequest, Node,
+    NodeStatus,
+};
+use tonic::{Request, Status};
+
+use crate::{Api, Reply, invalid, reply};
+
+const DEFAULT_PAGE: usize = 1000;
+const MAX_PAGE: usize = 10_000;
+
+/// Bounds the work of one call whose filter on states matches little.
+const JOBS_EXAMINED: usize = 20_000;
+const OUTPUT_PIECE_BYTES: u32 = 1 << 20;
+
+fn list_jobs(snapshot: &Snapshot, request: &ListJobsRequest) -> Result<ListJobsResponse, Error> {
+    let size = Some(request.page_size as usize).filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
+    let after = Some(&request.page_token).filter(|token| !token.is_empty()).map(|token| token.parse()).transpose()?;
+    let limit = if request.states.is_empty() { size } else { JOBS_EXAMINED };
+    let examined = snapshot.list_jobs(&request.queue, &request.job_set, after, limit)?;
+    let mut last = examined.last().filter(|_| examined.len() == limit).map(|listed| listed.id);
+    let (mut jobs, mut shape_of) = (Vec::new(), snapshot.shape_reader());
+    for listed in examined {
+        let (job, state) = (&listed.job, api::JobState::from(listed.job.state).into());
+        if !request.states.is_empty() && !request.states.contains(&state) {
+            continue;
+        }
+        let place = job.runs.last().filter(|_| job.state != JobState::Queued).map(|run| &run.place);
+        jobs.push(JobSummary {
+            job_id: listed.id.text(),
+            queue: listed.queue.to_string(),
+            job_set: listed.job_set.to_string(),
+            state,
+            priority: job.priority,
+            priority_class: shape_of(job.shape)?.priority_class.clone(),
+            submitted: Some(snapshot.submission(listed.id)?.time.into()),
+            changed: Some(job.changed.into()),
+            executor: place.map(|place| place.executor.to_string()).unwrap_or_default(),
+            node: place.map(|place| place.node.to_string()).unwrap_or_default(),
+            runs: job.attempts().into(),
+        });
+        if jobs.len() == size {
+            last = Some(listed.id);
+            break;
+        }
+    }
+    Ok(ListJobsResponse { jobs, next_page_token: last.map(JobId::text).unwrap_or_default() })
+}
+
+#[tonic::async_trait]
+impl Query for Api {
+    type ListNodesStream = BoxStream<'static, Result<NodeStatus, Status>>;
+
+    async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
+        let request = request.into_inner();
+        if !request.job_set.is_empty() {
+            check_name("job set id", &request.job_set).map_err(invalid)?;
+        }
+        if !request.queue.is_empty() || !request.job_set.is_empty() {
+            check_name("queue name", &request.queue).map_err(invalid)?;
+        }
+        reply(self.read_at_length(move |snapshot| list_jobs(snapshot, &request)).await?)
+    }
+
+    async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<Self::ListNodesStream> {
+        let executor = request.into_inner().executor;
+        let (mut nodes, mut uses) =
+            self.read_at_length(|snapshot| Ok((snapshot.nodes()?, snapshot.node_use()?))).await?;
+        nodes.retain(|state| executor.is_empty() || *state.place.executor == executor);
+        nodes.sort_by_cached_key(|state| (state.place.executor.clone(), state.place.node.clone()));
+        let statuses = stream::iter(nodes).map(move |state| {
+            let used = uses.remove(&state.place.id).unwrap_or_default();
+            Ok(NodeStatus {
+                executor: state.place.executor.to_string(),
+                node: Some(Node::clone(&state.node)),
+                allocated: used.allocated,
+                runs: used.runs,
+                executor_cordoned: state.executor_cordoned,
+            })
+        });
+        reply(statuses.boxed())
+    }
+
+    async fn get_output(&self, request: Request<GetOutputRequest>) -> Reply<GetOutputResponse> {
+        let GetOutputRequest { job_id, offset, run_id } = request.into_inner();
+        let id: JobId = job_id.parse().map_err(invalid)?;
+        let listed = self.journal.catch_up().await?.job(id)?;
+        let job = listed.ok_or_else(|| Status::not_found(format!("could not find job {id}")))?.job;
+        let wanted: RunId = if run_id.is_empty() { id.run(job.attempts()) } else { run_id.parse().map_err(invalid)? };
+        let Some(run) = job.run(wanted.attempt()).filter(|_| wanted.job() == id) else {
+            return match run_id.is_empty() {
+                true => reply(GetOutputResponse { finished: job.state.is_finished(), ..Default::default() }),
+                false => Err(Status::not_found(format!("job {id} has no run {wanted}"))),
+            };
+        };
+        let hub = self.hub.as_ref().ok_or_else(|| Status::failed_precondition("this replica serves no executors"))?;
+        let data = match hub.output(&run.place.executor, wanted, offset, OUTPUT_PIECE_BYTES).await {
+            Err(status) if status.code() == tonic::Code::NotFound && run.started.is_none() => Vec::new(),
+            answer => answer?,
+        };
+        reply(GetOutputResponse { data, run_id: wanted.text(), finished: run.ended.is_some() })
+    }
+}

@@ -1,0 +1,123 @@
+//! Complete lives per second: every job is submitted, leased, run and watched.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use muster_client::api::JobSubmitRequestItem;
+use muster_client::{Client, Job, JobSet, Watch};
+use muster_model::JobId;
+use muster_model::resources::{CPU, MEMORY};
+use tokio::task::JoinSet;
+
+use crate::fleet::{self, Fleet, JOBS_PER_REQUEST, NODES, QUEUES};
+use crate::ledger::{Ledger, Size};
+use crate::subject::{Subject, cpu_seconds};
+use crate::{Figures, Settings};
+
+const REQUESTS_IN_FLIGHT: usize = 4;
+
+/// A run in which no job ends for this long has failed.
+const STALL: Duration = Duration::from_secs(120);
+
+#[derive(Clone, Copy)]
+pub enum Jobs {
+    Equal,
+    Varied,
+}
+
+impl Jobs {
+    fn size(self, index: usize) -> Size {
+        match self {
+            Self::Equal => [1000, 4096],
+            Self::Varied => [550 + 100 * (index % 10) as i32, 1792 + 512 * (index / 10 % 10) as i32],
+        }
+    }
+
+    fn items(self, indexes: std::ops::Range<usize>) -> Vec<JobSubmitRequestItem> {
+        let varied = |index: usize| {
+            let [cpu, memory] = self.size(index);
+            let job = Job::command(["process".into(), format!("--input=part-{index}")]).image("alpine:3.20");
+            job.env("PART", index.to_string())
+                .resource(CPU, &format!("{cpu}m"))
+                .resource(MEMORY, &format!("{memory}Mi"))
+        };
+        match self {
+            Self::Equal => vec![fleet::standard_job().into(); indexes.len()],
+            Self::Varied => indexes.map(|index| varied(index).into()).collect(),
+        }
+    }
+
+    /// Deals requests to the sets in turn, and gives the ids in order.
+    pub async fn submit(self, client: Client, sets: Vec<JobSet>, total: usize) -> Result<Vec<JobId>> {
+        let requests = stream::iter((0..total).step_by(JOBS_PER_REQUEST).enumerate()).map(|(request, first)| {
+            client.submit(&sets[request % sets.len()], self.items(first..total.min(first + JOBS_PER_REQUEST)))
+        });
+        let (mut replies, mut ids) = (requests.buffered(REQUESTS_IN_FLIGHT).boxed(), Vec::with_capacity(total));
+        while let Some(reply) = replies.try_next().await? {
+            ids.extend(reply.iter().map(|id| id.parse()).collect::<Result<Vec<JobId>, _>>()?);
+        }
+        Ok(ids)
+    }
+}
+
+pub async fn run(settings: &Settings, jobs: Jobs) -> Result<Figures> {
+    let total = settings.count.unwrap_or(1_000_000) as usize;
+    let subject = Subject::start(settings).await?;
+    let client = subject.client().await?;
+    let (sets, fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject, NODES).await?);
+    let (mut watchers, succeeded) = (JoinSet::new(), Arc::new(AtomicU64::new(0)));
+    for (index, set) in sets.iter().enumerate() {
+        let its_requests = (index * JOBS_PER_REQUEST..total).step_by(QUEUES * JOBS_PER_REQUEST);
+        let count = its_requests.map(|first| JOBS_PER_REQUEST.min(total - first)).sum();
+        watchers.spawn(watch(subject.client().await?.watch(set), count, succeeded.clone()));
+    }
+
+    let (cpu_before, own_before) = (subject.cpu_seconds()?, cpu_seconds(std::process::id())?);
+    let start = Instant::now();
+    let submitting = async { tokio::spawn(jobs.submit(client.clone(), sets, total)).await? };
+    let watching = async {
+        let (mut ledgers, mut last) = (Vec::new(), (0, Instant::now()));
+        loop {
+            match tokio::time::timeout(Duration::from_millis(200), watchers.join_next()).await {
+                Ok(Some(ledger)) => ledgers.push(ledger??),
+                Ok(None) => return Ok(ledgers),
+                Err(_) => {
+                    let done = succeeded.load(Ordering::Relaxed);
+                    (settings.progress)(done, total as u64);
+                    if done > last.0 {
+                        last = (done, Instant::now());
+                    }
+                    anyhow::ensure!(last.1.elapsed() < STALL, "the run stalled after {done} jobs");
+                }
+            }
+        }
+    };
+    let (ids, ledgers) = tokio::try_join!(submitting, watching)?;
+    let seconds = start.elapsed().as_secs_f64();
+    let (cpu_after, own_after) = (subject.cpu_seconds()?, cpu_seconds(std::process::id())?);
+
+    let mut all = Ledger::default();
+    ledgers.into_iter().for_each(|ledger| all.merge(ledger));
+    all.check(ids.into_iter().enumerate().map(|(index, id)| (id, jobs.size(index))))?;
+    fleet.leave(&client).await?;
+    let per_job = |cpu: f64| cpu / total as f64 * 1e6;
+    let mut figures = vec![("jobs", total as f64), ("seconds", seconds), ("jobs_per_second", total as f64 / seconds)];
+    figures.extend(cpu_after.zip(cpu_before).map(|(after, before)| ("server_cpu_us_per_job", per_job(after - before))));
+    figures.push(("driver_cpu_us_per_job", per_job(own_after - own_before)));
+    Ok(figures)
+}
+
+async fn watch(mut watch: Watch, count: usize, succeeded: Arc<AtomicU64>) -> Result<Ledger> {
+    let mut ledger = Ledger::default();
+    while ledger.succeeded < count {
+        let event = watch.next().await?.context("the watch ended")?;
+        ledger.add(&event)?;
+        if event.is_final() {
+            succeeded.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+    Ok(ledger)
+}

@@ -1,0 +1,83 @@
+//! The workloads of `muster bench`. Each checks its own result before it reports a figure.
+
+mod backlog;
+mod burst;
+mod fleet;
+mod idle;
+mod latency;
+mod ledger;
+mod rounds;
+mod subject;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::ValueEnum;
+use muster_log::Location;
+use serde_json::{Map, Value as Json};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Workload {
+    /// 1,000,000 equal jobs through 1,000 nodes, with every event watched
+    Burst,
+    /// As burst, with 100 shapes and no two commands alike
+    BurstVaried,
+    /// One job at a time, from the submit call to its "leased" event
+    Latency,
+    /// 1,000,000 waiting jobs: the server's peak memory, and the time from kill -9 to the next lease
+    Backlog,
+    /// The server's CPU with the fleet connected and nothing queued
+    Idle,
+    /// In memory: rounds that fill 1,000 empty nodes from 320,000 queued jobs
+    RoundFill,
+}
+
+pub struct Settings {
+    /// The `muster` binary, for starting servers.
+    pub binary: PathBuf,
+    pub log: Location,
+    /// A running server to use instead.
+    pub against: Option<String>,
+    /// Other processes whose CPU time counts.
+    pub pids: Vec<u32>,
+    pub count: Option<u32>,
+    /// Gets how much of a run is done, and of how much.
+    pub progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
+}
+
+type Figures = Vec<(&'static str, f64)>;
+
+/// The median of each figure over the runs.
+pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Result<Json> {
+    let mut all = Vec::new();
+    for _ in 0..runs {
+        all.push(match workload {
+            Workload::Burst => burst::run(&settings, burst::Jobs::Equal).await?,
+            Workload::BurstVaried => burst::run(&settings, burst::Jobs::Varied).await?,
+            Workload::Latency => latency::run(&settings).await?,
+            Workload::Backlog => backlog::run(&settings).await?,
+            Workload::Idle => idle::run(&settings).await?,
+            Workload::RoundFill => rounds::fill()?,
+        });
+    }
+    let name = workload.to_possible_value().expect("every workload has a name");
+    let mut report = Map::from_iter([("workload".into(), name.get_name().into()), ("runs".into(), runs.into())]);
+    for (index, (name, _)) in all.first().into_iter().flatten().enumerate() {
+        let median = percentile(all.iter().map(|figures| figures[index].1).collect(), 50);
+        let rounded = if median >= 1000.0 || median.fract() == 0.0 {
+            (median.round() as u64).into()
+        } else {
+            ((median * 1000.0).round() / 1000.0).into()
+        };
+        report.insert((*name).into(), rounded);
+    }
+    Ok(report.into())
+}
+
+/// By nearest rank. There must be a sample.
+fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() * percent).div_ceil(100) - 1]
+}

@@ -1,0 +1,12 @@
+pub mod actions;
+pub mod bench;
+pub mod executor;
+pub mod jobs;
+pub mod logs;
+pub mod nodes;
+pub mod queue;
+pub mod replay;
+pub mod run;
+pub mod serve;
+pub mod submit;
+pub mod watch;

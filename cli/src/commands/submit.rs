@@ -1,0 +1,139 @@
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use muster_client::api::{JobSubmitRequest, JobSubmitRequestItem};
+use muster_client::{Client, JobSet, Kind, unique_id};
+use muster_model::{Invalid, files, require};
+use muster_proto::json::to_json;
+use prost::Message;
+use serde_json::json;
+
+use crate::options::{DEFAULT_QUEUE, read_file};
+use crate::output::{Output, Progress, ReaderGone, note};
+
+/// With the defaults that the server adds, such a request still fits one record.
+const REQUEST_JOBS: usize = 5000;
+const REQUEST_BYTES: usize = 2 << 20;
+
+#[derive(clap::Args)]
+pub struct Submit {
+    /// YAML or JSON with "queue", "jobSetId" and "jobs". "-" is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Wait for the jobs to end, and fail unless all succeeded
+    #[arg(long)]
+    wait: bool,
+    /// Instead of the files' queue
+    #[arg(long)]
+    queue: Option<String>,
+    /// Instead of the files' job set
+    #[arg(long)]
+    job_set: Option<String>,
+    /// Print the requests as JSON, and submit nothing
+    #[arg(long, conflicts_with = "wait")]
+    dry_run: bool,
+}
+
+impl Submit {
+    pub async fn run(self, server: &str, output: Output) -> Result<()> {
+        let mut documents = Vec::new();
+        for path in &self.files {
+            documents.extend(read_file(path, |bytes| self.parse(bytes))?.into_iter().map(|document| (path, document)));
+        }
+        if self.dry_run {
+            return documents.iter().try_for_each(|(_, document)| output.line(to_json(document)?));
+        }
+        let client = Client::connect(server).await?;
+        let total = documents.iter().map(|(_, document)| document.job_request_items.len() as u64).sum();
+        let (mut progress, mut submitted) = (Progress::new("jobs submitted"), 0);
+        let mut awaited = BTreeMap::<JobSet, HashSet<String>>::new();
+        for (path, document) in documents {
+            let set = JobSet::new(document.queue, document.job_set_id);
+            let (mut jobs, mut sent) = (document.job_request_items.into_iter().peekable(), 0);
+            while jobs.peek().is_some() {
+                let (request, may_repeat) = next_request(&mut jobs);
+                let ids = client.submit(&set, request).await.with_context(|| match sent {
+                    0 => path.display().to_string(),
+                    _ => format!("{}: {sent} jobs were submitted; counting from the next", path.display()),
+                })?;
+                sent += ids.len();
+                submitted += ids.len() as u64;
+                progress.suspend(|| print_ids(&set, &ids, output))?;
+                progress.set(submitted, total);
+                if self.wait && may_repeat {
+                    // A repeat stands for a job that may be in another set.
+                    for (id, job) in client.job_details(&ids).await? {
+                        awaited.entry(JobSet::new(job.queue, job.jobset)).or_default().insert(id);
+                    }
+                } else if self.wait {
+                    awaited.entry(set.clone()).or_default().extend(ids);
+                }
+            }
+        }
+        drop(progress);
+        if self.wait { wait(&client, awaited).await } else { Ok(()) }
+    }
+
+    fn parse(&self, bytes: &[u8]) -> Result<Vec<JobSubmitRequest>, Invalid> {
+        let mut documents = files::parse_all::<JobSubmitRequest>(bytes)?;
+        require!(!documents.is_empty(), "the file lists no jobs");
+        for document in &mut documents {
+            require!(!document.job_request_items.is_empty(), "the file lists no jobs under \"jobs\"");
+            let queue = self.queue.as_deref().unwrap_or(&document.queue);
+            document.queue = if queue.is_empty() { DEFAULT_QUEUE } else { queue }.to_owned();
+            self.job_set.iter().for_each(|name| document.job_set_id.clone_from(name));
+            require!(!document.job_set_id.is_empty(), "jobSetId is missing; add it, or pass --job-set");
+        }
+        Ok(documents)
+    }
+}
+
+/// Gives every job a client id, so that the request is safe to send again. Also says whether any had its own.
+fn next_request(jobs: &mut impl Iterator<Item = JobSubmitRequestItem>) -> (Vec<JobSubmitRequestItem>, bool) {
+    let (mut request, mut size, mut had_client_id) = (Vec::new(), 0, false);
+    while request.len() < REQUEST_JOBS
+        && size < REQUEST_BYTES
+        && let Some(mut job) = jobs.next()
+    {
+        had_client_id |= !job.client_id.is_empty();
+        if job.client_id.is_empty() {
+            job.client_id = unique_id();
+        }
+        size += job.encoded_len();
+        request.push(job);
+    }
+    (request, had_client_id)
+}
+
+fn print_ids(set: &JobSet, ids: &[String], output: Output) -> Result<()> {
+    let print = |id| output.result(id, json!({"jobId": id, "queue": set.queue, "jobSetId": set.name}));
+    match ids.iter().try_for_each(print) {
+        // The rest must still be submitted.
+        Err(error) if error.is::<ReaderGone>() => Ok(()),
+        printed => printed,
+    }
+}
+
+async fn wait(client: &Client, awaited: BTreeMap<JobSet, HashSet<String>>) -> Result<()> {
+    let total = awaited.values().map(|ids| ids.len() as u64).sum();
+    let (mut progress, mut ended, mut unsuccessful) = (Progress::new("jobs ended"), 0, 0);
+    for (set, mut ids) in awaited {
+        let mut watch = client.watch(&set);
+        while !ids.is_empty() {
+            let event = watch.next().await?.ok_or_else(|| anyhow!("the watch ended"))?;
+            if event.is_final() && ids.remove(event.job_id()) {
+                ended += 1;
+                if event.kind() != Kind::Succeeded {
+                    unsuccessful += 1;
+                    progress.suspend(|| note(&event));
+                }
+            }
+            progress.set(ended, total);
+        }
+    }
+    drop(progress);
+    ensure!(unsuccessful == 0, "{unsuccessful} of {total} jobs did not succeed");
+    note(format_args!("{total} of {total} jobs succeeded"));
+    Ok(())
+}

@@ -1,0 +1,107 @@
+//! The one binary. Results go to standard output, and progress and logs to standard error.
+
+mod commands;
+mod options;
+mod output;
+
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use commands::{actions, bench, executor, jobs, logs, nodes, queue, replay, run, serve, submit, watch};
+use output::{Format, Output};
+use tracing_subscriber::EnvFilter;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A batch scheduler for many clusters and many teams.
+#[derive(Parser)]
+#[command(version, after_help = "Exit status: 0 for success, 1 for a failure, 2 for wrong usage.")]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// The server that client commands talk to
+    #[arg(long, global = true, env = "MUSTER_SERVER", default_value = options::DEFAULT_ADDRESS, value_name = "HOST:PORT", help_heading = "Global options")]
+    server: String,
+    /// How results are printed. Lists and streams in JSON have one object on each line
+    #[arg(short, long, global = true, value_enum, default_value_t = Format::Text, help_heading = "Global options")]
+    output: Format,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a server and a local executor, with a queue named "default"
+    Up(serve::Up),
+    /// Run a server without an executor
+    Serve(serve::Serve),
+    /// Run an executor
+    #[command(subcommand)]
+    Executor(executor::Executor),
+    /// Submit Armada job files
+    Submit(submit::Submit),
+    /// Run one command as a job, and show its output
+    Run(run::Run),
+    /// Show a job set's events
+    Watch(watch::Watch),
+    /// List jobs
+    Jobs(jobs::Jobs),
+    /// Show a job's output
+    Logs(logs::Logs),
+    /// Cancel jobs or a job set
+    Cancel(actions::Cancel),
+    /// Change the priority of jobs or of a job set
+    #[command(alias = "reprioritise")]
+    Reprioritize(actions::Reprioritize),
+    /// Preempt running jobs of a preemptible priority class
+    Preempt(actions::Preempt),
+    /// Create, show, change and delete queues
+    #[command(subcommand)]
+    Queue(queue::Queue),
+    /// List nodes, and what jobs use of them
+    Nodes,
+    /// Rebuild the state from the journal alone, and print its digest
+    Replay(replay::Replay),
+    /// Measure a workload
+    Bench(bench::Bench),
+}
+
+async fn dispatch(Arguments { command, server, output }: Arguments) -> anyhow::Result<()> {
+    let output = Output::new(output);
+    let client = || muster_client::Client::connect(&server);
+    match command {
+        Command::Up(up) => up.run(output).await,
+        Command::Serve(serve) => serve.run(output).await,
+        Command::Executor(executor) => executor.run(&server).await,
+        Command::Submit(submit) => submit.run(&server, output).await,
+        Command::Run(run) => run.run(&client().await?, output).await,
+        Command::Watch(watch) => watch.run(&client().await?, output).await,
+        Command::Jobs(jobs) => jobs.run(&client().await?, output).await,
+        Command::Logs(logs) => logs.run(&client().await?, output).await,
+        Command::Cancel(cancel) => cancel.run(&client().await?, output).await,
+        Command::Reprioritize(reprioritize) => reprioritize.run(&client().await?, output).await,
+        Command::Preempt(preempt) => preempt.run(&client().await?, output).await,
+        Command::Queue(queue) => queue.run(&client().await?, output).await,
+        Command::Nodes => nodes::run(&client().await?, output).await,
+        Command::Replay(replay) => replay.run(output),
+        Command::Bench(bench) => bench.run(output).await,
+    }
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let filter = EnvFilter::try_from_env("MUSTER_LOG_LEVEL")
+        .unwrap_or_else(|_| "warn,muster=info,librdkafka=off,rdkafka=off".into());
+    let logs =
+        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(io::stderr().is_terminal());
+    logs.with_writer(io::stderr).log_internal_errors(false).init();
+    match dispatch(arguments).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {}", muster_client::printable(&format!("{error:#}"))));
+            ExitCode::FAILURE
+        }
+    }
+}

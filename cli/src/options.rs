@@ -1,0 +1,62 @@
+//! Arguments and inputs that several commands share.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use muster_log::Location;
+use muster_model::files::MAX_FILE_BYTES;
+use muster_model::{Invalid, quantity};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
+pub const DEFAULT_QUEUE: &str = "default";
+
+#[derive(clap::Args)]
+pub struct Storage {
+    /// The directory for the state, and for the log if that is embedded
+    #[arg(long, default_value = "muster-data", value_name = "DIR")]
+    pub data: PathBuf,
+    /// "embedded", or kafka://HOST:PORT[,HOST:PORT]/PREFIX
+    #[arg(long, default_value = "embedded")]
+    pub log: Location,
+}
+
+/// Reads a file, or standard input for "-", and names it in any error.
+pub fn read_file<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, Invalid>) -> anyhow::Result<T> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        anyhow::Ok(parse(&bytes)?)
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+pub fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+/// NAME=QUANTITY, in thousandths.
+pub fn resource(text: &str) -> Result<(String, i64), String> {
+    let (name, amount) = pair(text)?;
+    Ok((name, self::amount(&amount)?))
+}
+
+pub fn amount(text: &str) -> Result<i64, String> {
+    let amount = quantity::parse_request(text).map_err(|error| error.0)?;
+    if amount < 0 { Err("the amount is negative".into()) } else { Ok(amount) }
+}
+
+/// Listens from this call on, and completes at Ctrl-C or SIGTERM.
+pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}

@@ -1,0 +1,163 @@
+//! Results, notes and progress.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use indicatif::{ProgressBar, ProgressStyle};
+use muster_client::{Event, printable};
+use muster_proto::json::to_json;
+use serde_json::{Value as Json, json};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Standard output was closed, as `head` does when it has enough.
+#[derive(Debug)]
+pub struct ReaderGone;
+
+impl Display for ReaderGone {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("standard output is closed")
+    }
+}
+
+impl std::error::Error for ReaderGone {}
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub is_json: bool,
+}
+
+impl Output {
+    pub fn new(format: Format) -> Self {
+        Self { is_json: format == Format::Json }
+    }
+
+    pub fn bytes(self, bytes: &[u8]) -> Result<()> {
+        let mut stdout = io::stdout().lock();
+        match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderGone.into()),
+            written => Ok(written?),
+        }
+    }
+
+    pub fn line(self, text: impl Display) -> Result<()> {
+        self.bytes(format!("{text}\n").as_bytes())
+    }
+
+    pub fn result(self, text: impl Display, json: Json) -> Result<()> {
+        if self.is_json { self.line(json) } else { self.line(printable(&text.to_string())) }
+    }
+
+    /// A JSON object, or a line for each of its fields.
+    pub fn fields(self, object: &Json) -> Result<()> {
+        if self.is_json {
+            return self.line(object);
+        }
+        let mut lines = Vec::new();
+        flatten("", object, &mut lines);
+        self.table(None, lines)
+    }
+
+    pub fn event(self, event: &Event) -> Result<()> {
+        if !self.is_json {
+            return self.line(event);
+        }
+        // A pod with a field that this release does not know has no JSON form.
+        let message = event.0.message.as_ref().and_then(|message| to_json(message).ok());
+        self.line(json!({"id": event.id(), "kind": event.kind().name(), "jobId": event.job_id(), "message": message}))
+    }
+
+    /// The messages as JSON, or as a table of their cells.
+    pub fn list<M: prost::Name, const N: usize>(
+        self,
+        messages: &[M],
+        header: Option<[&str; N]>,
+        cells: impl Fn(&M) -> [String; N],
+    ) -> Result<()> {
+        match self.is_json {
+            true => messages.iter().try_for_each(|message| self.line(to_json(message)?)),
+            false => self.table(header, messages.iter().map(cells)),
+        }
+    }
+
+    fn table<const N: usize>(
+        self,
+        header: Option<[&str; N]>,
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Result<()> {
+        let mut table = comfy_table::Table::new();
+        table.load_style(comfy_table::presets::NOTHING);
+        for row in header.map(|header| header.map(String::from)).into_iter().chain(rows) {
+            table.add_row(row.iter().map(|cell| printable(cell)));
+        }
+        table.column_iter_mut().for_each(|column| {
+            column.set_padding((0, 2));
+        });
+        if table.is_empty() { Ok(()) } else { self.line(table.trim_fmt()) }
+    }
+}
+
+fn flatten(name: &str, value: &Json, lines: &mut Vec<[String; 2]>) {
+    match value {
+        Json::Object(fields) => {
+            let path = |key: &String| if name.is_empty() { key.clone() } else { format!("{name}.{key}") };
+            fields.iter().for_each(|(key, value)| flatten(&path(key), value, lines));
+        }
+        Json::String(text) => lines.push([name.into(), text.clone()]),
+        other => lines.push([name.into(), other.to_string()]),
+    }
+}
+
+/// A line on standard error. Unlike `eprintln!`, it does not panic if that is closed.
+pub fn note(text: impl Display) {
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// A bar on a terminal, and otherwise a line now and then. Quick work shows nothing.
+pub struct Progress {
+    label: String,
+    bar: Option<ProgressBar>,
+    next_shown: Instant,
+}
+
+impl Progress {
+    pub fn new(label: impl Into<String>) -> Self {
+        Self { label: label.into(), bar: None, next_shown: Instant::now() + Duration::from_secs(1) }
+    }
+
+    pub fn set(&mut self, done: u64, total: u64) {
+        if Instant::now() < self.next_shown {
+            return;
+        }
+        if !io::stderr().is_terminal() {
+            self.next_shown = Instant::now() + Duration::from_secs(5);
+            return note(format_args!("{}: {done} of {total}", self.label));
+        }
+        let bar = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{msg} {wide_bar} {human_pos} of {human_len}, {elapsed}");
+            ProgressBar::new(total).with_style(style.expect("a valid template")).with_message(self.label.clone())
+        });
+        bar.set_length(total);
+        bar.set_position(done);
+    }
+
+    /// Runs `print` with the bar out of its way.
+    pub fn suspend<T>(&self, print: impl FnOnce() -> T) -> T {
+        match &self.bar {
+            Some(bar) => bar.suspend(print),
+            None => print(),
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}

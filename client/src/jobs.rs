@@ -1,0 +1,115 @@
+use std::collections::BTreeMap;
+
+use futures_util::TryStreamExt;
+use muster_proto::api::jobs_client::JobsClient;
+use muster_proto::api::submit_client::SubmitClient;
+use muster_proto::api::{
+    JobCancelRequest, JobDetails, JobDetailsRequest, JobPreemptRequest, JobReprioritizeRequest, JobSetCancelRequest,
+    JobState, JobStatusRequest, JobSubmitRequest, JobSubmitRequestItem,
+};
+use muster_proto::v1::query_client::QueryClient;
+use muster_proto::v1::{
+    GetOutputRequest, GetOutputResponse, ListJobsRequest, ListJobsResponse, ListNodesRequest, NodeStatus,
+};
+
+use crate::connection::call;
+use crate::{Client, Error, JobSet};
+
+/// Armada's limit.
+const IDS_PER_LOOK_UP: usize = 500;
+
+impl Client {
+    /// Submits all of the jobs or none, and gives their ids in order once they are durable.
+    ///
+    /// If every job has a client id, a call that gets no answer is repeated, since that cannot make a second job.
+    pub async fn submit(
+        &self,
+        set: &JobSet,
+        jobs: impl IntoIterator<Item = impl Into<JobSubmitRequestItem>>,
+    ) -> Result<Vec<String>, Error> {
+        let job_request_items: Vec<_> = jobs.into_iter().map(Into::into).collect();
+        let request = JobSubmitRequest { queue: set.queue.clone(), job_set_id: set.name.clone(), job_request_items };
+        let response = if request.job_request_items.iter().all(|job| !job.client_id.is_empty()) {
+            call!(self, SubmitClient::submit_jobs, request)?
+        } else {
+            let mut service =
+                SubmitClient::new(self.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
+            service.submit_jobs(request).await.map_err(|status| self.interpret(status))?.into_inner()
+        };
+        Ok(response.job_response_items.into_iter().map(|item| item.job_id).collect())
+    }
+
+    /// Passes over jobs that are unknown or finished.
+    pub async fn cancel_jobs(&self, set: &JobSet, ids: &[String], reason: &str) -> Result<(), Error> {
+        // To the server, no ids would mean the whole set.
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let (queue, job_set_id, reason) = (set.queue.clone(), set.name.clone(), reason.into());
+        let request = JobCancelRequest { queue, job_set_id, job_ids: ids.into(), reason, ..Default::default() };
+        call!(self, SubmitClient::cancel_jobs, request).map(drop)
+    }
+
+    pub async fn cancel_job_set(&self, set: &JobSet, reason: &str) -> Result<(), Error> {
+        let (queue, job_set_id, reason) = (set.queue.clone(), set.name.clone(), reason.into());
+        call!(self, SubmitClient::cancel_job_set, JobSetCancelRequest { queue, job_set_id, reason, filter: None })
+    }
+
+    /// Within a queue, a lower priority goes first.
+    pub async fn reprioritize_jobs(&self, set: &JobSet, ids: &[String], priority: u32) -> Result<(), Error> {
+        if ids.is_empty() { Ok(()) } else { self.reprioritize(set, ids, priority).await }
+    }
+
+    pub async fn reprioritize_job_set(&self, set: &JobSet, priority: u32) -> Result<(), Error> {
+        self.reprioritize(set, &[], priority).await
+    }
+
+    async fn reprioritize(&self, set: &JobSet, ids: &[String], priority: u32) -> Result<(), Error> {
+        let (queue, job_set_id) = (set.queue.clone(), set.name.clone());
+        let request = JobReprioritizeRequest { queue, job_set_id, job_ids: ids.into(), new_priority: priority.into() };
+        call!(self, SubmitClient::reprioritize_jobs, request).map(drop)
+    }
+
+    /// Acts on those of the jobs that hold a lease and have a preemptible priority class.
+    pub async fn preempt_jobs(&self, set: &JobSet, ids: &[String], reason: &str) -> Result<(), Error> {
+        let (queue, job_set_id, reason) = (set.queue.clone(), set.name.clone(), reason.into());
+        call!(self, SubmitClient::preempt_jobs, JobPreemptRequest { queue, job_set_id, job_ids: ids.into(), reason })
+            .map(drop)
+    }
+
+    /// A job that does not exist is `Unknown`.
+    pub async fn job_states(&self, ids: &[String]) -> Result<BTreeMap<String, JobState>, Error> {
+        let mut states = BTreeMap::new();
+        for ids in ids.chunks(IDS_PER_LOOK_UP) {
+            let found = call!(self, JobsClient::get_job_status, JobStatusRequest { job_ids: ids.into() })?.job_states;
+            states.extend(found.into_iter().map(|(id, state)| (id, state.try_into().unwrap_or(JobState::Unknown))));
+        }
+        Ok(states)
+    }
+
+    /// With their runs, but not their specs. A job that does not exist is left out.
+    pub async fn job_details(&self, ids: &[String]) -> Result<BTreeMap<String, JobDetails>, Error> {
+        let mut details = BTreeMap::new();
+        for ids in ids.chunks(IDS_PER_LOOK_UP) {
+            let request = JobDetailsRequest { job_ids: ids.into(), expand_job_run: true, expand_job_spec: false };
+            details.extend(call!(self, JobsClient::get_job_details, request)?.job_details);
+        }
+        Ok(details)
+    }
+
+    /// One page.
+    pub async fn list_jobs(&self, request: ListJobsRequest) -> Result<ListJobsResponse, Error> {
+        call!(self, QueryClient::list_jobs, request)
+    }
+
+    /// By executor and name.
+    pub async fn nodes(&self) -> Result<Vec<NodeStatus>, Error> {
+        let stream = call!(self, QueryClient::list_nodes, ListNodesRequest::default())?;
+        stream.try_collect().await.map_err(|status| self.interpret(status))
+    }
+
+    /// One piece of a job's output.
+    pub async fn output(&self, request: GetOutputRequest) -> Result<GetOutputResponse, Error> {
+        call!(self, QueryClient::get_output, request)
+    }
+}

@@ -1,0 +1,33 @@
+//! A typed client for Muster. Apart from [`Client::list_jobs`], [`Client::nodes`] and [`Client::output`], it uses only
+//! Armada's API. `examples/follow.rs` submits a job and follows it.
+
+mod connection;
+mod event;
+mod job;
+mod jobs;
+mod queues;
+mod watch;
+
+pub use connection::{Client, Error};
+pub use event::{Event, Kind, printable};
+pub use job::Job;
+pub use muster_proto::{api, core, v1};
+pub use watch::Watch;
+
+/// The jobs that are submitted under one name to one queue, and whose events form one stream.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobSet {
+    pub queue: String,
+    pub name: String,
+}
+
+impl JobSet {
+    pub fn new(queue: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { queue: queue.into(), name: name.into() }
+    }
+}
+
+/// A text that no other call gives, for client ids and for the names of job sets.
+pub fn unique_id() -> String {
+    uuid::Uuid::now_v7().simple().to_string()
+}

@@ -1,0 +1,48 @@
+use futures_util::TryStreamExt;
+use muster_proto::api::queue_service_client::QueueServiceClient;
+use muster_proto::api::streaming_queue_message::Event;
+use muster_proto::api::{
+    Queue, QueueCordonRequest, QueueDeleteRequest, QueueGetRequest, QueueUncordonRequest, StreamingQueueGetRequest,
+};
+
+use crate::connection::call;
+use crate::{Client, Error};
+
+impl Client {
+    /// Replaces a queue of the same name.
+    pub async fn create_queue(&self, queue: Queue) -> Result<(), Error> {
+        call!(self, QueueServiceClient::create_queue, queue)
+    }
+
+    /// Replaces the whole queue.
+    pub async fn update_queue(&self, queue: Queue) -> Result<(), Error> {
+        call!(self, QueueServiceClient::update_queue, queue)
+    }
+
+    /// The queue's jobs stay. Those that are queued wait for a queue of that name.
+    pub async fn delete_queue(&self, name: &str) -> Result<(), Error> {
+        call!(self, QueueServiceClient::delete_queue, QueueDeleteRequest { name: name.into() })
+    }
+
+    /// A cordoned queue takes submissions and starts no jobs.
+    pub async fn cordon_queue(&self, name: &str, cordoned: bool) -> Result<(), Error> {
+        match cordoned {
+            true => call!(self, QueueServiceClient::cordon_queue, QueueCordonRequest { name: name.into() }),
+            false => call!(self, QueueServiceClient::uncordon_queue, QueueUncordonRequest { name: name.into() }),
+        }
+    }
+
+    pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
+        call!(self, QueueServiceClient::get_queue, QueueGetRequest { name: name.into() })
+    }
+
+    /// By name.
+    pub async fn queues(&self) -> Result<Vec<Queue>, Error> {
+        let stream = call!(self, QueueServiceClient::get_queues, StreamingQueueGetRequest::default())?;
+        let messages: Vec<_> = stream.try_collect().await.map_err(|status| self.interpret(status))?;
+        Ok(messages
+            .into_iter()
+            .filter_map(|it| if let Some(Event::Queue(queue)) = it.event { Some(queue) } else { None })
+            .collect())
+    }
+}

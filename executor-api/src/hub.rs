@@ -1,0 +1,98 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_ingester::{Error, Feed, Journal};
+use muster_model::{Position, RunId};
+use muster_proto::v1::{OutputQuery, ToAgent, to_agent};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::{oneshot, watch};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tonic::Status;
+
+use crate::roster::Roster;
+
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(20);
+const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Follows the change feed, so that answering an executor never reads more than its own nodes and runs.
+#[derive(Clone)]
+pub struct Hub {
+    pub(crate) journal: Journal,
+    pub(crate) shutdown: CancellationToken,
+    roster: Arc<Mutex<Roster>>,
+    position: watch::Receiver<Position>,
+}
+
+impl Hub {
+    /// The hub is current only while the future is polled. That ends when the journal stops.
+    pub fn start(
+        journal: Journal,
+        shutdown: CancellationToken,
+    ) -> Result<(Self, impl Future<Output = Result<(), Error>> + use<>), Error> {
+        let (snapshot, feed) = journal.subscribe()?;
+        let (reached, position) = watch::channel(snapshot.progress.position);
+        let hub = Self { journal, shutdown, roster: Arc::new(Mutex::new(Roster::load(snapshot)?)), position };
+        Ok((hub.clone(), hub.follow(feed, reached)))
+    }
+
+    async fn follow(self, mut feed: Feed, reached: watch::Sender<Position>) -> Result<(), Error> {
+        loop {
+            match feed.recv().await {
+                Ok(commit) => self.roster().apply(&commit.changes, commit.snapshot.clone()),
+                Err(RecvError::Closed) => return Ok(()),
+                Err(RecvError::Lagged(_)) => {
+                    // This ends every push stream. Each executor comes back and says what it holds.
+                    let (snapshot, from_there) = self.journal.subscribe()?;
+                    feed = from_there;
+                    *self.roster() = Roster::load(snapshot)?;
+                }
+            }
+            reached.send_replace(self.roster().snapshot.progress.position);
+        }
+    }
+
+    pub(crate) fn roster(&self) -> MutexGuard<'_, Roster> {
+        self.roster.lock()
+    }
+
+    /// A replica that lags could hand out a cancelled lease, or call a live run unknown.
+    pub(crate) async fn catch_up(&self) -> Result<(), Error> {
+        self.reach(self.journal.end().await?).await
+    }
+
+    pub(crate) async fn reach(&self, position: Position) -> Result<(), Error> {
+        let mut reached = self.position.clone();
+        let waited = timeout(CATCH_UP_PATIENCE, reached.wait_for(|&reached| reached >= position)).await;
+        waited.map_err(|_| Error::Behind)?.map(drop).map_err(|_| Error::Stopping)
+    }
+
+    /// Asks an executor on this replica's push stream for a piece of a run's output.
+    pub async fn output(&self, executor: &str, run: RunId, offset: u64, max_bytes: u32) -> Result<Vec<u8>, Status> {
+        let (reply, answer) = oneshot::channel();
+        let (request, outbound) = {
+            let mut roster = self.roster();
+            let stream =
+                roster.executors.get_mut(executor).and_then(|executor| executor.stream.as_mut()).ok_or_else(|| {
+                    Status::failed_precondition(format!(
+                        "the output is with executor {executor:?}, which has no push stream to this server"
+                    ))
+                })?;
+            stream.output_queries.retain(|_, waiting| !waiting.is_closed());
+            stream.queries_made += 1;
+            stream.output_queries.insert(stream.queries_made, reply);
+            (stream.queries_made, stream.outbound.clone())
+        };
+        let query = to_agent::Message::Output(OutputQuery { request, run: Some(run.into()), offset, max_bytes });
+        let ask = async {
+            outbound.send(Ok(ToAgent { message: Some(query) })).await.ok()?;
+            answer.await.ok()
+        };
+        match timeout(OUTPUT_PATIENCE, ask).await.ok().flatten() {
+            Some(reply) if reply.error.is_empty() => Ok(reply.data),
+            Some(reply) => Err(Status::not_found(reply.error)),
+            None => Err(Status::unavailable(format!("executor {executor:?} did not answer"))),
+        }
+    }
+}

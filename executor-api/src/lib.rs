@@ -1,0 +1,43 @@
+//! The server side of the executor protocols: one [`Hub`], with Armada's polling API and Muster's push stream in front.
+
+mod hub;
+mod nodes;
+mod polling;
+mod push;
+mod reports;
+mod roster;
+
+pub use hub::Hub;
+use muster_proto::MAX_MESSAGE_BYTES;
+use muster_proto::executorapi::executor_api_server::ExecutorApiServer;
+use muster_proto::v1::agent_server::AgentServer;
+use prost::Message;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::service::RoutesBuilder;
+
+pub fn add_services(routes: &mut RoutesBuilder, hub: &Hub) {
+    routes.add_service(
+        ExecutorApiServer::new(hub.clone()).accept_compressed(Gzip).max_decoding_message_size(MAX_MESSAGE_BYTES),
+    );
+    routes.add_service(
+        AgentServer::new(hub.clone()).accept_compressed(Gzip).max_decoding_message_size(MAX_MESSAGE_BYTES),
+    );
+}
+
+/// Splits a list into parts that each fit a record with room to spare, given that each item does.
+fn split_for_records<M: Message>(items: Vec<M>) -> Vec<Vec<M>> {
+    const PART_BYTES: usize = 1 << 20;
+    let (mut parts, mut room) = (Vec::<Vec<M>>::new(), 0);
+    for item in items {
+        let size = item.encoded_len() + 4;
+        match parts.last_mut().filter(|_| size <= room) {
+            Some(part) => part.push(item),
+            None => {
+                parts.push(vec![item]);
+                room = PART_BYTES;
+            }
+        }
+        room = room.saturating_sub(size);
+    }
+    parts
+}

@@ -1,0 +1,69 @@
+//! A lease in the form that Armada's executor turns into a pod.
+
+use muster_ingester::{Error, Snapshot};
+use muster_model::change::LiveRun;
+use muster_model::spec;
+use muster_proto::armadaevents::{
+    KubernetesMainObject, KubernetesObject, ObjectMeta, PodSpecWithAvoidList, SubmitJob, kubernetes_main_object,
+    kubernetes_object::Object,
+};
+use muster_proto::core::PodSpec;
+use muster_proto::executorapi::JobRunLease;
+use muster_proto::meta;
+
+const POOL_ANNOTATION: &str = "armadaproject.io/pool";
+const PREEMPTIBLE_LABEL: &str = "armada_preemptible";
+
+pub fn of(snapshot: &Snapshot, run: &LiveRun) -> Result<JobRunLease, Error> {
+    let id = run.id.job();
+    let (submission, config) = (snapshot.submission(id)?, snapshot.config.clone().unwrap_or_default());
+    let (submitted, spec) = (submission.job(id), submission.spec(id));
+
+    let mut pod = spec.pod.clone().unwrap_or_default();
+    // Kubernetes refuses a pod whose priority differs from its class's.
+    pod.remove_priority();
+    pod.patch(&PodSpec {
+        node_selector: [(config.node_id_label().to_owned(), run.place.node.to_string())].into(),
+        priority_class_name: config.priority_class_name_override.clone().filter(|name| !name.is_empty()),
+        ..Default::default()
+    });
+    let pod =
+        kubernetes_main_object::Object::PodSpec(PodSpecWithAvoidList { pod_spec: Some(pod), ..Default::default() });
+
+    let (mut labels, mut annotations) =
+        (spec::fill_templates(&spec.labels, id), spec::fill_templates(&spec.annotations, id));
+    labels.insert(PREEMPTIBLE_LABEL.into(), run.shape.preemptible.to_string());
+    annotations.insert(POOL_ANNOTATION.into(), run.place.pool.to_string());
+
+    let exposed = submission.exposure(id).objects();
+    let services = exposed.services.into_iter().map(|it| object(it.metadata, it.spec.map(Object::Service)));
+    let ingresses = exposed.ingresses.into_iter().map(|it| object(it.metadata, it.spec.map(Object::Ingress)));
+    let job = SubmitJob {
+        job_id: id.text(),
+        deduplication_id: submitted.client_id.clone(),
+        external_job_uri: submitted.external_job_uri.clone(),
+        priority: submitted.priority,
+        scheduler: spec.scheduler.clone(),
+        object_meta: Some(ObjectMeta { namespace: spec.namespace.clone(), labels, annotations, ..Default::default() }),
+        main_object: Some(KubernetesMainObject { object_meta: None, object: Some(pod) }),
+        objects: services.chain(ingresses).collect(),
+        ..Default::default()
+    };
+    Ok(JobRunLease {
+        job_run_id: run.id.text(),
+        queue: submission.submit.queue.clone(),
+        jobset: submission.submit.job_set.clone(),
+        user: submission.owner.clone(),
+        groups: submission.submit.groups.clone(),
+        job: Some(job),
+    })
+}
+
+fn object(metadata: Option<meta::ObjectMeta>, object: Option<Object>) -> KubernetesObject {
+    let meta::ObjectMeta { name, namespace, labels, annotations, .. } = metadata.unwrap_or_default();
+    let (name, namespace) = (name.unwrap_or_default(), namespace.unwrap_or_default());
+    KubernetesObject {
+        object_meta: Some(ObjectMeta { name, namespace, labels, annotations, ..Default::default() }),
+        object,
+    }
+}

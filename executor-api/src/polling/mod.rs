@@ -1,0 +1,77 @@
+//! Armada's executor protocol: the executor sends all that it has, and gets what differs from the journal.
+
+mod events;
+mod lease;
+mod node;
+
+use foldhash::HashSet;
+use futures_util::StreamExt;
+use futures_util::stream::{self, BoxStream};
+use muster_ingester::Error;
+use muster_model::{RunId, check_name};
+use muster_proto::executorapi::executor_api_server::ExecutorApi;
+use muster_proto::executorapi::lease_stream_message::Event;
+use muster_proto::executorapi::{CancelRuns, EndMarker, EventList, LeaseRequest, LeaseStreamMessage};
+use muster_proto::v1::run_report::Kind;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::Hub;
+
+/// Keeps a message under the 4 MiB that a gRPC client accepts by default.
+const CANCELS_PER_MESSAGE: usize = 50_000;
+
+#[tonic::async_trait]
+impl ExecutorApi for Hub {
+    type LeaseJobRunsStream = BoxStream<'static, Result<LeaseStreamMessage, Status>>;
+
+    async fn lease_job_runs(
+        &self,
+        request: Request<Streaming<LeaseRequest>>,
+    ) -> Result<Response<Self::LeaseJobRunsStream>, Status> {
+        // The executor never closes its side, so the answer follows the first message.
+        let mut inbound = request.into_inner();
+        let request = inbound.message().await?.ok_or_else(|| Status::invalid_argument("no request was sent"))?;
+        let LeaseRequest { executor_id: executor, pool, mut nodes, unassigned_job_run_ids: mut reported, .. } = request;
+        check_name("executor id", &executor).map_err(Error::from)?;
+        reported.extend(nodes.iter_mut().flat_map(|node| std::mem::take(&mut node.run_ids_by_state).into_keys()));
+        self.catch_up().await?;
+        self.replace_nodes(&executor, node::convert_all(&executor, &pool, nodes)).await?;
+
+        let roster = self.roster();
+        let (snapshot, runs) = (roster.snapshot.clone(), roster.executors.get(&*executor).map(|known| &known.runs));
+        let mut held = HashSet::default();
+        reported.retain(|text| {
+            let live = text.parse::<RunId>().ok().filter(|run| runs.is_some_and(|runs| runs.contains_key(run)));
+            held.extend(live);
+            live.is_none()
+        });
+        let unheld = runs.into_iter().flatten().filter(|(id, _)| !held.contains(id));
+        let mut leases: Vec<_> = unheld.map(|(_, assigned)| assigned.run.clone()).collect();
+        drop(roster);
+        leases.sort_unstable_by_key(|run| (run.leased, run.id));
+        leases.truncate(request.max_jobs_to_lease as usize);
+        metrics::counter!("muster_leases_sent_total", "protocol" => "polling").increment(leases.len() as u64);
+
+        let cancels: Vec<_> = (reported.chunks(CANCELS_PER_MESSAGE))
+            .map(|runs| Ok(Event::CancelRuns(CancelRuns { job_run_ids_to_cancel: runs.to_vec() })))
+            .collect();
+        let leases = leases.into_iter().map(move |run| Ok(Event::Lease(lease::of(&snapshot, &run)?)));
+        let events = cancels.into_iter().chain(leases).chain([Ok(Event::End(EndMarker {}))]);
+        let replies = stream::iter(events).map(move |event: Result<_, Error>| {
+            // Dropping the request's half early could reset the stream before the answer is out.
+            let _open = &inbound;
+            Ok(LeaseStreamMessage { event: Some(event?) })
+        });
+        Ok(Response::new(replies.boxed()))
+    }
+
+    async fn report_events(&self, request: Request<EventList>) -> Result<Response<()>, Status> {
+        let events = request.into_inner().events.into_iter().flat_map(|sequence| sequence.events);
+        let reports: Vec<_> = events.filter_map(|event| events::to_report(event.event?)).collect();
+        if reports.iter().any(|report| report.kind() == Kind::Returned) {
+            self.catch_up().await?;
+        }
+        self.report("", reports)?.await?;
+        Ok(Response::new(()))
+    }
+}

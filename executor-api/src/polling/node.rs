@@ -1,0 +1,33 @@
+use std::collections::BTreeMap;
+
+use muster_model::node::{self, DEFAULT_POOL};
+use muster_model::{Invalid, resources};
+use muster_proto::executorapi::NodeInfo;
+use muster_proto::v1::{Node, Taint};
+
+/// One unusable node must not take its cluster out of service, so it is left out with a warning.
+/// Of two nodes with one name the last counts.
+pub fn convert_all(executor: &str, pool: &str, nodes: Vec<NodeInfo>) -> Vec<Node> {
+    let mut by_name = BTreeMap::new();
+    for (index, info) in nodes.into_iter().enumerate().filter(|(_, info)| !info.name.is_empty()) {
+        match convert(pool, info) {
+            Ok(node) => drop(by_name.insert(node.name.clone(), node)),
+            Err(error) => tracing::warn!(executor, index, %error, "leaving out a node"),
+        }
+    }
+    by_name.into_values().collect()
+}
+
+fn convert(executor_pool: &str, info: NodeInfo) -> Result<Node, Invalid> {
+    let mut capacity = resources::capacity_from(&info.total_resources)?;
+    for foreign in info.non_armada_allocated_resources.values() {
+        resources::subtract(&mut capacity, &resources::capacity_from(&foreign.resources)?);
+    }
+    capacity.retain(|_, amount| *amount > 0);
+    let pool = [&info.pool, executor_pool].into_iter().find(|pool| !pool.is_empty()).unwrap_or(DEFAULT_POOL).to_owned();
+    let taints = (info.taints.iter())
+        .map(|taint| Taint { key: taint.key().into(), value: taint.value().into(), effect: taint.effect().into() })
+        .collect();
+    let node = Node { name: info.name, pool, labels: info.labels, taints, capacity, unschedulable: info.unschedulable };
+    node::check(&node).map(|()| node)
+}

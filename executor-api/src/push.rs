@@ -1,0 +1,254 @@
+//! Muster's push stream: an executor says once what it has, and from then on only differences travel.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesOrdered;
+use muster_ingester::{Error, Snapshot};
+use muster_model::change::LiveRun;
+use muster_model::job::JobState;
+use muster_model::{Name, RunId, check_name, node};
+use muster_proto::v1::agent_server::Agent;
+use muster_proto::v1::from_agent::Message as Inbound;
+use muster_proto::v1::to_agent::Message as Outbound;
+use muster_proto::v1::{
+    Acknowledgement, AssignedRun, AssignedSpec, Assignments, FromAgent, Hello, Node, RunDetail, RunReport, ToAgent,
+    run_report,
+};
+use prost::Message;
+use tokio::sync::{Notify, mpsc};
+use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::Hub;
+use crate::roster::{Executor, Roster, Stream};
+
+/// Batches of reports that may be on their way to the journal before the stream is read no further.
+const REPORTS_IN_FLIGHT: usize = 8;
+const ASSIGNMENT_BYTES: usize = 1 << 20;
+const STOPS_PER_MESSAGE: usize = 50_000;
+
+#[tonic::async_trait]
+impl Agent for Hub {
+    type AttachStream = ReceiverStream<Result<ToAgent, Status>>;
+
+    async fn attach(&self, request: Request<Streaming<FromAgent>>) -> Result<Response<Self::AttachStream>, Status> {
+        let mut inbound = request.into_inner();
+        let Some(Inbound::Hello(hello)) = inbound.message().await?.and_then(|first| first.message) else {
+            return Err(Status::invalid_argument("the stream must start with a Hello"));
+        };
+        check_name("executor name", &hello.executor).map_err(Error::from)?;
+        check_nodes(&hello.nodes)?;
+        let (outbound, replies) = mpsc::channel(4);
+        let connection = Connection {
+            hub: self.clone(),
+            executor: (*hello.executor).into(),
+            outbound,
+            wake: Arc::default(),
+            displaced: CancellationToken::new(),
+        };
+        connection.greet(hello).await?;
+        tokio::spawn(connection.serve(inbound));
+        Ok(Response::new(ReceiverStream::new(replies)))
+    }
+}
+
+fn check_nodes(nodes: &[Node]) -> Result<(), Error> {
+    Ok(nodes.iter().try_for_each(node::check)?)
+}
+
+struct Connection {
+    hub: Hub,
+    executor: Name,
+    outbound: mpsc::Sender<Result<ToAgent, Status>>,
+    wake: Arc<Notify>,
+    displaced: CancellationToken,
+}
+
+impl Connection {
+    /// Squares what the executor holds with what the journal says.
+    async fn greet(&self, hello: Hello) -> Result<(), Error> {
+        self.hub.catch_up().await?;
+        self.hub.replace_nodes(&self.executor, hello.nodes).await?;
+        let held: HashSet<_> = hello.held.into_iter().map(RunId::from).collect();
+        self.hub.report(&self.executor, self.take_over(held)?)?.await
+    }
+
+    /// Gives a report for each run that the executor had started and no longer has.
+    fn take_over(&self, mut held: HashSet<RunId>) -> Result<Vec<RunReport>, Error> {
+        let mut roster = self.hub.roster();
+        let snapshot = roster.snapshot.clone();
+        let executor = roster.executor(&self.executor);
+        let mut missing = Vec::new();
+        for (id, assigned) in &mut executor.runs {
+            assigned.held = held.remove(id);
+            missing.extend((!assigned.held).then(|| id.job()));
+        }
+        let (mut unsent, mut lost) = (std::collections::BTreeSet::new(), Vec::new());
+        for listed in snapshot.jobs(missing)? {
+            let run = listed.id.run(listed.job.attempts());
+            if listed.job.state == JobState::Leased {
+                unsent.insert(run);
+                continue;
+            }
+            let message = "The executor came back without the run".into();
+            lost.push(RunReport {
+                run: Some(run.into()),
+                kind: run_report::Kind::Returned.into(),
+                detail: Some(Box::new(RunDetail { message, attempted: true, ..Default::default() })),
+                ..Default::default()
+            });
+        }
+        executor.stream = Some(Stream {
+            outbound: self.outbound.clone(),
+            unsent,
+            stops: held.into_iter().collect(),
+            wake: self.wake.clone(),
+            output_queries: HashMap::default(),
+            queries_made: 0,
+            _displaced: self.displaced.clone().drop_guard(),
+        });
+        self.wake.notify_one();
+        Ok(lost)
+    }
+
+    async fn serve(self, inbound: Streaming<FromAgent>) {
+        tracing::info!(executor = &*self.executor, "an executor has connected");
+        let ended = tokio::select! {
+            ended = self.receive(inbound) => ended,
+            ended = self.send_assignments() => ended,
+            () = self.outbound.closed() => Ok(()),
+            () = self.displaced.cancelled() => Err(Status::aborted("another stream has taken this executor's name")),
+            () = self.hub.shutdown.cancelled() => Err(Error::Stopping.into()),
+        };
+        tracing::info!(executor = &*self.executor, "an executor has disconnected");
+        if let Err(status) = ended {
+            // If the executor is not reading, the end of the stream tells it enough.
+            let _ = self.outbound.try_send(Err(status));
+        }
+    }
+
+    /// The executor's entry, unless a newer stream has taken over.
+    fn own<'a>(&self, roster: &'a mut Roster) -> Option<&'a mut Executor> {
+        roster.executors.get_mut(&self.executor).filter(|_| !self.displaced.is_cancelled())
+    }
+
+    async fn send(&self, message: Outbound) -> Result<(), Status> {
+        self.outbound
+            .send(Ok(ToAgent { message: Some(message) }))
+            .await
+            .map_err(|_| Status::cancelled("the executor left"))
+    }
+
+    async fn receive(&self, mut inbound: Streaming<FromAgent>) -> Result<(), Status> {
+        let mut writes = FuturesOrdered::new();
+        loop {
+            let message = tokio::select! {
+                Some(written) = writes.next() => {
+                    self.send(Outbound::Acknowledgement(Acknowledgement { sequence: written? })).await?;
+                    continue;
+                }
+                message = inbound.message(), if writes.len() < REPORTS_IN_FLIGHT => message?,
+            };
+            match message.map(|message| message.message) {
+                None => return Ok(()),
+                Some(Some(Inbound::Reports(batch))) => {
+                    self.release(&batch.reports);
+                    let written = self.hub.report(&self.executor, batch.reports)?;
+                    writes.push_back(async move { written.await.map(|()| batch.sequence) });
+                }
+                Some(Some(Inbound::Nodes(update))) => {
+                    check_nodes(&update.put)?;
+                    self.hub.update_nodes(&self.executor, update.put, update.removed).await?;
+                }
+                Some(Some(Inbound::Output(reply))) => {
+                    let mut roster = self.hub.roster();
+                    let stream = self.own(&mut roster).and_then(|executor| executor.stream.as_mut());
+                    // Whoever asked may have given up.
+                    let _ =
+                        stream.and_then(|stream| stream.output_queries.remove(&reply.request)).map(|to| to.send(reply));
+                }
+                Some(Some(Inbound::Hello(_))) => return Err(Status::invalid_argument("a stream has only one Hello")),
+                // From a newer executor.
+                Some(None) => {}
+            }
+        }
+    }
+
+    /// An executor needs no stop for a run whose end it reported itself.
+    fn release(&self, reports: &[RunReport]) {
+        let mut roster = self.hub.roster();
+        let Some(executor) = self.own(&mut roster) else { return };
+        for run in reports.iter().filter(|report| report.is_final()).filter_map(|report| report.run) {
+            if let Some(assigned) = executor.runs.get_mut(&run.into()) {
+                assigned.held = false;
+            }
+        }
+    }
+
+    async fn send_assignments(&self) -> Result<(), Status> {
+        loop {
+            self.wake.notified().await;
+            self.hub.catch_up().await?;
+            let Some((snapshot, stops, leases)) = self.take_outbox() else { continue };
+            for stops in stops.chunks(STOPS_PER_MESSAGE) {
+                let stops = stops.iter().map(|&run| run.into()).collect();
+                self.send(Outbound::Assignments(Assignments { stops, ..Default::default() })).await?;
+            }
+            let mut leases = leases.into_iter().peekable();
+            while leases.peek().is_some() {
+                self.send(Outbound::Assignments(assign(&snapshot, &mut leases)?)).await?;
+            }
+        }
+    }
+
+    fn take_outbox(&self) -> Option<(Arc<Snapshot>, Vec<RunId>, Vec<LiveRun>)> {
+        let mut roster = self.hub.roster();
+        let snapshot = roster.snapshot.clone();
+        let Executor { runs, stream, .. } = self.own(&mut roster)?;
+        let stream = stream.as_mut()?;
+        let leases = std::mem::take(&mut stream.unsent).into_iter().filter_map(|id| {
+            let assigned = runs.get_mut(&id)?;
+            assigned.held = true;
+            Some(assigned.run.clone())
+        });
+        Some((snapshot, std::mem::take(&mut stream.stops), leases.collect()))
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let mut roster = self.hub.roster();
+        if let Some(executor) = self.own(&mut roster) {
+            executor.stream.take_if(|stream| stream.outbound.same_channel(&self.outbound));
+            roster.drop_if_unused(&self.executor);
+        }
+    }
+}
+
+/// As many of the runs as fit one message. Runs that share a spec carry it once.
+fn assign(snapshot: &Snapshot, runs: &mut impl Iterator<Item = LiveRun>) -> Result<Assignments, Error> {
+    let (mut assignments, mut indexes, mut size) = (Assignments::default(), HashMap::default(), 0);
+    while size < ASSIGNMENT_BYTES
+        && let Some(run) = runs.next()
+    {
+        let (job, submission) = (run.id.job(), snapshot.submission(run.id.job())?);
+        let spec = *indexes.entry((job.record(), submission.job(job).spec)).or_insert_with(|| {
+            let spec = AssignedSpec {
+                queue: submission.submit.queue.clone(),
+                job_set: submission.submit.job_set.clone(),
+                owner: submission.owner.clone(),
+                spec: Some(submission.spec(job).clone()),
+            };
+            size += spec.encoded_len();
+            assignments.specs.push(spec);
+            assignments.specs.len() as u32 - 1
+        });
+        size += 32 + run.place.node.len();
+        assignments.leases.push(AssignedRun { run: Some(run.id.into()), spec, node: run.place.node.to_string() });
+    }
+    metrics::counter!("muster_leases_sent_total", "protocol" => "push").increment(assignments.leases.len() as u64);
+    Ok(assignments)
+}

@@ -1,0 +1,110 @@
+//! What the journal says of each executor, and what a connected one has yet to be told.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use muster_ingester::{Error, Snapshot};
+use muster_model::change::{Change, LiveRun};
+use muster_model::{Name, RunId};
+use muster_proto::v1::{Node, OutputReply, ToAgent};
+use tokio::sync::{Notify, mpsc, oneshot};
+use tokio_util::sync::DropGuard;
+use tonic::Status;
+
+pub struct Roster {
+    pub snapshot: Arc<Snapshot>,
+    pub executors: HashMap<Name, Executor>,
+}
+
+#[derive(Default)]
+pub struct Executor {
+    pub nodes: HashMap<Name, Arc<Node>>,
+    pub runs: HashMap<RunId, Assigned>,
+    pub stream: Option<Stream>,
+}
+
+pub struct Assigned {
+    pub run: LiveRun,
+    /// The executor on the push stream has the run, and so must be told if it ends.
+    pub held: bool,
+}
+
+/// An open push stream.
+pub struct Stream {
+    pub outbound: mpsc::Sender<Result<ToAgent, Status>>,
+    pub unsent: BTreeSet<RunId>,
+    pub stops: Vec<RunId>,
+    pub wake: Arc<Notify>,
+    pub output_queries: HashMap<u64, oneshot::Sender<OutputReply>>,
+    pub queries_made: u64,
+    /// Ends the stream when a newer one takes its place.
+    pub _displaced: DropGuard,
+}
+
+impl Roster {
+    pub fn load(snapshot: Arc<Snapshot>) -> Result<Self, Error> {
+        let mut roster = Self { snapshot: snapshot.clone(), executors: HashMap::default() };
+        roster.apply(&snapshot.as_changes()?, snapshot);
+        Ok(roster)
+    }
+
+    pub fn apply(&mut self, changes: &[Change], snapshot: Arc<Snapshot>) {
+        self.snapshot = snapshot;
+        for change in changes {
+            match change {
+                Change::NodePut(state) => {
+                    self.executor(&state.place.executor).nodes.insert(state.place.node.clone(), state.node.clone());
+                }
+                Change::NodeRemoved(place) => {
+                    self.executor(&place.executor).nodes.remove(&place.node);
+                    self.drop_if_unused(&place.executor);
+                }
+                Change::RunStarted(run) => self.executor(&run.place.executor).start(run),
+                Change::RunEnded(run) => {
+                    let was_last = self.executor(&run.place.executor).end(run.id);
+                    if was_last {
+                        self.drop_if_unused(&run.place.executor);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn executor(&mut self, name: &Name) -> &mut Executor {
+        self.executors.entry(name.clone()).or_default()
+    }
+
+    pub fn drop_if_unused(&mut self, name: &str) {
+        if self.executors.get(name).is_some_and(|it| it.nodes.is_empty() && it.runs.is_empty() && it.stream.is_none()) {
+            self.executors.remove(name);
+        }
+    }
+}
+
+impl Executor {
+    fn start(&mut self, run: &LiveRun) {
+        self.runs.insert(run.id, Assigned { run: run.clone(), held: false });
+        if let Some(stream) = &mut self.stream {
+            if stream.unsent.is_empty() {
+                stream.wake.notify_one();
+            }
+            stream.unsent.insert(run.id);
+        }
+    }
+
+    /// Says whether that was its last run.
+    fn end(&mut self, run: RunId) -> bool {
+        let held = self.runs.remove(&run).is_some_and(|assigned| assigned.held);
+        match &mut self.stream {
+            Some(stream) if held => {
+                stream.stops.push(run);
+                stream.wake.notify_one();
+            }
+            Some(stream) => drop(stream.unsent.remove(&run)),
+            None => {}
+        }
+        self.runs.is_empty()
+    }
+}

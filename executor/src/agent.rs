@@ -1,0 +1,176 @@
+//! The executor's end of the push stream. Runs go on while the server is away, and no report is lost.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use muster_client::{Client, Error};
+use muster_model::RunId;
+use muster_proto::v1::agent_client::AgentClient;
+use muster_proto::v1::from_agent::Message as Outbound;
+use muster_proto::v1::to_agent::Message as Inbound;
+use muster_proto::v1::{Assignments, FromAgent, Hello, Node, NodeUpdate, OutputQuery, OutputReply, Reports, RunReport};
+use prost::Message;
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::Status;
+
+use crate::{Lease, Reporter, Runner};
+
+const BATCH_BYTES: usize = 512 << 10;
+
+/// While this many batches await their acknowledgement, reports gather into larger ones.
+const BATCHES_IN_FLIGHT: usize = 4;
+
+/// Nodes beyond this size follow the Hello in messages of their own.
+const HELLO_NODE_BYTES: usize = 16 << 20;
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+pub struct Agent<R> {
+    client: Client,
+    name: String,
+    nodes: Vec<Node>,
+    runner: R,
+    reporter: Reporter,
+    reports: mpsc::UnboundedReceiver<RunReport>,
+    /// Runs that are live, or whose final report is not acknowledged yet.
+    held: HashSet<RunId>,
+    unacknowledged: VecDeque<Reports>,
+    sequence: u64,
+    connected: bool,
+}
+
+impl<R: Runner> Agent<R> {
+    pub fn new(client: Client, name: String, nodes: Vec<Node>, runner: R) -> Self {
+        let (sender, reports) = mpsc::unbounded_channel();
+        let (held, unacknowledged) = Default::default();
+        Self {
+            client,
+            name,
+            nodes,
+            runner,
+            reporter: Reporter(sender),
+            reports,
+            held,
+            unacknowledged,
+            sequence: 0,
+            connected: false,
+        }
+    }
+
+    /// Works until `stop` completes or the server refuses this executor, and then stops every run. The server queues
+    /// those jobs again when an executor of this name next connects.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let outcome = tokio::select! {
+            refusal = self.stay_connected() => Err(refusal),
+            () = stop => Ok(()),
+        };
+        self.runner.shut_down().await;
+        outcome
+    }
+
+    async fn stay_connected(&mut self) -> Error {
+        let (mut pause, mut warned) = (SHORTEST_PAUSE, false);
+        loop {
+            let Err(status) = self.converse().await;
+            let error = self.client.interpret(status);
+            if !error.is_transient() && error.code() != Some(tonic::Code::Internal) {
+                return error;
+            }
+            if std::mem::take(&mut self.connected) {
+                (pause, warned) = (SHORTEST_PAUSE, false);
+            }
+            if !std::mem::replace(&mut warned, true) {
+                tracing::warn!(executor = self.name, "{error}; trying again");
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    async fn converse(&mut self) -> Result<Infallible, Status> {
+        let (outbound, messages) = mpsc::unbounded_channel();
+        // A send fails only when the stream is broken, which reading it reports.
+        let send = move |message| drop(outbound.send(FromAgent { message: Some(message) }));
+        self.opening().into_iter().for_each(&send);
+        let mut service =
+            AgentClient::new(self.client.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
+        let mut inbound = service.attach(UnboundedReceiverStream::new(messages)).await?.into_inner();
+        self.connected = true;
+        loop {
+            tokio::select! {
+                message = inbound.message() => {
+                    match message?.ok_or_else(|| Status::unavailable("the server ended the stream"))?.message {
+                        Some(Inbound::Assignments(assignments)) => self.take(assignments),
+                        Some(Inbound::Acknowledgement(acknowledged)) => self.forget_up_to(acknowledged.sequence),
+                        Some(Inbound::Output(query)) => send(Outbound::Output(self.answer(query))),
+                        None => {}
+                    }
+                }
+                Some(first) = self.reports.recv(), if self.unacknowledged.len() < BATCHES_IN_FLIGHT => {
+                    send(Outbound::Reports(self.batch(first)));
+                }
+            }
+        }
+    }
+
+    fn opening(&self) -> Vec<Outbound> {
+        let largest = self.nodes.iter().map(Message::encoded_len).max().unwrap_or(0);
+        let mut nodes = self.nodes.chunks(HELLO_NODE_BYTES / (largest + 4)).map(<[Node]>::to_vec);
+        let held = self.held.iter().map(|&run| run.into()).collect();
+        let hello = Hello { executor: self.name.clone(), nodes: nodes.next().unwrap_or_default(), held };
+        let updates = nodes.map(|put| Outbound::Nodes(NodeUpdate { put, removed: Vec::new() }));
+        let reports = self.unacknowledged.iter().cloned().map(Outbound::Reports);
+        [Outbound::Hello(hello)].into_iter().chain(updates).chain(reports).collect()
+    }
+
+    fn take(&mut self, Assignments { stops, specs, leases }: Assignments) {
+        stops.into_iter().for_each(|run| self.forget(run.into()));
+        let specs: Vec<_> = specs.into_iter().map(Arc::new).collect();
+        for lease in leases {
+            if let (Some(run), Some(spec)) = (lease.run.map(RunId::from), specs.get(lease.spec as usize))
+                && self.held.insert(run)
+            {
+                self.runner.start(Lease { run, node: lease.node, spec: spec.clone() }, &self.reporter);
+            }
+        }
+    }
+
+    fn forget(&mut self, run: RunId) {
+        if self.held.remove(&run) {
+            self.runner.stop(run);
+        }
+    }
+
+    fn forget_up_to(&mut self, sequence: u64) {
+        while let Some(batch) = self.unacknowledged.pop_front_if(|batch| batch.sequence <= sequence) {
+            let ended = batch.reports.iter().filter(|report| report.is_final()).filter_map(|report| report.run);
+            ended.for_each(|run| self.forget(run.into()));
+        }
+    }
+
+    fn batch(&mut self, first: RunReport) -> Reports {
+        let (mut size, mut reports) = (0, vec![first]);
+        while size < BATCH_BYTES
+            && let Ok(report) = self.reports.try_recv()
+        {
+            size += report.encoded_len();
+            reports.push(report);
+        }
+        self.sequence += 1;
+        let batch = Reports { sequence: self.sequence, reports };
+        self.unacknowledged.push_back(batch.clone());
+        batch
+    }
+
+    fn answer(&self, OutputQuery { request, run, offset, max_bytes }: OutputQuery) -> OutputReply {
+        match self.runner.output(run.unwrap_or_default().into(), offset, max_bytes) {
+            Ok(data) => OutputReply { request, data, error: String::new() },
+            Err(error) => OutputReply { request, data: Vec::new(), error },
+        }
+    }
+}

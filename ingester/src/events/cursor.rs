@@ -1,0 +1,100 @@
+use std::sync::Arc;
+
+use muster_model::{EventId, JobId, Position, RecordId};
+use muster_proto::api::{EventMessage, EventStreamMessage};
+
+use super::FactBlock;
+use super::render::Renderer;
+use crate::store::keys::{Key, Table};
+use crate::{Error, Snapshot, Submission};
+
+/// Reads a job set's events in order. It holds at most one block, and no snapshot, however slow its reader is.
+pub struct Cursor {
+    queue: String,
+    job_set: String,
+    /// No event before this one is still to come.
+    next: EventId,
+    /// The block at `next`'s position, once it has been read.
+    block: Option<FactBlock>,
+    submission: LastSubmission,
+}
+
+/// Spares most events the look-up in the shared cache.
+#[derive(Default)]
+pub(super) struct LastSubmission(Option<(RecordId, Arc<Submission>)>);
+
+impl LastSubmission {
+    pub fn of(&mut self, job: JobId, snapshot: &Snapshot) -> Result<&Submission, Error> {
+        if self.0.as_ref().is_none_or(|(record, _)| *record != job.record()) {
+            self.0 = Some((job.record(), snapshot.submission(job)?));
+        }
+        Ok(&self.0.as_ref().expect("it was just set").1)
+    }
+}
+
+impl Cursor {
+    /// Starts after the given event, or at the beginning.
+    pub fn new(queue: String, job_set: String, after: Option<EventId>) -> Self {
+        let next = after.map_or_else(EventId::default, |id| EventId { sub: id.sub.saturating_add(1), ..id });
+        Self { queue, job_set, next, block: None, submission: LastSubmission::default() }
+    }
+
+    pub fn job_set_exists(&self, snapshot: &Snapshot) -> Result<bool, Error> {
+        Ok(snapshot.scan(&self.prefix()).next::<()>()?.is_some())
+    }
+
+    /// The next events of records up to `until`: at most `limit`, and none only if there are no more.
+    pub fn read(
+        &mut self,
+        snapshot: &Snapshot,
+        until: Position,
+        limit: usize,
+    ) -> Result<Vec<EventStreamMessage>, Error> {
+        let (mut events, mut blocks) = (Vec::new(), None);
+        while events.len() < limit && self.next.position <= until {
+            if self.block.is_none() {
+                let prefix = self.prefix();
+                let from = || snapshot.scan_from(&prefix, &prefix.clone().number(self.next.position));
+                let found = blocks.get_or_insert_with(from).next()?.map(|(mut key, block)| (key.number(), block));
+                let Some((position, block)) = found.filter(|&(position, _)| position <= until) else { break };
+                self.next = self.next.max(EventId { position, fact: 0, sub: 0 });
+                self.block = Some(block);
+            }
+            self.render_block(snapshot, limit, &mut events)?;
+        }
+        if events.is_empty() {
+            self.submission = LastSubmission::default();
+        }
+        Ok(events)
+    }
+
+    fn render_block(
+        &mut self,
+        snapshot: &Snapshot,
+        limit: usize,
+        events: &mut Vec<EventStreamMessage>,
+    ) -> Result<(), Error> {
+        let block = self.block.as_ref().expect("the block was read");
+        let mut renderer =
+            Renderer { queue: &self.queue, job_set: &self.job_set, block, snapshot, submission: &mut self.submission };
+        while let Some(fact) = block.facts.get(self.next.fact as usize) {
+            let subs = fact.happening.subs();
+            for sub in subs.start.max(self.next.sub)..subs.end {
+                self.next.sub = sub;
+                if events.len() == limit {
+                    return Ok(());
+                }
+                let message = EventMessage { events: Some(renderer.event(fact, sub)?) };
+                events.push(EventStreamMessage { id: self.next.text(), message: Some(message) });
+            }
+            self.next = EventId { fact: self.next.fact + 1, sub: 0, ..self.next };
+        }
+        self.next = EventId { position: self.next.position + 1, fact: 0, sub: 0 };
+        self.block = None;
+        Ok(())
+    }
+
+    fn prefix(&self) -> Key {
+        Table::Facts.key().name(&self.queue).name(&self.job_set)
+    }
+}

@@ -1,0 +1,94 @@
+//! A job set's events. A put for each would be too slow, so the fold stores one block of facts for each record and
+//! job set, and the events are made from those when somebody reads them.
+
+mod cursor;
+mod render;
+
+use std::sync::Arc;
+
+pub use cursor::Cursor;
+use muster_model::job::Place;
+use muster_model::{JobId, RunId, Time};
+use muster_proto::v1::RunDetail;
+use serde::{Deserialize, Serialize};
+
+use crate::store::rows::Proto;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct FactBlock {
+    pub time: Time,
+    pub requestor: String,
+    /// Of a cancellation.
+    pub reason: String,
+    pub places: Vec<Arc<Place>>,
+    pub facts: Vec<Fact>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Fact {
+    /// The job's latest run. The attempt is 0 if it has none.
+    pub run: RunId,
+    /// The run's, as an index into the block's places.
+    pub place: u32,
+    pub happening: Happening,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Happening {
+    /// This job and those that follow it.
+    Submitted {
+        count: u32,
+    },
+    Leased,
+    Pending {
+        pod_uid: String,
+    },
+    Running {
+        pod_uid: String,
+    },
+    Succeeded,
+    Failed {
+        pod_uid: String,
+        detail: Proto<RunDetail>,
+    },
+    Returned {
+        pod_uid: String,
+        detail: Proto<RunDetail>,
+    },
+    Ingress {
+        pod_uid: String,
+        detail: Proto<RunDetail>,
+    },
+    Utilisation {
+        pod_uid: String,
+        detail: Proto<RunDetail>,
+    },
+    Cancelled {
+        announced: bool,
+    },
+    Reprioritized {
+        priority: u32,
+        announced: bool,
+        changed: bool,
+    },
+    Preempted {
+        announced: bool,
+        for_job: Option<JobId>,
+        reason: String,
+    },
+}
+
+impl Happening {
+    /// The values of `sub` that its events have. They are part of event ids, so they never change.
+    fn subs(&self) -> std::ops::Range<u32> {
+        let first = |announced: &bool| u32::from(!announced);
+        match self {
+            Self::Submitted { count } => 0..2 * count,
+            Self::Returned { detail, .. } => 0..1 + u32::from(!detail.0.give_up_reason.is_empty()),
+            Self::Cancelled { announced } => first(announced)..2,
+            Self::Reprioritized { announced, changed, .. } => first(announced)..1 + u32::from(*changed),
+            Self::Preempted { announced, .. } => first(announced)..3,
+            _ => 0..1,
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! From facts to Armada's events.
+
+use std::collections::BTreeMap;
+
+use muster_model::network::Exposure;
+use muster_model::resources::{self, Quantities};
+use muster_model::{JobId, spec};
+use muster_proto::api::{self, event_message::Events};
+use muster_proto::core::ResourceRequirements;
+
+use super::cursor::LastSubmission;
+use super::{Fact, FactBlock, Happening};
+use crate::store::rows::Proto;
+use crate::{Error, Snapshot, Submission};
+
+pub(super) struct Renderer<'a> {
+    pub queue: &'a str,
+    pub job_set: &'a str,
+    pub block: &'a FactBlock,
+    pub snapshot: &'a Snapshot,
+    pub submission: &'a mut LastSubmission,
+}
+
+impl Renderer<'_> {
+    #[allow(clippy::needless_update, reason = "one macro builds every kind of event")]
+    pub fn event(&mut self, fact: &Fact, sub: u32) -> Result<Events, Error> {
+        let job = match fact.happening {
+            Happening::Submitted { .. } => JobId(fact.run.0 + u128::from(sub / 2)),
+            _ => fact.run.job(),
+        };
+        let block = self.block;
+        let place = || &block.places[fact.place as usize];
+        let (cluster, node) = (|| String::from(&*place().executor), || String::from(&*place().node));
+        let (pool, requestor) = (|| String::from(&*place().pool), || block.requestor.clone());
+        let uid = |pod_uid: &String| if pod_uid.is_empty() { fact.run.text() } else { pod_uid.clone() };
+
+        macro_rules! event {
+            ($variant:ident, $message:ident { $($field:ident: $value:expr),* $(,)? }) => {{
+                let message = api::$message {
+                    job_id: job.text(),
+                    job_set_id: self.job_set.to_owned(),
+                    queue: self.queue.to_owned(),
+                    created: Some(block.time.into()),
+                    $($field: $value,)*
+                    ..Default::default()
+                };
+                Events::$variant(message.into())
+            }};
+        }
+        macro_rules! pod_event {
+            ($variant:ident, $pod_uid:expr, $message:ident { $($field:ident: $value:expr),* $(,)? }) => {
+                event!($variant, $message {
+                    cluster_id: cluster(),
+                    kubernetes_id: uid($pod_uid),
+                    pod_name: job.pod_name(),
+                    pod_namespace: self.submission.of(job, self.snapshot)?.spec(job).namespace.clone(),
+                    $($field: $value,)*
+                })
+            };
+        }
+
+        Ok(match (&fact.happening, sub) {
+            (Happening::Submitted { .. }, _) if sub.is_multiple_of(2) => {
+                event!(Submitted, JobSubmittedEvent { job: Some(self.submission.of(job, self.snapshot)?.to_job(job)) })
+            }
+            (Happening::Submitted { .. }, _) => event!(Queued, JobQueuedEvent {}),
+            (Happening::Leased, _) => event!(Leased, JobLeasedEvent { cluster_id: cluster(), pool: pool() }),
+            (Happening::Pending { pod_uid }, _) => pod_event!(Pending, pod_uid, JobPendingEvent { pool: pool() }),
+            (Happening::Running { pod_uid }, _) => {
+                pod_event!(Running, pod_uid, JobRunningEvent { node_name: node(), pool: pool() })
+            }
+            (Happening::Succeeded, _) => {
+                event!(Succeeded, JobSucceededEvent { cluster_id: cluster(), node_name: node() })
+            }
+            (Happening::Failed { pod_uid, detail: Proto(detail) }, _) => pod_event!(
+                Failed,
+                pod_uid,
+                JobFailedEvent {
+                    node_name: node(),
+                    reason: detail.message.clone(),
+                    cause: detail.cause,
+                    container_statuses: detail.containers.clone(),
+                    failure_category: detail.failure_category.clone(),
+                    failure_subcategory: detail.failure_subcategory.clone(),
+                }
+            ),
+            (Happening::Returned { pod_uid, detail: Proto(detail) }, 0) => event!(
+                LeaseReturned,
+                JobLeaseReturnedEvent {
+                    cluster_id: cluster(),
+                    kubernetes_id: uid(pod_uid),
+                    reason: detail.message.clone(),
+                    run_attempted: detail.attempted,
+                }
+            ),
+            (Happening::Returned { detail: Proto(detail), .. }, _) => event!(
+                Failed,
+                JobFailedEvent {
+                    reason: detail.give_up_reason.clone(),
+                    failure_category: detail.failure_category.clone(),
+                    failure_subcategory: detail.failure_subcategory.clone(),
+                }
+            ),
+            (Happening::Ingress { pod_uid, detail: Proto(detail) }, _) => {
+                pod_event!(
+                    IngressInfo,
+                    pod_uid,
+                    JobIngressInfoEvent { node_name: node(), ingress_addresses: detail.ingress_addresses.clone() }
+                )
+            }
+            (Happening::Utilisation { pod_uid, detail: Proto(detail) }, _) => {
+                pod_event!(
+                    Utilisation,
+                    pod_uid,
+                    JobUtilisationEvent {
+                        node_name: node(),
+                        max_resources_for_period: quantities(&detail.max_usage),
+                        avg_resources_for_period: quantities(&detail.average_usage),
+                        total_cumulative_usage: quantities(&detail.cumulative_usage),
+                    }
+                )
+            }
+            (Happening::Cancelled { .. }, 0) => {
+                event!(Cancelling, JobCancellingEvent { requestor: requestor(), reason: block.reason.clone() })
+            }
+            (Happening::Cancelled { .. }, _) => {
+                event!(Cancelled, JobCancelledEvent { requestor: requestor(), reason: block.reason.clone() })
+            }
+            (&Happening::Reprioritized { priority, .. }, 0) => {
+                event!(Reprioritizing, JobReprioritizingEvent { requestor: requestor(), new_priority: priority.into() })
+            }
+            (&Happening::Reprioritized { priority, .. }, _) => {
+                event!(Reprioritized, JobReprioritizedEvent { requestor: requestor(), new_priority: priority.into() })
+            }
+            (Happening::Preempted { reason, .. }, 0) => {
+                event!(Preempting, JobPreemptingEvent { requestor: requestor(), reason: reason.clone() })
+            }
+            (Happening::Preempted { reason, for_job, .. }, 1) => event!(
+                Preempted,
+                JobPreemptedEvent {
+                    cluster_id: cluster(),
+                    run_id: fact.run.text(),
+                    reason: reason.clone(),
+                    preempting_job_id: for_job.map(JobId::text).unwrap_or_default(),
+                    preemptive_job_id: for_job.map(JobId::text).unwrap_or_default(),
+                }
+            ),
+            (Happening::Preempted { reason, .. }, _) => event!(Failed, JobFailedEvent { reason: reason.clone() }),
+        })
+    }
+}
+
+fn quantities(texts: &BTreeMap<String, String>) -> Quantities {
+    texts.iter().map(|(name, text)| (name.clone(), text.as_str().into())).collect()
+}
+
+impl Submission {
+    pub fn exposure(&self, job: JobId) -> Exposure<'_> {
+        Exposure {
+            job,
+            queue: &self.submit.queue,
+            job_set: &self.submit.job_set,
+            owner: &self.owner,
+            spec: self.spec(job),
+        }
+    }
+
+    /// The job as it was submitted, after defaults.
+    pub fn to_job(&self, id: JobId) -> api::Job {
+        let (submitted, spec, objects) = (self.job(id), self.spec(id), self.exposure(id).objects());
+        let requests = resources::to_quantities(&self.submit.shapes[submitted.shape as usize].requests);
+        api::Job {
+            id: id.text(),
+            client_id: submitted.client_id.clone(),
+            queue: self.submit.queue.clone(),
+            job_set_id: self.submit.job_set.clone(),
+            owner: self.owner.clone(),
+            queue_ownership_user_groups: self.submit.groups.clone(),
+            created: Some(self.time.into()),
+            priority: submitted.priority.into(),
+            namespace: spec.namespace.clone(),
+            labels: spec::fill_templates(&spec.labels, id),
+            annotations: spec::fill_templates(&spec.annotations, id),
+            pod_spec: spec.pod.clone(),
+            k8s_service: objects.services,
+            k8s_ingress: objects.ingresses,
+            scheduler: spec.scheduler.clone(),
+            queue_ttl_seconds: spec.queue_ttl_seconds,
+            scheduling_resource_requirements: Some(ResourceRequirements {
+                limits: requests.clone(),
+                requests,
+                ..Default::default()
+            }),
+            ..Default::default()
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What users do to their jobs: cancel, reprioritise and preempt.
+
+use std::sync::Arc;
+
+use muster_model::JobId;
+use muster_model::job::{Ending, Job, JobState, RunEnd, check_reason};
+use muster_proto::v1::{Cancel, Preempt, Reprioritize};
+
+use super::Fold;
+use crate::Error;
+use crate::events::Happening;
+
+impl Fold {
+    pub(super) fn cancel(&mut self, cancel: Cancel, requestor: &str) -> Result<(), Error> {
+        let (scope, ending) = (cancel.scope(), ending(&cancel.reason, requestor)?);
+        for id in cancel.jobs.into_iter().map(JobId::from) {
+            if self.live_job_in(&cancel.queue, &cancel.job_set, id)?.is_some_and(|job| job.is_within(scope)) {
+                self.leave(id, JobState::Cancelled, RunEnd::Cancelled, Some(ending.clone()))?;
+                self.tell(id, Happening::Cancelled { announced: cancel.announce }).reason.clone_from(&ending.reason);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn reprioritize(&mut self, request: Reprioritize) -> Result<(), Error> {
+        let Reprioritize { queue, job_set, jobs, priority, announce } = request;
+        for id in jobs.into_iter().map(JobId::from) {
+            let Some(changed) = self.live_job_in(&queue, &job_set, id)?.map(|job| job.priority != priority) else {
+                continue;
+            };
+            if changed {
+                self.set_priority(id, priority)?;
+            }
+            if changed || announce {
+                self.tell(id, Happening::Reprioritized { priority, announced: announce, changed });
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn preempt(&mut self, preempt: Preempt, requestor: &str) -> Result<(), Error> {
+        let ending = ending(&preempt.reason, requestor)?;
+        for id in preempt.jobs.into_iter().map(JobId::from) {
+            let job = self.live_job_in(&preempt.queue, &preempt.job_set, id)?;
+            if let Some(shape) = job.filter(|job| job.state.has_live_run()).map(|job| job.shape)
+                && self.shape(shape)?.preemptible
+            {
+                self.preempt_run(id, ending.clone(), preempt.announce, None)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn preempt_run(
+        &mut self,
+        id: JobId,
+        ending: Arc<Ending>,
+        announced: bool,
+        for_job: Option<JobId>,
+    ) -> Result<(), Error> {
+        let reason = ending.reason.clone();
+        self.leave(id, JobState::Preempted, RunEnd::Preempted, Some(ending))?;
+        self.tell(id, Happening::Preempted { announced, for_job, reason });
+        Ok(())
+    }
+
+    fn live_job_in(&mut self, queue: &str, job_set: &str, id: JobId) -> Result<Option<&Job>, Error> {
+        let found = self.jobs.get(id, &self.stored)?.filter(|(page, job)| {
+            *page.queue == *queue && (job_set.is_empty() || *page.job_set == *job_set) && !job.state.is_finished()
+        });
+        Ok(found.map(|(_, job)| job))
+    }
+}
+
+fn ending(reason: &str, requestor: &str) -> Result<Arc<Ending>, Error> {
+    check_reason(reason)?;
+    Ok(Arc::new(Ending { reason: reason.to_owned(), requestor: requestor.to_owned() }))
+}

@@ -1,0 +1,61 @@
+//! Gathers what one record does to each job set.
+
+use foldhash::HashMap;
+use muster_model::{JobId, Name};
+
+use super::Fold;
+use super::jobs::Edit;
+use crate::events::{Fact, FactBlock, Happening};
+use crate::store::keys::Table;
+use crate::store::{Batch, Progress};
+
+#[derive(Default)]
+pub struct Facts {
+    blocks: HashMap<(Name, Name), FactBlock>,
+    /// The block of the latest fact, kept out of the map because the next fact is likely to be for it too.
+    latest: Option<((Name, Name), FactBlock)>,
+    job_sets: Vec<(Name, Name)>,
+}
+
+impl Facts {
+    pub fn block(&mut self, queue: &Name, job_set: &Name) -> &mut FactBlock {
+        if self.latest.as_ref().is_none_or(|((its_queue, its_set), _)| (its_queue, its_set) != (queue, job_set)) {
+            self.blocks.extend(self.latest.take());
+        }
+        let (_, block) = self.latest.get_or_insert_with(|| {
+            let key = (queue.clone(), job_set.clone());
+            let block = self.blocks.remove(&key).unwrap_or_default();
+            (key, block)
+        });
+        block
+    }
+
+    pub fn write(&mut self, progress: &Progress, requestor: &str, batch: &mut Batch) {
+        for ((queue, job_set), mut block) in std::mem::take(&mut self.blocks).into_iter().chain(self.latest.take()) {
+            block.time = progress.time;
+            requestor.clone_into(&mut block.requestor);
+            batch.put(&Table::Facts.within(&queue, &job_set).number(progress.position), &block);
+            self.job_sets.push((queue, job_set));
+        }
+    }
+
+    pub fn take_job_sets(&mut self) -> Vec<(Name, Name)> {
+        std::mem::take(&mut self.job_sets)
+    }
+}
+
+impl Fold {
+    /// Tells the watchers of the job's set, and gives the block for anything else that they need to know.
+    pub(super) fn tell(&mut self, id: JobId, happening: Happening) -> &mut FactBlock {
+        let Edit { queue, job_set, job, .. } = self.jobs.edit(id);
+        let block = self.facts.block(queue, job_set);
+        if let Some(run) = job.runs.last()
+            && block.places.last() != Some(&run.place)
+        {
+            block.places.push(run.place.clone());
+        }
+        let place = block.places.len().saturating_sub(1) as u32;
+        block.facts.push(Fact { run: id.run(job.attempts()), place, happening });
+        block
+    }
+}

@@ -1,0 +1,150 @@
+//! The pages of jobs that the fold is working on, and the indexes that follow from them.
+//!
+//! Code that changes a job never touches an index. When a batch is written, each changed page's index rows are worked
+//! out again, and the difference is written with it.
+
+use std::collections::hash_map::Entry;
+
+use foldhash::HashMap;
+use muster_model::change::Ticket;
+use muster_model::job::{Job, JobState, ShapeId};
+use muster_model::{JobId, Name};
+
+use crate::Error;
+use crate::store::keys::Table;
+use crate::store::rows::Page;
+use crate::store::{Batch, Snapshot};
+
+/// Pages without a live run are dropped whenever this many more have gathered.
+const IDLE_PAGES: usize = 4096;
+
+pub struct Jobs {
+    pages: HashMap<JobId, Cached>,
+    changed: Vec<JobId>,
+    lanes: HashMap<(Name, ShapeId), u64>,
+    trim_at: usize,
+}
+
+struct Cached {
+    page: Page,
+    changed: bool,
+    /// What the index tables hold for the page.
+    indexed: Index,
+}
+
+#[derive(Default)]
+struct Index {
+    /// In order, each shape and priority that has queued jobs, with their bits.
+    queued: Vec<((ShapeId, u32), u64)>,
+    live: bool,
+    running: bool,
+}
+
+impl Index {
+    fn of(page: &Page) -> Self {
+        let mut index = Self::default();
+        for (slot, job) in page.jobs.iter().enumerate().filter_map(|(slot, job)| Some((slot, job.as_ref()?))) {
+            index.live |= !job.state.is_finished();
+            index.running |= job.state.has_live_run();
+            if job.state == JobState::Queued {
+                match index.find((job.shape, job.priority)) {
+                    Ok(row) => index.queued[row].1 |= 1 << slot,
+                    Err(row) => index.queued.insert(row, ((job.shape, job.priority), 1 << slot)),
+                }
+            }
+        }
+        index
+    }
+
+    fn find(&self, row: (ShapeId, u32)) -> Result<usize, usize> {
+        self.queued.binary_search_by_key(&row, |&(row, _)| row)
+    }
+
+    fn bits(&self, row: (ShapeId, u32)) -> u64 {
+        self.find(row).map_or(0, |row| self.queued[row].1)
+    }
+}
+
+impl Jobs {
+    pub fn load(stored: &Snapshot) -> Result<Self, Error> {
+        let lanes = stored.lanes()?.into_iter().collect();
+        Ok(Self { pages: HashMap::default(), changed: Vec::new(), lanes, trim_at: IDLE_PAGES })
+    }
+
+    pub fn insert(&mut self, first: JobId, page: Page) {
+        self.pages.insert(first, Cached { page, changed: true, indexed: Index::default() });
+        self.changed.push(first);
+    }
+
+    pub fn get(&mut self, id: JobId, stored: &Snapshot) -> Result<Option<(&Page, &Job)>, Error> {
+        let (first, slot) = Page::locate(id);
+        let Cached { page, .. } = match self.pages.entry(first) {
+            Entry::Occupied(cached) => cached.into_mut(),
+            Entry::Vacant(vacant) => match stored.get::<Page>(&Page::key(first))? {
+                Some(page) => vacant.insert(Cached { indexed: Index::of(&page), page, changed: false }),
+                None => return Ok(None),
+            },
+        };
+        Ok(page.job(slot).map(|job| (&*page, job)))
+    }
+
+    /// A job that `get` has found during this batch, for changing.
+    pub fn edit(&mut self, id: JobId) -> Edit<'_> {
+        let (first, slot) = Page::locate(id);
+        let cached = self.pages.get_mut(&first).expect("the job's page was read");
+        if !std::mem::replace(&mut cached.changed, true) {
+            self.changed.push(first);
+        }
+        let Page { queue, job_set, position, jobs } = &mut cached.page;
+        let job = jobs[slot].as_mut().expect("the job was found");
+        Edit { queue, job_set, ticket: Ticket { priority: job.priority, position: *position, job: id }, job }
+    }
+
+    pub fn write(&mut self, batch: &mut Batch) {
+        let mut lane_changes = HashMap::<(Name, ShapeId), i64>::default();
+        for first in self.changed.drain(..) {
+            let Cached { page, changed, indexed } = self.pages.get_mut(&first).expect("a changed page is cached");
+            let before = std::mem::replace(indexed, Index::of(page));
+            *changed = false;
+            batch.put(&Page::key(first), page);
+
+            let gone = before.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
+            for (row @ (shape, priority), bits) in indexed.queued.iter().copied().chain(gone) {
+                let bits_before = before.bits(row);
+                if bits != bits_before {
+                    let ticket = Ticket { priority, position: page.position, job: first };
+                    batch.put_or_delete(&Table::queued(&page.queue, shape, ticket), (bits != 0).then_some(bits));
+                    *lane_changes.entry((page.queue.clone(), shape)).or_default() +=
+                        i64::from(bits.count_ones()) - i64::from(bits_before.count_ones());
+                }
+            }
+            if indexed.running != before.running {
+                batch.put_or_delete(&Table::RunningPages.key().id(first.0), indexed.running.then_some(()));
+            }
+            if indexed.live != before.live {
+                let key = Table::LivePages.within(&page.queue, &page.job_set).number(page.position).id(first.0);
+                batch.put_or_delete(&key, indexed.live.then_some(()));
+            }
+            if !indexed.live {
+                self.pages.remove(&first);
+            }
+        }
+        for (lane, change) in lane_changes.into_iter().filter(|&(_, change)| change != 0) {
+            let count = self.lanes.remove(&lane).unwrap_or(0).strict_add_signed(change);
+            batch.put_or_delete(&Table::Lanes.lane(&lane.0, lane.1), (count > 0).then_some(count));
+            self.lanes.extend((count > 0).then_some((lane, count)));
+        }
+        if self.pages.len() > self.trim_at {
+            self.pages.retain(|_, cached| cached.indexed.running);
+            self.trim_at = 2 * self.pages.len() + IDLE_PAGES;
+        }
+    }
+}
+
+pub struct Edit<'a> {
+    pub queue: &'a Name,
+    pub job_set: &'a Name,
+    /// As it was before the edit.
+    pub ticket: Ticket,
+    pub job: &'a mut Job,
+}

@@ -1,0 +1,205 @@
+//! The fold: records in, rows and changes out.
+//!
+//! It checks preconditions and records facts. It reads no clock and decides no policy, and what it does with a record
+//! of a given level never changes. It checks a whole record before it changes anything, so a refusal leaves no trace.
+
+mod actions;
+mod facts;
+mod fleet;
+mod jobs;
+mod recent;
+mod reports;
+mod rounds;
+mod settings;
+mod shapes;
+mod submit;
+mod transitions;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use muster_log::Entry;
+use muster_model::change::Change;
+use muster_model::quantity::MAX_AMOUNT;
+use muster_model::resources::Amounts;
+use muster_model::{Invalid, JobId, Name, Position, RecordId, Time, excerpt, require};
+use muster_proto::api::Queue;
+use muster_proto::v1::{Config, Envelope, Record, record::Body};
+use prost::Message;
+
+use crate::store::keys::Table;
+use crate::store::{Batch, Progress, Snapshot, Store};
+use crate::{Error, FORMAT_LEVEL, REPEAT_WINDOW, chain};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Outcome {
+    /// Of a submission: the index of each job whose client id was taken, with the job that took it.
+    pub duplicates: Vec<(u32, JobId)>,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("could not find queue {:?}", excerpt(.0))]
+    UnknownQueue(String),
+    #[error("{0} already exists")]
+    Exists(String),
+    #[error("the journal already has this record")]
+    Repeat,
+    #[error("the record's writer was too far behind the journal; try again")]
+    WriterBehind,
+    #[error("another scheduler has taken the lead")]
+    OldEpoch,
+}
+
+impl From<Invalid> for Error {
+    fn from(Invalid(cause): Invalid) -> Self {
+        Refusal::Invalid(cause).into()
+    }
+}
+
+/// What one batch of records did.
+pub struct Folded {
+    pub snapshot: Arc<Snapshot>,
+    pub changes: Vec<Change>,
+    /// The queue and name of each job set that has new events.
+    pub job_sets: Vec<(Name, Name)>,
+    /// For each record that has an id.
+    pub outcomes: Vec<(RecordId, Verdict)>,
+}
+
+/// A record's position and outcome, or why it was refused.
+pub type Verdict = Result<(Position, Outcome), Refusal>;
+
+pub struct Fold {
+    /// The state before the current batch. Whatever the batch has changed is also in memory.
+    stored: Arc<Snapshot>,
+    batch: Batch,
+    changes: Vec<Change>,
+    progress: Progress,
+    config: Option<Arc<Config>>,
+    queues: HashMap<String, Arc<Queue>>,
+    recent: recent::RecentRecords,
+    fleet: fleet::Fleet,
+    shapes: shapes::Shapes,
+    jobs: jobs::Jobs,
+    facts: facts::Facts,
+    unwritten: submit::Unwritten,
+}
+
+impl Fold {
+    pub fn open(store: Arc<Store>) -> Result<Self, Error> {
+        let stored = Arc::new(Snapshot::load(store.clone())?);
+        Ok(Self {
+            batch: Batch::new(store),
+            changes: Vec::new(),
+            progress: stored.progress.clone(),
+            config: stored.config.clone(),
+            queues: stored.queues()?.into_iter().map(|queue| (queue.name.clone(), queue)).collect(),
+            recent: recent::RecentRecords::load(&stored)?,
+            fleet: fleet::Fleet::load(&stored)?,
+            shapes: shapes::Shapes::default(),
+            jobs: jobs::Jobs::load(&stored)?,
+            facts: facts::Facts::default(),
+            unwritten: submit::Unwritten::default(),
+            stored,
+        })
+    }
+
+    pub fn snapshot(&self) -> &Arc<Snapshot> {
+        &self.stored
+    }
+
+    /// Folds the records that follow the current position, in one write. After an error, open the fold again.
+    pub fn apply(&mut self, entries: &[Entry]) -> Result<Folded, Error> {
+        let mut outcomes = Vec::with_capacity(entries.len());
+        for entry in entries {
+            let (id, outcome) = self.apply_entry(entry);
+            let outcome = match outcome {
+                Ok(outcome) => Ok((entry.position, outcome)),
+                Err(Error::Refused(refusal)) => {
+                    tracing::debug!(entry.position, %refusal, "refused a record");
+                    metrics::counter!("muster_records_refused_total").increment(1);
+                    Err(refusal)
+                }
+                Err(error) => return Err(error),
+            };
+            self.recent.record(entry.position, id, &mut self.batch);
+            outcomes.extend(id.map(|id| (id, outcome)));
+        }
+        self.jobs.write(&mut self.batch);
+        self.batch.put(&Table::Progress.key(), &self.progress);
+        self.batch.write()?;
+        self.shapes.trim();
+        self.unwritten = submit::Unwritten::default();
+        self.stored = Arc::new(Snapshot::new(self.stored.store().clone(), self.progress.clone(), self.config.clone()));
+        Ok(Folded {
+            snapshot: self.stored.clone(),
+            changes: std::mem::take(&mut self.changes),
+            job_sets: self.facts.take_job_sets(),
+            outcomes,
+        })
+    }
+
+    fn apply_entry(&mut self, entry: &Entry) -> (Option<RecordId>, Result<Outcome, Error>) {
+        let progress = &mut self.progress;
+        assert_eq!(entry.position, progress.position + 1, "records are folded in order");
+        progress.position = entry.position;
+        progress.time = progress.time.max(Time(entry.time));
+        progress.previous_hash = progress.hash;
+        progress.hash = chain::extend(&progress.hash, entry);
+
+        // A newer level may reuse nothing but the envelope, so a record that does not decode may still stop us.
+        let record = Record::decode(&entry.bytes[..]);
+        let level = match &record {
+            Ok(record) => record.level,
+            Err(_) => Envelope::decode(&entry.bytes[..]).map_or(0, |envelope| envelope.level),
+        };
+        if level > FORMAT_LEVEL {
+            return (None, Err(Error::NewerLevel { position: entry.position, level }));
+        }
+        match record {
+            Ok(record) => match record.id.map(RecordId::from).filter(|id| id.is_well_formed()) {
+                Some(id) => (Some(id), self.apply_record(id, record, entry)),
+                None => (None, Err(Invalid("the record has no valid id".into()).into())),
+            },
+            Err(error) => (None, Err(Invalid(error.to_string()).into())),
+        }
+    }
+
+    fn apply_record(&mut self, id: RecordId, record: Record, entry: &Entry) -> Result<Outcome, Error> {
+        let Record { level, seen_position, principal, body, .. } = record;
+        require!((1..=self.progress.level).contains(&level), "the journal is not at level {level}");
+        if self.recent.contains(id) {
+            return Err(Refusal::Repeat.into());
+        }
+        if entry.position.saturating_sub(seen_position) > REPEAT_WINDOW {
+            return Err(Refusal::WriterBehind.into());
+        }
+        let mut outcome = Outcome::default();
+        match body.ok_or_else(|| Invalid("the record has no body".into()))? {
+            Body::Upgrade(upgrade) => self.upgrade(upgrade.level)?,
+            Body::Configure(config) => self.configure(config),
+            Body::PutQueue(put) => self.put_queue(put)?,
+            Body::DeleteQueue(delete) => self.delete_queue(&delete.name),
+            Body::CordonQueue(cordon) => self.cordon_queue(&cordon.name, cordon.cordoned)?,
+            Body::Submit(submit) => outcome.duplicates = self.submit(id, submit, &principal, &entry.bytes)?,
+            Body::Cancel(cancel) => self.cancel(cancel, &principal)?,
+            Body::Reprioritize(reprioritize) => self.reprioritize(reprioritize)?,
+            Body::Preempt(preempt) => self.preempt(preempt, &principal)?,
+            Body::NodeChanges(changes) => self.change_nodes(changes)?,
+            Body::CordonExecutor(cordon) => self.cordon_executor(cordon)?,
+            Body::DeleteExecutor(delete) => self.delete_executor(&delete.executor),
+            Body::RunReports(reports) => self.apply_reports(reports)?,
+            Body::Claim(_) => self.progress.epoch = entry.position,
+            Body::Round(round) => self.apply_round(round)?,
+        }
+        self.facts.write(&self.progress, &principal, &mut self.batch);
+        Ok(outcome)
+    }
+}
+
+fn amounts_are_sane(amounts: &Amounts) -> bool {
+    amounts.values().all(|amount| (0..=MAX_AMOUNT).contains(amount))
+}

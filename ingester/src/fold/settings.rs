@@ -1,0 +1,61 @@
+//! The format level, the configuration and queues.
+
+use std::sync::Arc;
+
+use muster_model::change::Change;
+use muster_model::{check_name, require};
+use muster_proto::api::Queue;
+use muster_proto::v1::{Config, PutQueue};
+
+use super::{Fold, Refusal};
+use crate::store::keys::Table;
+use crate::store::rows::Proto;
+use crate::{Error, FORMAT_LEVEL};
+
+impl Fold {
+    pub(super) fn upgrade(&mut self, level: u32) -> Result<(), Error> {
+        if level > FORMAT_LEVEL {
+            return Err(Error::NewerLevel { position: self.progress.position, level });
+        }
+        self.progress.level = self.progress.level.max(level);
+        Ok(())
+    }
+
+    pub(super) fn configure(&mut self, config: Config) {
+        let config = Arc::new(config);
+        self.batch.put(&Table::Config.key(), &Proto(config.clone()));
+        self.config = Some(config.clone());
+        self.changes.push(Change::Config(config));
+    }
+
+    pub(super) fn put_queue(&mut self, put: PutQueue) -> Result<(), Error> {
+        let queue = put.queue.unwrap_or_default();
+        check_name("queue name", &queue.name)?;
+        require!(queue.priority_factor >= 1.0, "the priority factor is below 1");
+        if put.only_if_absent && self.queues.contains_key(&queue.name) {
+            return Err(Refusal::Exists(format!("queue {:?}", queue.name)).into());
+        }
+        self.store_queue(queue);
+        Ok(())
+    }
+
+    pub(super) fn cordon_queue(&mut self, name: &str, cordoned: bool) -> Result<(), Error> {
+        let queue = self.queues.get(name).ok_or_else(|| Refusal::UnknownQueue(name.into()))?;
+        self.store_queue(Queue { cordoned, ..Queue::clone(queue) });
+        Ok(())
+    }
+
+    pub(super) fn delete_queue(&mut self, name: &str) {
+        if self.queues.remove(name).is_some() {
+            self.batch.delete(&Table::Queues.key().name(name));
+            self.changes.push(Change::QueueDeleted(name.into()));
+        }
+    }
+
+    fn store_queue(&mut self, queue: Queue) {
+        let queue = Arc::new(queue);
+        self.batch.put(&Table::Queues.key().name(&queue.name), &Proto(queue.clone()));
+        self.queues.insert(queue.name.clone(), queue.clone());
+        self.changes.push(Change::QueuePut(queue));
+    }
+}

@@ -1,0 +1,140 @@
+//! Submissions.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use muster_model::change::{Change, Lane, Ticket};
+use muster_model::job::{Job, JobState};
+use muster_model::{JobId, Name, RecordId, check_name, require};
+use muster_proto::v1::{Submit, SubmittedJob};
+
+use super::{Fold, Refusal, amounts_are_sane};
+use crate::Error;
+use crate::events::{Fact, Happening};
+use crate::store::Submission;
+use crate::store::keys::Table;
+use crate::store::rows::{Page, SubmissionRow};
+
+/// What the current batch has added, and the store does not have yet.
+#[derive(Default)]
+pub struct Unwritten {
+    records: HashSet<RecordId>,
+    client_ids: HashMap<Vec<u8>, JobId>,
+}
+
+impl Fold {
+    /// Gives the duplicates.
+    pub(super) fn submit(
+        &mut self,
+        id: RecordId,
+        submit: Submit,
+        owner: &str,
+        record: &[u8],
+    ) -> Result<Vec<(u32, JobId)>, Error> {
+        self.check_submission(id, &submit)?;
+        let (queue, job_set) = (Name::from(&*submit.queue), Name::from(&*submit.job_set));
+        let (position, time) = (self.progress.position, self.progress.time);
+        let mut lanes = Vec::with_capacity(submit.shapes.len());
+        for shape in &submit.shapes {
+            let shape_id = self.number_shape(shape)?;
+            lanes.push(Lane { queue: queue.clone(), shape_id, shape: self.shape(shape_id)? });
+        }
+
+        let mut duplicates = Vec::new();
+        for (first, submitted) in (0..).step_by(Page::JOBS as usize).zip(submit.jobs.chunks(Page::JOBS as usize)) {
+            let mut jobs = Vec::with_capacity(submitted.len());
+            for (index, submitted) in (first..).zip(submitted) {
+                if let Some(original) = self.claim_client_id(&queue, &submitted.client_id, id.job(index))? {
+                    duplicates.push((index, original));
+                    jobs.push(None);
+                } else {
+                    let ticket = Ticket { priority: submitted.priority, position, job: id.job(index) };
+                    jobs.push(Some(self.enqueue(&lanes[submitted.shape as usize], &job_set, ticket, submitted)));
+                }
+            }
+            if jobs.iter().any(Option::is_some) {
+                self.jobs
+                    .insert(id.job(first), Page { queue: queue.clone(), job_set: job_set.clone(), position, jobs });
+            }
+        }
+        if duplicates.len() < submit.jobs.len() {
+            let count = submit.jobs.len() as u32;
+            self.batch.put(&Table::SetSubmissions.within(&queue, &job_set).number(position), &(id, count));
+            self.batch.put(&Table::Submissions.key().id(id.0), &SubmissionRow { time, record });
+            self.unwritten.records.insert(id);
+            let submission = Arc::new(Submission { time, owner: owner.to_owned(), submit });
+            self.stored.store().remember_submission(id, submission, record.len());
+        }
+        Ok(duplicates)
+    }
+
+    fn check_submission(&self, id: RecordId, submit: &Submit) -> Result<(), Error> {
+        if !self.queues.contains_key(&submit.queue) {
+            return Err(Refusal::UnknownQueue(submit.queue.clone()).into());
+        }
+        check_name("job set id", &submit.job_set)?;
+        require!(submit.jobs.len() <= RecordId::MAX_JOBS as usize, "the record has more jobs than ids");
+        require!(submit.shapes.iter().all(|shape| amounts_are_sane(&shape.requests)), "a request is out of range");
+        let (specs, shapes) = (submit.specs.len(), submit.shapes.len());
+        require!(
+            submit.jobs.iter().all(|job| (job.spec as usize) < specs && (job.shape as usize) < shapes),
+            "a job names a spec or shape that the record lacks"
+        );
+        if self.unwritten.records.contains(&id) || self.stored.get::<()>(&Table::Submissions.key().id(id.0))?.is_some()
+        {
+            return Err(Refusal::Repeat.into());
+        }
+        Ok(())
+    }
+
+    /// Gives the job that has the client id, unless that is now `job`.
+    fn claim_client_id(&mut self, queue: &str, client_id: &str, job: JobId) -> Result<Option<JobId>, Error> {
+        if client_id.is_empty() {
+            return Ok(None);
+        }
+        let key = Table::ClientIds.key().name(queue).bytes(client_id.as_bytes());
+        let original = match self.unwritten.client_ids.get(key.as_ref()) {
+            Some(&original) => Some(original),
+            None => self.stored.get(&key)?,
+        };
+        if original.is_none() {
+            self.batch.put(&key, &job);
+            self.unwritten.client_ids.insert(key.as_ref().to_vec(), job);
+        }
+        Ok(original)
+    }
+
+    /// Neighbours that are alike become one change and one fact.
+    fn enqueue(&mut self, lane: &Lane, job_set: &Name, ticket: Ticket, submitted: &SubmittedJob) -> Job {
+        match self.changes.last_mut() {
+            Some(Change::Queued { lane: last, first, count })
+                if last.shape_id == lane.shape_id && first.plus(*count) == ticket =>
+            {
+                *count += 1;
+            }
+            _ => self.changes.push(Change::Queued { lane: lane.clone(), first: ticket, count: 1 }),
+        }
+        let facts = &mut self.facts.block(&lane.queue, job_set).facts;
+        match facts.last_mut() {
+            Some(Fact { run, happening: Happening::Submitted { count }, .. })
+                if run.job().index() + *count == ticket.job.index() =>
+            {
+                *count += 1;
+            }
+            _ => facts.push(Fact { run: ticket.job.run(0), place: 0, happening: Happening::Submitted { count: 1 } }),
+        }
+        if !submitted.external_job_uri.is_empty() {
+            self.batch
+                .put(&Table::external_uri(&lane.queue, job_set, &submitted.external_job_uri).id(ticket.job.0), &());
+        }
+        self.progress.jobs.enter(JobState::Queued);
+        Job {
+            state: JobState::Queued,
+            shape: lane.shape_id,
+            priority: ticket.priority,
+            changed: self.progress.time,
+            runs: Vec::new(),
+            ending: None,
+        }
+    }
+}

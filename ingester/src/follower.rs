@@ -1,0 +1,174 @@
+//! The thread that keeps the state at the end of the log, and tells everyone who waits for it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use muster_log::{Entry, Log, Reader};
+use muster_model::change::Change;
+use muster_model::job::JobState;
+use muster_model::{Name, RecordId};
+use parking_lot::Mutex;
+use tokio::sync::{broadcast, oneshot, watch};
+
+use crate::{Error, Fold, Folded, Journal, Snapshot, Store, Verdict, chain};
+
+/// How long the thread may take to notice that it should stop.
+const STOP_CHECK: Duration = Duration::from_millis(200);
+
+/// A subscriber that falls this many commits behind starts again from a snapshot.
+const FEED_COMMITS: usize = 4096;
+
+/// One batch's changes, and the state after them.
+pub struct Commit {
+    pub changes: Vec<Change>,
+    pub snapshot: Arc<Snapshot>,
+}
+
+pub type Feed = broadcast::Receiver<Arc<Commit>>;
+
+/// What the thread shares with the rest of the process.
+pub(crate) struct Shared {
+    pub latest: watch::Receiver<Arc<Snapshot>>,
+    /// Locked while a commit is published, so that a subscriber's snapshot and feed fit together.
+    /// Absent once the thread has ended.
+    pub feed: Mutex<Option<broadcast::Sender<Arc<Commit>>>>,
+    pub waiters: Mutex<HashMap<RecordId, oneshot::Sender<Verdict>>>,
+    job_sets: Mutex<HashMap<(Name, Name), watch::Sender<()>>>,
+    stop: AtomicBool,
+}
+
+pub struct Follower {
+    fold: Fold,
+    reader: Box<dyn Reader>,
+    /// Read together with the record that was checked at the start.
+    unfolded: Vec<Entry>,
+    latest: watch::Sender<Arc<Snapshot>>,
+    shared: Arc<Shared>,
+}
+
+impl Follower {
+    /// Refuses state that was not folded from this log. This blocks.
+    pub fn open(log: Arc<dyn Log>, directory: &Path) -> Result<(Self, Journal), Error> {
+        let fold = Fold::open(Store::open(directory)?)?;
+        let progress = &fold.snapshot().progress;
+        let foreign = |cause: &str| {
+            Error::Unusable(format!(
+                "the state in {} was folded from another journal, or the journal has lost records: {cause}. \
+                 Check --log. To go on with this journal as it is, delete that directory",
+                directory.display()
+            ))
+        };
+        let end = log.end()?;
+        if end < progress.position {
+            return Err(foreign(&format!("it is at position {}, and the journal ends at {end}", progress.position)));
+        }
+        let mut reader = log.read_after(progress.position.saturating_sub(1))?;
+        let mut unfolded = Vec::new();
+        if progress.position > 0 {
+            let deadline = Instant::now() + Duration::from_secs(30);
+            while unfolded.is_empty() {
+                if Instant::now() > deadline {
+                    return Err(muster_log::Error::Unavailable("it does not give its records".into()).into());
+                }
+                unfolded = reader.next_batch(STOP_CHECK)?;
+            }
+            if chain::extend(&progress.previous_hash, &unfolded.remove(0)) != progress.hash {
+                return Err(foreign(&format!("record {} differs", progress.position)));
+            }
+        }
+        let (latest, snapshots) = watch::channel(fold.snapshot().clone());
+        let shared = Arc::new(Shared {
+            latest: snapshots,
+            feed: Mutex::new(Some(broadcast::Sender::new(FEED_COMMITS))),
+            waiters: Mutex::default(),
+            job_sets: Mutex::default(),
+            stop: AtomicBool::new(false),
+        });
+        Ok((Self { fold, reader, unfolded, latest, shared: shared.clone() }, Journal::new(log, shared)))
+    }
+
+    /// Folds until [`Journal::stop`] is called or folding fails.
+    pub fn run(mut self) -> Result<(), Error> {
+        let mut entries = std::mem::take(&mut self.unfolded);
+        while !self.shared.stop.load(Ordering::Relaxed) {
+            if !entries.is_empty() {
+                let start = Instant::now();
+                let folded = self.fold.apply(&entries)?;
+                metrics::histogram!("muster_fold_seconds").record(start.elapsed());
+                self.publish(folded);
+            }
+            entries = self.reader.next_batch(STOP_CHECK)?;
+        }
+        Ok(())
+    }
+
+    fn publish(&self, Folded { snapshot, changes, job_sets, outcomes }: Folded) {
+        {
+            let feed = self.shared.feed.lock();
+            self.latest.send_replace(snapshot.clone());
+            // Having no subscriber is no error.
+            let _ = feed.as_ref().map(|feed| feed.send(Arc::new(Commit { changes, snapshot: snapshot.clone() })));
+        }
+        let mut waiters = self.shared.waiters.lock();
+        for (id, outcome) in outcomes {
+            let _ = waiters.remove(&id).map(|waiter| waiter.send(outcome));
+        }
+        drop(waiters);
+        let watched = self.shared.job_sets.lock();
+        job_sets.iter().filter_map(|job_set| watched.get(job_set)).for_each(|watchers| watchers.send_replace(()));
+        drop(watched);
+
+        metrics::gauge!("muster_journal_position").set(snapshot.progress.position as f64);
+        for state in JobState::ALL {
+            metrics::gauge!("muster_jobs", "state" => state.name()).set(snapshot.progress.jobs.of(state) as f64);
+        }
+    }
+}
+
+impl Drop for Follower {
+    /// Wakes everyone who would otherwise wait for ever.
+    fn drop(&mut self) {
+        self.shared.stop();
+        self.shared.feed.lock().take();
+        self.shared.waiters.lock().clear();
+        self.shared.job_sets.lock().clear();
+    }
+}
+
+impl Shared {
+    pub fn stop(&self) {
+        self.stop.store(true, Ordering::Relaxed);
+    }
+
+    pub fn watch_job_set(self: &Arc<Self>, queue: &str, job_set: &str) -> SetWatch {
+        let key = (queue.into(), job_set.into());
+        let changed = self.job_sets.lock().entry(key.clone()).or_default().subscribe();
+        SetWatch { shared: self.clone(), key, changed: Some(changed) }
+    }
+}
+
+/// Wakes one watcher when its job set has new events, and for nothing else.
+pub struct SetWatch {
+    shared: Arc<Shared>,
+    key: (Name, Name),
+    changed: Option<watch::Receiver<()>>,
+}
+
+impl SetWatch {
+    pub async fn changed(&mut self) -> Result<(), Error> {
+        self.changed.as_mut().expect("only dropping takes it").changed().await.map_err(|_| Error::Stopping)
+    }
+}
+
+impl Drop for SetWatch {
+    fn drop(&mut self) {
+        let mut watched = self.shared.job_sets.lock();
+        self.changed = None;
+        if watched.get(&self.key).is_some_and(watch::Sender::is_closed) {
+            watched.remove(&self.key);
+        }
+    }
+}

@@ -1,0 +1,21 @@
+//! Folds the journal into RocksDB, and serves reads, the change feed and writes that wait for their outcome.
+
+pub mod chain;
+mod error;
+pub mod events;
+mod fold;
+mod follower;
+mod journal;
+mod store;
+
+pub use error::Error;
+pub use fold::{Fold, Folded, Outcome, Refusal, Verdict};
+pub use follower::{Commit, Feed, Follower, SetWatch};
+pub use journal::{Journal, encode_record};
+pub use store::{JobCounts, ListedJob, NodeUse, Progress, Snapshot, Store, Submission};
+
+/// The highest format level that this release can fold.
+pub const FORMAT_LEVEL: u32 = 1;
+
+/// The fold remembers this many record ids, and refuses a record whose writer was further behind than that.
+pub const REPEAT_WINDOW: u64 = 1 << 16;

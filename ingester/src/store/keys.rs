@@ -1,0 +1,134 @@
+//! The tables and their keys. Numbers are big-endian, and a zero byte ends a name, so keys sort as their parts do.
+
+use smallvec::SmallVec;
+
+/// A table is a first byte. The comments give the rest of the key, and the row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Table {
+    /// Nothing → the version of this layout.
+    Format = b'f',
+    /// Nothing → `Progress`.
+    Progress = b'p',
+    /// Nothing → the configuration.
+    Config = b'c',
+    /// Position modulo the repeat window → the record's id.
+    RecentRecords = b'i',
+    /// Name → the queue.
+    Queues = b'q',
+    /// Node id → `NodeRow`.
+    Nodes = b'n',
+    /// Executor → why it is cordoned.
+    Cordons = b'x',
+    /// Queue, shape → how many jobs are queued.
+    Lanes = b'l',
+    /// Queue, shape, priority, position, page's first job → which of the page's jobs are queued there, as bits.
+    Queued = b'w',
+    /// Queue, job set, position, page's first job → nothing. Pages with an unfinished job.
+    LivePages = b'v',
+    /// Page's first job → nothing. Pages with a live run.
+    RunningPages = b'r',
+    /// Page's first job → `Page`.
+    Pages = b'J',
+    /// Record id → `SubmissionRow`.
+    Submissions = b'S',
+    /// Queue, job set, position → the record's id and its number of jobs.
+    SetSubmissions = b'T',
+    /// Queue, job set, position → `FactBlock`.
+    Facts = b'E',
+    /// Queue, client id → the job.
+    ClientIds = b'D',
+    /// Queue, job set, hash of the URI, job → nothing.
+    ExternalUris = b'U',
+    /// Shape id → the shape.
+    Shapes = b'H',
+    /// Hash of the shape → its id.
+    ShapeIds = b'G',
+}
+
+/// Column families, split by how their rows change so that compacting one kind does not rewrite another.
+pub const FAMILIES: [&str; 3] = ["live", "jobs", "history"];
+
+impl Table {
+    fn family(self) -> &'static str {
+        match self {
+            Self::Pages => FAMILIES[1],
+            _ if (self as u8).is_ascii_uppercase() => FAMILIES[2],
+            _ => FAMILIES[0],
+        }
+    }
+
+    pub fn key(self) -> Key {
+        Key { table: self, bytes: SmallVec::from_slice(&[self as u8]) }
+    }
+
+    /// The rows of one job set, or of all the queue's sets if `job_set` is empty.
+    pub fn within(self, queue: &str, job_set: &str) -> Key {
+        let key = self.key().name(queue);
+        if job_set.is_empty() { key } else { key.name(job_set) }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Key {
+    table: Table,
+    bytes: SmallVec<[u8; 96]>,
+}
+
+impl Key {
+    pub fn family(&self) -> &'static str {
+        self.table.family()
+    }
+
+    pub fn bytes(mut self, bytes: &[u8]) -> Self {
+        self.bytes.extend_from_slice(bytes);
+        self
+    }
+
+    pub fn name(self, name: &str) -> Self {
+        self.bytes(name.as_bytes()).bytes(&[0])
+    }
+
+    pub fn number(self, number: u64) -> Self {
+        self.bytes(&number.to_be_bytes())
+    }
+
+    pub fn id(self, bits: u128) -> Self {
+        self.bytes(&bits.to_be_bytes())
+    }
+
+    /// The first key after all that start with this one.
+    pub fn upper_bound(&self) -> Vec<u8> {
+        let last = self.bytes.iter().rposition(|&byte| byte != u8::MAX).expect("a table's byte is a letter");
+        [&self.bytes[..last], &[self.bytes[last] + 1]].concat()
+    }
+}
+
+impl AsRef<[u8]> for Key {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// What follows a scan's prefix in a key. A part that is missing reads as empty or zero.
+pub struct Parts<'a>(pub &'a [u8]);
+
+impl Parts<'_> {
+    pub fn name(&mut self) -> String {
+        let length = self.0.iter().position(|&byte| byte == 0).unwrap_or(self.0.len());
+        let name = String::from_utf8_lossy(&self.0[..length]).into_owned();
+        self.0 = self.0.get(length + 1..).unwrap_or_default();
+        name
+    }
+
+    pub fn number(&mut self) -> u64 {
+        let (number, rest) = self.0.split_first_chunk().unwrap_or((&[0; 8], &[]));
+        self.0 = rest;
+        u64::from_be_bytes(*number)
+    }
+
+    /// An id always ends its key.
+    pub fn last_id(&self) -> u128 {
+        self.0.last_chunk().map_or(0, |bits| u128::from_be_bytes(*bits))
+    }
+}

@@ -1,0 +1,151 @@
+//! The state directory.
+//!
+//! The write-ahead log is off and the column families are flushed atomically. A crash therefore leaves the state as
+//! of some earlier batch, position included, and the fold reads the rest from the journal again.
+
+mod jobs;
+pub mod keys;
+mod live;
+pub mod rows;
+mod snapshot;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use jobs::ListedJob;
+use keys::{FAMILIES, Key, Table};
+pub use live::NodeUse;
+use muster_model::RecordId;
+use parking_lot::Mutex;
+use quick_cache::Weighter;
+use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, Options, WriteBatch, WriteOptions};
+pub use rows::{JobCounts, Progress, Submission};
+use serde::Serialize;
+pub use snapshot::Snapshot;
+
+use crate::Error;
+
+/// The version of the tables' layout.
+const FORMAT_VERSION: u32 = 1;
+
+/// Also bounds how much a restart folds again.
+const WRITE_BUFFER_BYTES: usize = 32 << 20;
+const BLOCK_CACHE_BYTES: usize = 64 << 20;
+const SUBMISSION_CACHE_BYTES: u64 = 128 << 20;
+
+pub struct Store {
+    database: DB,
+    /// Submissions never change, so every snapshot can share them. Each is kept with its size.
+    submissions: Mutex<quick_cache::unsync::Cache<RecordId, (Arc<Submission>, u64), BySize>>,
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl<K, V> Weighter<K, (V, u64)> for BySize {
+    fn weight(&self, _: &K, (_, size): &(V, u64)) -> u64 {
+        *size
+    }
+}
+
+impl Store {
+    pub fn open(directory: &Path) -> Result<Arc<Self>, Error> {
+        let unusable = |cause: &dyn std::fmt::Display| {
+            Error::Unusable(format!("cannot open the state in {}: {cause}", directory.display()))
+        };
+        std::fs::create_dir_all(directory).map_err(|error| unusable(&error))?;
+        let options = options();
+        let families = FAMILIES.map(|name| (name, options.clone()));
+        let database = DB::open_cf_with_opts(&options, directory, families).map_err(|error| {
+            if error.as_ref().contains("LOCK") { unusable(&"another server is using it") } else { unusable(&error) }
+        })?;
+        let submissions = quick_cache::unsync::Cache::with_weighter(4096, SUBMISSION_CACHE_BYTES, BySize);
+        let store = Arc::new(Self { database, submissions: Mutex::new(submissions) });
+
+        let key = Table::Format.key();
+        match store.database.get_cf(store.family(&key), &key)?.map(|row| decode::<u32>(&row)).transpose()? {
+            Some(FORMAT_VERSION) => {}
+            Some(version) => {
+                return Err(unusable(&format_args!(
+                    "it has format {version}, and this release reads format {FORMAT_VERSION}; \
+                     delete the directory to rebuild it from the journal"
+                )));
+            }
+            None => {
+                let mut batch = Batch::new(store.clone());
+                batch.put(&key, &FORMAT_VERSION);
+                batch.write()?;
+            }
+        }
+        Ok(store)
+    }
+
+    fn family(&self, key: &Key) -> &ColumnFamily {
+        self.database.cf_handle(key.family()).expect("every family was opened")
+    }
+
+    pub(crate) fn remember_submission(&self, id: RecordId, submission: Arc<Submission>, record_bytes: usize) {
+        let submit = &submission.submit;
+        let decoded = size_of_val(&submit.jobs[..]) + size_of_val(&submit.specs[..]) + 1024 * submit.shapes.len();
+        self.submissions.lock().insert(id, (submission, (2 * record_bytes + decoded) as u64));
+    }
+}
+
+fn options() -> Options {
+    let mut blocks = BlockBasedOptions::default();
+    blocks.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
+    blocks.set_block_size(16 << 10);
+    // Most look-ups of a client id find nothing.
+    blocks.set_bloom_filter(10.0, false);
+    let mut options = Options::default();
+    options.create_if_missing(true);
+    options.create_missing_column_families(true);
+    options.set_atomic_flush(true);
+    options.set_block_based_table_factory(&blocks);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_write_buffer_size(WRITE_BUFFER_BYTES);
+    options.set_max_write_buffer_number(3);
+    options.set_max_open_files(512);
+    options.set_keep_log_file_num(2);
+    options
+}
+
+/// Rows that are written together or not at all.
+pub(crate) struct Batch {
+    store: Arc<Store>,
+    rows: WriteBatch,
+    buffer: Vec<u8>,
+}
+
+impl Batch {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, rows: WriteBatch::default(), buffer: Vec::new() }
+    }
+
+    pub fn put(&mut self, key: &Key, row: &impl Serialize) {
+        self.buffer.clear();
+        self.buffer = postcard::to_extend(row, std::mem::take(&mut self.buffer)).expect("rows have known lengths");
+        self.rows.put_cf(self.store.family(key), key, &self.buffer);
+    }
+
+    pub fn delete(&mut self, key: &Key) {
+        self.rows.delete_cf(self.store.family(key), key);
+    }
+
+    pub fn put_or_delete(&mut self, key: &Key, row: Option<impl Serialize>) {
+        match row {
+            Some(row) => self.put(key, &row),
+            None => self.delete(key),
+        }
+    }
+
+    pub fn write(&mut self) -> Result<(), Error> {
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        Ok(self.store.database.write_opt(std::mem::take(&mut self.rows), &options)?)
+    }
+}
+
+fn decode<'a, T: serde::Deserialize<'a>>(row: &'a [u8]) -> Result<T, Error> {
+    postcard::from_bytes(row).map_err(|error| Error::Damaged(format!("a {}: {error}", std::any::type_name::<T>())))
+}

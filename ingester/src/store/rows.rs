@@ -1,0 +1,128 @@
+//! The rows, which are stored with postcard. A change to one of them needs a new `FORMAT_VERSION`.
+
+use std::sync::Arc;
+
+use muster_model::job::{Job, JobState, Place};
+use muster_model::{JobId, Name, Position, Time};
+use muster_proto::v1::{JobSpec, Node, Submit, SubmittedJob};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::chain;
+
+/// How far the fold has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub position: Position,
+    /// The latest append time so far, so that time never goes back.
+    pub time: Time,
+    /// The chain's hash at `position`. It also identifies the journal.
+    pub hash: chain::Hash,
+    /// The hash one record earlier, with which that record can be checked again.
+    pub previous_hash: chain::Hash,
+    pub level: u32,
+    /// The position of the leading scheduler's claim.
+    pub epoch: Position,
+    pub shapes_numbered: u64,
+    pub nodes_numbered: u64,
+    pub jobs: JobCounts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobCounts([u64; JobState::ALL.len()]);
+
+impl JobCounts {
+    pub fn of(&self, state: JobState) -> u64 {
+        self.0[state as usize]
+    }
+
+    pub(crate) fn enter(&mut self, state: JobState) {
+        self.0[state as usize] += 1;
+    }
+
+    pub(crate) fn leave(&mut self, state: JobState) {
+        self.0[state as usize] -= 1;
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct NodeRow {
+    pub place: Arc<Place>,
+    /// Absent once the node has left. The row stays until its runs end.
+    pub node: Option<Proto<Node>>,
+}
+
+/// Consecutive jobs of one submission. They tend to change together, so one row for them saves most of the puts.
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    pub queue: Name,
+    pub job_set: Name,
+    pub position: Position,
+    /// A duplicate leaves a hole.
+    pub jobs: Vec<Option<Job>>,
+}
+
+impl Page {
+    /// As many as a queued row has bits.
+    pub const JOBS: u32 = u64::BITS;
+
+    /// The first job of the job's page, and the job's index there.
+    pub fn locate(job: JobId) -> (JobId, usize) {
+        let slot = job.index() % Self::JOBS;
+        (JobId(job.0 - u128::from(slot)), slot as usize)
+    }
+
+    pub fn job(&self, slot: usize) -> Option<&Job> {
+        self.jobs.get(slot)?.as_ref()
+    }
+
+    pub fn jobs_from(&self, first: JobId) -> impl Iterator<Item = (JobId, &Job)> {
+        (first.0..).zip(&self.jobs).filter_map(|(id, job)| Some((JobId(id), job.as_ref()?)))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SubmissionRow<'a> {
+    pub time: Time,
+    /// The journal's record, unchanged.
+    #[serde(serialize_with = "as_bytes")]
+    pub record: &'a [u8],
+}
+
+fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
+}
+
+/// What never changes about the jobs of one request.
+pub struct Submission {
+    pub time: Time,
+    pub owner: String,
+    pub submit: Submit,
+}
+
+impl Submission {
+    /// The job must be one of this submission's.
+    pub fn job(&self, id: JobId) -> &SubmittedJob {
+        &self.submit.jobs[id.index() as usize]
+    }
+
+    pub fn spec(&self, id: JobId) -> &JobSpec {
+        &self.submit.specs[self.job(id).spec as usize]
+    }
+}
+
+/// A protobuf message inside a row.
+#[derive(Clone, Debug)]
+pub struct Proto<M>(pub Arc<M>);
+
+impl<M: prost::Message> Serialize for Proto<M> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(&self.0.encode_to_vec())
+    }
+}
+
+impl<'de, M: prost::Message + Default> Deserialize<'de> for Proto<M> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let message = M::decode(<&[u8]>::deserialize(deserializer)?).map_err(serde::de::Error::custom)?;
+        Ok(Self(Arc::new(message)))
+    }
+}

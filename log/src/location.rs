@@ -1,0 +1,60 @@
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use crate::embedded::EmbeddedLog;
+use crate::kafka::KafkaLog;
+use crate::{Access, Error, Log};
+
+/// Kafka allows 249 characters in a topic's name, and the longest suffix needs some of them.
+const MAX_PREFIX_BYTES: usize = 200;
+
+/// Where a log is: `embedded`, or `kafka://HOST:PORT[,HOST:PORT]/PREFIX`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Location {
+    Embedded,
+    Kafka { brokers: String, prefix: String },
+}
+
+impl Location {
+    /// The embedded log lives in `log` under the data directory. This blocks.
+    pub fn open(&self, data: &Path, access: Access) -> Result<Arc<dyn Log>, Error> {
+        Ok(match self {
+            Self::Embedded => Arc::new(EmbeddedLog::open(&data.join("log"), access)?),
+            Self::Kafka { brokers, prefix } => Arc::new(KafkaLog::open(brokers, prefix, access)?),
+        })
+    }
+}
+
+impl FromStr for Location {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "embedded" {
+            return Ok(Self::Embedded);
+        }
+        let (brokers, prefix) = (text.strip_prefix("kafka://").and_then(|rest| rest.split_once('/')))
+            .ok_or("expected embedded or kafka://HOST:PORT[,HOST:PORT]/PREFIX")?;
+        for broker in brokers.split(',') {
+            let (host, port) = broker.rsplit_once(':').unwrap_or_default();
+            if host.is_empty() || port.parse::<u16>().is_err() {
+                return Err(format!("the broker {broker:?} is not HOST:PORT"));
+            }
+        }
+        let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+        if !(1..=MAX_PREFIX_BYTES).contains(&prefix.len()) || !prefix.bytes().all(legal) {
+            return Err(format!("the prefix must be 1 to {MAX_PREFIX_BYTES} letters, digits, '.', '_' or '-'"));
+        }
+        Ok(Self::Kafka { brokers: brokers.to_owned(), prefix: prefix.to_owned() })
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Embedded => formatter.write_str("embedded"),
+            Self::Kafka { brokers, prefix } => write!(formatter, "kafka://{brokers}/{prefix}"),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What every log must do, run on both. The Kafka half needs `scripts/kafka.sh with`.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use futures_executor::block_on;
+use futures_util::future::try_join_all;
+use muster_log::{Access, Entry, Error, Location, Log, MAX_RECORD_BYTES, Reader};
+use rdkafka::ClientConfig;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use tempfile::TempDir;
+
+struct Site {
+    location: Location,
+    data: TempDir,
+}
+
+fn brokers() -> String {
+    std::env::var("MUSTER_KAFKA").expect("no broker: run the tests under scripts/kafka.sh with")
+}
+
+impl Site {
+    fn embedded() -> Self {
+        Self { location: Location::Embedded, data: TempDir::new().unwrap() }
+    }
+
+    fn kafka() -> Self {
+        Self {
+            location: Location::Kafka { brokers: brokers(), prefix: uuid::Uuid::now_v7().to_string() },
+            ..Self::embedded()
+        }
+    }
+
+    fn open(&self, access: Access) -> Result<Arc<dyn Log>, Error> {
+        self.location.open(self.data.path(), access)
+    }
+
+    fn writable(&self) -> Arc<dyn Log> {
+        self.open(Access::Write).unwrap()
+    }
+}
+
+fn record(number: u64) -> Bytes {
+    number.to_string().into()
+}
+
+fn append_all(log: &dyn Log, numbers: std::ops::RangeInclusive<u64>) -> Vec<u64> {
+    block_on(try_join_all(numbers.map(|number| log.append(record(number))))).unwrap()
+}
+
+fn read(reader: &mut dyn Reader, count: usize) -> Vec<Entry> {
+    let mut entries = Vec::new();
+    while entries.len() < count {
+        let batch = reader.next_batch(Duration::from_secs(60)).unwrap();
+        assert!(!batch.is_empty(), "the log gave {} of {count} records", entries.len());
+        entries.extend(batch);
+    }
+    entries
+}
+
+fn records_take_their_positions_in_the_order_of_the_calls(site: Site) {
+    let log = site.writable();
+    assert_eq!(log.end().unwrap(), 0);
+    // More than the embedded log keeps in memory.
+    assert_eq!(append_all(&*log, 1..=6000), (1..=6000).collect::<Vec<_>>());
+    assert_eq!(log.end().unwrap(), 6000);
+    for after in [0, 1, 3000, 5999] {
+        let entries = read(&mut *log.read_after(after).unwrap(), (6000 - after) as usize);
+        assert!(
+            entries.into_iter().map(|it| (it.position, it.bytes)).eq((after + 1..=6000).map(|at| (at, record(at))))
+        );
+    }
+}
+
+fn a_reader_at_the_end_waits_for_the_next_record(site: Site) {
+    let log = site.writable();
+    let mut reader = log.read_after(0).unwrap();
+    assert_eq!(reader.next_batch(Duration::from_millis(50)).unwrap(), []);
+    let waiting = std::thread::spawn(move || read(&mut *reader, 1));
+    // An append that is never awaited still lands.
+    drop(log.append(record(1)));
+    let entry = waiting.join().unwrap().remove(0);
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
+    assert_eq!(entry.bytes, record(1));
+    assert!((now - 600_000..=now).contains(&entry.time));
+}
+
+fn a_log_that_is_opened_again_has_the_same_entries(site: Site) {
+    let log = site.writable();
+    append_all(&*log, 1..=3);
+    let before = read(&mut *log.read_after(0).unwrap(), 3);
+    drop(log);
+    let log = site.writable();
+    assert_eq!(append_all(&*log, 4..=4), [4]);
+    assert_eq!(read(&mut *log.read_after(0).unwrap(), 4)[..3], before);
+}
+
+fn the_largest_record_passes_and_a_larger_one_is_refused(site: Site) {
+    let log = site.writable();
+    // Bytes that do not compress.
+    let states =
+        std::iter::successors(Some(1_u64), |state| Some(state.wrapping_mul(6364136223846793005).wrapping_add(1)));
+    let noise: Bytes = states.map(|state| (state >> 56) as u8).take(MAX_RECORD_BYTES + 1).collect();
+    assert!(matches!(block_on(log.append(noise.clone())), Err(Error::TooLarge(_))));
+    assert_eq!(block_on(log.append(noise.slice(1..))).unwrap(), 1);
+    assert_eq!(block_on(log.append(Bytes::new())).unwrap(), 2);
+    let entries = read(&mut *log.read_after(0).unwrap(), 2);
+    assert!(entries[0].bytes == noise[1..] && entries[1].bytes.is_empty());
+}
+
+fn reading_works_beside_a_writer_and_creates_nothing(site: Site) {
+    for _ in 0..2 {
+        assert!(matches!(site.open(Access::Read), Err(Error::Unusable(_))));
+    }
+    let writer = site.writable();
+    append_all(&*writer, 1..=2);
+    let log = site.open(Access::Read).unwrap();
+    let mut reader = log.read_after(0).unwrap();
+    assert_eq!(read(&mut *reader, 2).len(), 2);
+    append_all(&*writer, 3..=3);
+    assert_eq!(read(&mut *reader, 1)[0].bytes, record(3));
+    assert!(matches!(block_on(log.append(record(4))), Err(Error::Unusable(_))));
+    assert_eq!(log.end().unwrap(), 3);
+}
+
+macro_rules! on_both {
+    ($($test:ident),*) => {
+        mod embedded {
+            $(#[test] fn $test() { super::$test(super::Site::embedded()) })*
+        }
+        mod kafka {
+            $(#[test] fn $test() { super::$test(super::Site::kafka()) })*
+        }
+    };
+}
+
+on_both!(
+    records_take_their_positions_in_the_order_of_the_calls,
+    a_reader_at_the_end_waits_for_the_next_record,
+    a_log_that_is_opened_again_has_the_same_entries,
+    the_largest_record_passes_and_a_larger_one_is_refused,
+    reading_works_beside_a_writer_and_creates_nothing
+);
+
+#[test]
+fn a_topic_that_could_lose_records_is_refused() {
+    let site = Site::kafka();
+    let Location::Kafka { prefix, .. } = &site.location else { unreachable!() };
+    let admin: AdminClient<_> = ClientConfig::new().set("bootstrap.servers", brokers()).create().unwrap();
+    let name = format!("{prefix}.journal");
+    let topic = NewTopic::new(&name, 2, TopicReplication::Fixed(1));
+    block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+    let refusal = site.open(Access::Write).err().unwrap().to_string();
+    for fault in ["2 partitions", "retention.ms", "message.timestamp.type", "flush.messages"] {
+        assert!(refusal.contains(fault), "{refusal}");
+    }
+}

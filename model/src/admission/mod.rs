@@ -1,0 +1,111 @@
+//! Turns a client's submit request into the record for it: Armada's validation and defaults.
+//!
+//! Input that either generation of Armada accepts is accepted.
+
+mod annotations;
+mod constraints;
+mod containers;
+mod pod;
+
+pub use containers::is_sidecar;
+use foldhash::HashMap;
+use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem};
+use muster_proto::v1::{Config, JobSpec, Submit, SubmittedJob};
+use prost::Message;
+
+use crate::{Invalid, MAX_NAME_BYTES, check_name, job, require, spec};
+
+pub const MAX_JOBS_PER_REQUEST: usize = 100_000;
+pub const MAX_CLIENT_ID_BYTES: usize = 100;
+
+/// All of the request's jobs, or the first error. Jobs that differ only in priority, client id and external URI share
+/// a spec, which is checked once.
+pub fn admit(request: JobSubmitRequest, config: &Config) -> Result<Submit, Invalid> {
+    let JobSubmitRequest { queue, job_set_id: job_set, job_request_items: items } = request;
+    check_name("queue name", &queue)?;
+    check_name("job set id", &job_set)?;
+    require!(
+        items.len() <= MAX_JOBS_PER_REQUEST,
+        "the request has {} jobs; the limit is {MAX_JOBS_PER_REQUEST}",
+        items.len()
+    );
+    let mut admission = Admission {
+        config,
+        minimums: crate::resources::requests_from(&config.min_job_resources)?,
+        submit: Submit { queue, job_set, jobs: Vec::with_capacity(items.len()), ..Default::default() },
+        by_item: HashMap::default(),
+        by_shape: HashMap::default(),
+        gangs: annotations::Gangs::default(),
+    };
+    for (index, item) in items.into_iter().enumerate() {
+        admission.add(item).map_err(|error| error.within(format_args!("job {index}")))?;
+    }
+    Ok(admission.submit)
+}
+
+struct Admission<'a> {
+    config: &'a Config,
+    minimums: crate::resources::Amounts,
+    submit: Submit,
+    /// Spec and shape indexes, by the encoding of the part of an item that jobs can share.
+    by_item: HashMap<Vec<u8>, (u32, u32)>,
+    by_shape: HashMap<Vec<u8>, u32>,
+    gangs: annotations::Gangs,
+}
+
+impl Admission<'_> {
+    fn add(&mut self, mut item: JobSubmitRequestItem) -> Result<(), Invalid> {
+        let priority = job::priority_from(std::mem::take(&mut item.priority));
+        let client_id = std::mem::take(&mut item.client_id);
+        let length = client_id.len();
+        require!(length <= MAX_CLIENT_ID_BYTES, "clientId has {length} bytes; the limit is {MAX_CLIENT_ID_BYTES}");
+        let mut external_job_uri = std::mem::take(&mut item.external_job_uri);
+        if let Some(annotated) = item.annotations.get(spec::EXTERNAL_JOB_URI).filter(|_| external_job_uri.is_empty()) {
+            external_job_uri.clone_from(annotated);
+        }
+        let length = external_job_uri.len();
+        require!(length <= MAX_NAME_BYTES, "externalJobUri has {length} bytes; the limit is {MAX_NAME_BYTES}");
+
+        let shared = item.encode_to_vec();
+        let (spec, shape) = match self.by_item.get(&shared) {
+            Some(&indexes) => indexes,
+            None => {
+                let indexes = self.add_spec(item)?;
+                self.by_item.insert(shared, indexes);
+                indexes
+            }
+        };
+        self.submit.jobs.push(SubmittedJob { spec, shape, priority, client_id, external_job_uri });
+        Ok(())
+    }
+
+    fn add_spec(&mut self, mut item: JobSubmitRequestItem) -> Result<(u32, u32), Invalid> {
+        let mut pods = item.pod_spec.into_iter().chain(item.pod_specs);
+        let mut pod = pods.next().ok_or_else(|| Invalid("it has no podSpec".into()))?;
+        require!(pods.next().is_none(), "it has more than one pod; give podSpec or one entry in podSpecs");
+        let shape = pod::complete(&mut pod, item.required_node_labels, self.config, &self.minimums)?;
+        pod::check_ingress(&item.ingress)?;
+        annotations::check_price_band(&item.annotations)?;
+        self.gangs.add(&mut item.annotations, &shape.priority_class)?;
+        if item.namespace.is_empty() {
+            item.namespace = self.config.default_namespace().to_owned();
+        }
+
+        let Submit { specs, shapes, .. } = &mut self.submit;
+        specs.push(JobSpec {
+            namespace: item.namespace,
+            labels: item.labels,
+            annotations: item.annotations,
+            pod: Some(pod),
+            ingress: item.ingress,
+            services: item.services,
+            scheduler: item.scheduler,
+            queue_ttl_seconds: item.queue_ttl_seconds,
+        });
+        let shape = *self.by_shape.entry(shape.encode_to_vec()).or_insert_with(|| {
+            shapes.push(shape);
+            shapes.len() as u32 - 1
+        });
+        Ok((specs.len() as u32 - 1, shape))
+    }
+}

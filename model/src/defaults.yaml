@@ -1,0 +1,32 @@
+# Every setting, at its default. The names and values that clients can see are Armada's.
+priorityClasses:
+  armada-default:
+    priority: 1000
+    tolerations:
+      - {key: armadaproject.io/pc-armada-default, operator: Equal, value: "true", effect: NoSchedule}
+  armada-preemptible:
+    priority: 1000
+    preemptible: true
+    tolerations:
+      - {key: armadaproject.io/pc-armada-preemptible, operator: Equal, value: "true", effect: NoSchedule}
+  armada-resilient:
+    priority: 1000
+defaultPriorityClassName: armada-default
+priorityClassNameOverride: armada-default
+defaultNamespace: default
+defaultJobLimits: {cpu: 1, memory: 1Gi, ephemeral-storage: 8Gi}
+minJobResources: {memory: 1Mi}
+defaultJobTolerations:
+  - {key: armadaproject.io/armada, operator: Equal, value: "true", effect: NoSchedule}
+defaultsByResourceRequest:
+  nvidia.com/gpu:
+    activeDeadlineSeconds: 1209600
+    tolerations:
+      - {key: armadaproject.io/gpu, operator: Equal, value: "true", effect: NoSchedule}
+maxPodSpecSizeBytes: 65535
+minTerminationGracePeriodSeconds: 1
+maxTerminationGracePeriodSeconds: 300
+defaultActiveDeadlineSeconds: 259200
+maxRetries: 3
+nodeIdLabel: kubernetes.io/hostname
+maxDecisionsPerRound: 8192

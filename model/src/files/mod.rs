@@ -1,0 +1,56 @@
+//! Reads the files that people write, as their editors and spreadsheets save them.
+
+pub mod nodes;
+pub mod table;
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use muster_proto::json::Parsed;
+use prost::Name;
+
+use crate::{Invalid, require};
+
+/// The largest file that is read.
+pub const MAX_FILE_BYTES: usize = 256 << 20;
+
+/// UTF-8 or UTF-16, with or without a byte-order mark.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
+    require!(bytes.len() <= MAX_FILE_BYTES, "the file is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20);
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
+        [_, 0, ..] => (UTF_16LE, 0),
+        [0, _, ..] => (UTF_16BE, 0),
+        _ => (UTF_8, 0),
+    });
+    let (text, damaged) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    if damaged {
+        let line = text.split('\u{fffd}').next().unwrap_or_default().split('\n').count();
+        return Err(Invalid(format!("line {line} is not valid {}; save the file as UTF-8", encoding.name())));
+    }
+    Ok(text)
+}
+
+/// Every document of a YAML or JSON file, leaving out empty ones.
+pub fn parse_all<M: Name + Default>(bytes: &[u8]) -> Result<Vec<M>, Invalid> {
+    let options = serde_saphyr::options! {
+        with_snippet: false,
+        // The library's own limits are sized for configuration files, not for a file of 100,000 jobs.
+        budget: serde_saphyr::budget! {
+            max_events: 50_000_000,
+            max_nodes: 25_000_000,
+            max_aliases: 1_000_000,
+            max_documents: 100_000,
+            max_merge_keys: 1_000_000,
+            max_total_scalar_bytes: MAX_FILE_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+    };
+    let documents = serde_saphyr::from_multiple_with_options::<Parsed<M>>(&decode(bytes)?, options);
+    Ok(documents.map_err(|error| Invalid(error.to_string()))?.into_iter().map(|parsed| parsed.0).collect())
+}
+
+pub fn parse_one<M: Name + Default>(bytes: &[u8]) -> Result<M, Invalid> {
+    let mut documents = parse_all(bytes)?;
+    require!(documents.len() == 1, "the file has {} documents, but must have one", documents.len());
+    Ok(documents.remove(0))
+}

@@ -1,0 +1,81 @@
+//! Node files: YAML groups of nodes, or a CSV table with the columns of Alibaba's GPU trace.
+
+use std::collections::BTreeSet;
+
+use muster_proto::v1::{Node, NodeFile, NodeGroup};
+
+use super::table::{Row, Table};
+use crate::node::{self, DEFAULT_POOL, HOSTNAME_LABEL};
+use crate::quantity::UNIT;
+use crate::resources::{self, Amounts, CPU, GPU, MEMORY, STORAGE};
+use crate::{Invalid, excerpt, require};
+
+pub const MAX_NODES: usize = 1_000_000;
+
+/// The label that holds a table's `model` column.
+pub const GPU_MODEL_LABEL: &str = "nvidia.com/gpu.product";
+
+/// Every job asks for storage by default, so a node that states none gets plenty.
+const DEFAULT_STORAGE: i64 = (1 << 42) * UNIT;
+
+pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, Invalid> {
+    let mut nodes = Vec::new();
+    if let Some(table) = Table::find(&super::decode(bytes)?, "cpu_milli")? {
+        table.require_columns(&["sn", "cpu_milli", "memory_mib", "gpu"])?;
+        nodes = table.rows().map(|row| from_row(&row)).collect::<Result<_, _>>()?;
+    } else {
+        for group in super::parse_all::<NodeFile>(bytes)?.iter().flat_map(|file| &file.nodes) {
+            let within = |error: Invalid| error.within(format_args!("nodes {:?}", excerpt(&group.name)));
+            add_group(&mut nodes, group).map_err(within)?;
+        }
+    }
+    require!(!nodes.is_empty(), "the file lists no nodes");
+    let mut names = BTreeSet::new();
+    for node in &nodes {
+        node::check(node)?;
+        require!(names.insert(&node.name), "two nodes are named {:?}", excerpt(&node.name));
+    }
+    Ok(nodes)
+}
+
+/// A node in the default pool, with its hostname label.
+pub fn named(name: String, mut capacity: Amounts) -> Node {
+    capacity.entry(STORAGE.into()).or_insert(DEFAULT_STORAGE);
+    capacity.retain(|_, amount| *amount > 0);
+    let labels = [(HOSTNAME_LABEL.into(), name.clone())].into();
+    Node { name, pool: DEFAULT_POOL.into(), labels, capacity, ..Default::default() }
+}
+
+fn from_row(row: &Row) -> Result<Node, Invalid> {
+    require!(!row.text("sn").is_empty(), "line {}: sn is empty", row.line());
+    let capacity = [
+        (CPU.into(), i64::from(row.count("cpu_milli")?)),
+        (MEMORY.into(), i64::from(row.count("memory_mib")?) * (1 << 20) * UNIT),
+        (GPU.into(), i64::from(row.count("gpu")?) * UNIT),
+    ];
+    let mut node = named(row.text("sn").to_owned(), capacity.into());
+    if !row.text("model").is_empty() {
+        node.labels.insert(GPU_MODEL_LABEL.into(), row.text("model").to_owned());
+    }
+    Ok(node)
+}
+
+fn add_group(nodes: &mut Vec<Node>, group: &NodeGroup) -> Result<(), Invalid> {
+    require!(!group.name.is_empty(), "the name is missing");
+    require!(!group.allocatable.is_empty(), "allocatable is missing");
+    let count = group.count.unwrap_or(1);
+    require!(nodes.len() + count as usize <= MAX_NODES, "the file has more than {MAX_NODES} nodes");
+    let capacity = resources::requests_from(&group.allocatable)?;
+    require!(capacity.values().all(|&amount| amount >= 0), "an amount is negative");
+    for index in 0..count {
+        let name = if group.count.is_some() { format!("{}-{index}", group.name) } else { group.name.clone() };
+        let mut node = named(name, capacity.clone());
+        node.labels.extend(group.labels.clone());
+        node.taints.clone_from(&group.taints);
+        if !group.pool.is_empty() {
+            node.pool.clone_from(&group.pool);
+        }
+        nodes.push(node);
+    }
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! CSV as spreadsheets export it: any usual separator, titles above the header, padding, and empty rows.
+
+use csv::{ReaderBuilder, StringRecord, Trim};
+
+use crate::{Invalid, excerpt, require};
+
+/// How far down the header may be.
+const MAX_TITLE_ROWS: usize = 20;
+
+pub struct Table {
+    columns: Vec<String>,
+    /// Each with its line number.
+    rows: Vec<(u64, StringRecord)>,
+}
+
+pub struct Row<'a> {
+    table: &'a Table,
+    line: u64,
+    cells: &'a StringRecord,
+}
+
+impl Table {
+    /// The table whose header has the column `key`, or `None` if the text has no such header.
+    pub fn find(text: &str, key: &str) -> Result<Option<Self>, Invalid> {
+        for separator in [b',', b';', b'\t', b'|'] {
+            let mut reader = ReaderBuilder::new();
+            reader.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
+            let mut records = reader.from_reader(text.as_bytes()).into_records();
+            let is_header =
+                |record: &StringRecord| record.len() > 1 && record.iter().any(|cell| column_name(cell) == key);
+            let Some(header) = records.by_ref().take(MAX_TITLE_ROWS).flatten().find(is_header) else { continue };
+            let mut table = Self { columns: header.iter().map(column_name).collect(), rows: Vec::new() };
+            for record in records {
+                let record = record.map_err(|error| Invalid(error.to_string()))?;
+                let line = record.position().map_or(0, csv::Position::line);
+                let surplus = record.iter().skip(header.len()).any(|cell| !cell.is_empty());
+                require!(!surplus, "line {line} has more cells than the header");
+                if record != header && record.iter().any(|cell| !cell.is_empty()) {
+                    table.rows.push((line, record));
+                }
+            }
+            return Ok(Some(table));
+        }
+        Ok(None)
+    }
+
+    pub fn require_columns(&self, names: &[&str]) -> Result<(), Invalid> {
+        for name in names {
+            let count = self.columns.iter().filter(|column| column == name).count();
+            require!(count == 1, "the header must have the column {name} once, but has it {count} times");
+        }
+        Ok(())
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.rows.iter().map(|(line, cells)| Row { table: self, line: *line, cells })
+    }
+}
+
+impl Row<'_> {
+    pub fn line(&self) -> u64 {
+        self.line
+    }
+
+    /// Empty if the column or the cell is absent.
+    pub fn text(&self, column: &str) -> &str {
+        let index = self.table.columns.iter().position(|name| name == column);
+        index.and_then(|index| self.cells.get(index)).unwrap_or_default()
+    }
+
+    /// A whole number from zero. `32000.0` is one; `32.000` and `32,000` mean different things in different countries.
+    pub fn count(&self, column: &str) -> Result<u32, Invalid> {
+        let text = self.text(column);
+        let plain = [".0", ",0", ".00", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
+        plain.parse().map_err(|_| {
+            let line = self.line;
+            Invalid(format!("line {line}: {column} is {:?}; write a whole number with digits only", excerpt(text)))
+        })
+    }
+}
+
+fn column_name(cell: &str) -> String {
+    cell.trim().to_lowercase().replace([' ', '-'], "_")
+}

@@ -1,0 +1,172 @@
+//! A job's and a run's changing state.
+
+use std::sync::Arc;
+
+use muster_proto::api;
+use muster_proto::v1::cancel::Scope;
+use serde::{Deserialize, Serialize};
+
+use crate::{Invalid, Name, Time, require};
+
+/// Each job that is cancelled or preempted keeps its own copy of the reason. The fold checks this limit too.
+pub const MAX_REASON_BYTES: usize = 4096;
+
+/// A shape's number, given by the fold in order of first appearance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ShapeId(pub u64);
+
+/// A node's number, given by the fold in order of first appearance. It breaks ties between nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub u64);
+
+/// Where a run is or was.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Place {
+    pub id: NodeId,
+    pub executor: Name,
+    pub node: Name,
+    pub pool: Name,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum JobState {
+    Queued,
+    Leased,
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    Preempted,
+}
+
+impl JobState {
+    pub const ALL: [Self; 8] = [
+        Self::Queued,
+        Self::Leased,
+        Self::Pending,
+        Self::Running,
+        Self::Succeeded,
+        Self::Failed,
+        Self::Cancelled,
+        Self::Preempted,
+    ];
+
+    /// In lower case.
+    pub fn name(self) -> String {
+        api::JobState::from(self).as_str_name().to_lowercase()
+    }
+
+    pub fn has_live_run(self) -> bool {
+        matches!(self, Self::Leased | Self::Pending | Self::Running)
+    }
+
+    pub fn is_finished(self) -> bool {
+        self != Self::Queued && !self.has_live_run()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RunEnd {
+    Succeeded,
+    Failed,
+    Cancelled,
+    Preempted,
+    Returned { attempted: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Job {
+    pub state: JobState,
+    pub shape: ShapeId,
+    pub priority: u32,
+    pub changed: Time,
+    /// Attempt 1 comes first. Only the last can be live.
+    pub runs: Vec<Run>,
+    /// Why the job was cancelled, was preempted or failed.
+    pub ending: Option<Arc<Ending>>,
+}
+
+impl Job {
+    pub fn attempts(&self) -> u16 {
+        self.runs.len() as u16
+    }
+
+    pub fn live_run(&self) -> Option<&Run> {
+        self.runs.last().filter(|_| self.state.has_live_run())
+    }
+
+    pub fn is_within(&self, scope: Scope) -> bool {
+        match scope {
+            Scope::Live => !self.state.is_finished(),
+            Scope::Queued => self.state == JobState::Queued,
+            Scope::Leased => self.state.has_live_run(),
+        }
+    }
+
+    pub fn run(&self, attempt: u16) -> Option<&Run> {
+        self.runs.get(usize::from(attempt).checked_sub(1)?)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ending {
+    pub reason: String,
+    pub requestor: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub place: Arc<Place>,
+    pub leased: Time,
+    pub pending: Option<Time>,
+    pub started: Option<Time>,
+    pub ended: Option<(Time, RunEnd)>,
+    pub ingress_addresses: Vec<(i32, String)>,
+}
+
+impl Run {
+    pub fn state(&self) -> api::JobRunState {
+        use api::JobRunState as State;
+        match self.ended {
+            Some((_, RunEnd::Succeeded)) => State::RunStateSucceeded,
+            Some((_, RunEnd::Failed)) => State::RunStateFailed,
+            Some((_, RunEnd::Cancelled)) => State::RunStateCancelled,
+            Some((_, RunEnd::Preempted)) => State::RunStatePreempted,
+            Some((_, RunEnd::Returned { .. })) => State::RunsStateLeaseReturned,
+            None if self.started.is_some() => State::RunStateRunning,
+            None if self.pending.is_some() => State::RunStatePending,
+            None => State::RunStateLeased,
+        }
+    }
+}
+
+impl From<JobState> for api::JobState {
+    fn from(state: JobState) -> Self {
+        match state {
+            JobState::Queued => Self::Queued,
+            JobState::Leased => Self::Leased,
+            JobState::Pending => Self::Pending,
+            JobState::Running => Self::Running,
+            JobState::Succeeded => Self::Succeeded,
+            JobState::Failed => Self::Failed,
+            JobState::Cancelled => Self::Cancelled,
+            JobState::Preempted => Self::Preempted,
+        }
+    }
+}
+
+/// Armada's clients send a job's priority as a double.
+pub fn priority_from(priority: f64) -> u32 {
+    // The cast saturates, and takes NaN to zero.
+    priority.round() as u32
+}
+
+pub fn check_reason(reason: &str) -> Result<(), Invalid> {
+    require!(
+        reason.len() <= MAX_REASON_BYTES,
+        "the reason has {} bytes; the limit is {MAX_REASON_BYTES}",
+        reason.len()
+    );
+    Ok(())
+}

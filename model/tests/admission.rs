@@ -1,0 +1,77 @@
+use muster_model::{admission, config, files};
+use muster_proto::v1::{Shape, Submit};
+
+fn admit(jobs: &str) -> Result<Submit, String> {
+    let request = files::parse_one(format!("{{queue: q, jobSetId: s, jobs: [{jobs}]}}").as_bytes()).unwrap();
+    admission::admit(request, &config::defaults()).map_err(|error| error.0)
+}
+
+fn shape(pod: &str) -> Shape {
+    admit(&format!("{{podSpec: {{{pod}}}}}")).unwrap().shapes.remove(0)
+}
+
+#[test]
+fn a_bare_job_gets_armadas_defaults() {
+    let submit = admit("{podSpec: {containers: [{resources: {limits: {cpu: 2}}}]}, scheduler: pulsar}").unwrap();
+    let (spec, pod) = (&submit.specs[0], submit.specs[0].pod.as_ref().unwrap().to_pod_spec().unwrap());
+    assert_eq!(
+        (&*spec.namespace, &*spec.scheduler, pod.priority_class_name()),
+        ("default", "pulsar", "armada-default")
+    );
+    assert_eq!((pod.termination_grace_period_seconds(), pod.active_deadline_seconds()), (1, 72 * 3600));
+    let resources = pod.containers[0].resources.as_ref().unwrap();
+    assert_eq!(resources.requests, resources.limits);
+    assert!(resources.requests.values().map(|it| it.string()).eq(["2", "8Gi", "1Gi"]));
+}
+
+#[test]
+fn required_node_labels_join_the_selector() {
+    let submit = admit("{requiredNodeLabels: {a: b}, podSpec: {nodeSelector: {c: d}, containers: [{}]}}").unwrap();
+    let pod = submit.specs[0].pod.as_ref().unwrap().to_pod_spec().unwrap();
+    assert!(pod.node_selector.keys().eq(["a", "c"]) && submit.shapes[0].node_selector == pod.node_selector);
+}
+
+#[test]
+fn a_pods_priority_may_lower_its_class_but_not_raise_it() {
+    assert_eq!(shape("priority: 5, containers: [{}]").priority, 5);
+    assert_eq!(shape("priority: 5000, containers: [{}]").priority, 1000);
+}
+
+#[test]
+fn init_containers_and_sidecars_count_as_in_kubernetes() {
+    let container = |cpu, more| format!("{{resources: {{limits: {{cpu: {cpu}}}}}, {more}}}");
+    let (sidecar, main) = (container(2, "restartPolicy: Always"), container(3, ""));
+    let cores = |init: [&str; 2]| {
+        shape(&format!("initContainers: [{}], containers: [{main}]", init.join(","))).requests["cpu"] / 1000
+    };
+    assert_eq!(cores([&container(4, ""), &sidecar]), 5);
+    assert_eq!(cores([&sidecar, &container(4, "")]), 6);
+}
+
+#[test]
+fn jobs_share_specs_and_shapes() {
+    let job = |priority, word| format!("{{priority: {priority}, podSpec: {{containers: [{{args: [{word}]}}]}}}}");
+    let submit = admit(&[job(-1.0, "a"), job(2.6, "a"), job(1e30, "b")].join(",")).unwrap();
+    assert!(submit.jobs.iter().map(|job| (job.priority, job.spec, job.shape)).eq([
+        (0, 0, 0),
+        (3, 0, 0),
+        (u32::MAX, 1, 0)
+    ]));
+}
+
+#[test]
+fn a_refusal_names_the_job_and_the_cause() {
+    for (pod, cause) in [
+        ("containers: []", "no container"),
+        ("containers: [{resources: {requests: {cpu: 2}, limits: {cpu: 1}}}]", "above the limit"),
+        ("containers: [{resources: {requests: {memory: 1Ki}}}]", "below the minimum 1Mi"),
+        ("containers: [{resources: {requests: {cpu: -1}}}]", "negative"),
+        ("containers: [{}], priorityClassName: absent", "is not one of armada-default"),
+        ("containers: [{}], terminationGracePeriodSeconds: 301", "from 1 to 300"),
+        ("containers: [{ports: [{containerPort: 80}]}, {ports: [{containerPort: 80}]}]", "appears twice"),
+        ("containers: [{}], affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {}}}", "no term"),
+    ] {
+        let refusal = admit(&format!("{{podSpec: {{containers: [{{}}]}}}}, {{podSpec: {{{pod}}}}}")).unwrap_err();
+        assert!(refusal.starts_with("job 1: ") && refusal.contains(cause), "{refusal}");
+    }
+}

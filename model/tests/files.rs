@@ -1,0 +1,43 @@
+use muster_model::config;
+use muster_model::files::nodes;
+
+const TABLE: &str = "sn,cpu_milli,memory_mib,gpu,model\na,32000,1024,2,V100\nb,500,2048,0,\n";
+
+#[test]
+fn a_node_table_and_its_yaml_form_agree() {
+    let yaml = "nodes:
+      - {name: a, labels: {nvidia.com/gpu.product: V100}, allocatable: {cpu: 32, memory: 1Gi, nvidia.com/gpu: 2}}
+      - {name: b, allocatable: {cpu: 0.5, memory: 2Gi}}";
+    assert_eq!(nodes::parse(TABLE.as_bytes()).unwrap(), nodes::parse(yaml.as_bytes()).unwrap());
+}
+
+#[test]
+fn a_spreadsheets_export_reads_like_a_clean_table() {
+    let export = "\u{feff}Fleet;;;;\r\nSN;CPU milli; Memory MiB ;GPU;Model\r\n\"a\";32000,0;1024;2;V100\r\n;;;;\r\nb;500;2048;0\r\n";
+    let utf16: Vec<_> = export.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for saved in [export.as_bytes(), &utf16] {
+        assert_eq!(nodes::parse(saved), nodes::parse(TABLE.as_bytes()));
+    }
+}
+
+#[test]
+fn a_bad_node_file_is_refused_with_its_cause() {
+    for (text, cause) in [
+        (&*TABLE.replace("32000", "\"32,000\""), "line 2: cpu_milli"),
+        (&TABLE.replace("\nb,", "\na,"), "two nodes are named \"a\""),
+        ("nodes: [{name: a, count: 4000000000, allocatable: {cpu: 1}}]", "more than 1000000 nodes"),
+        ("nodes: [{name: a, alocatable: {cpu: 1}}]", "did you mean \"allocatable\""),
+        ("", "no nodes"),
+    ] {
+        let refusal = nodes::parse(text.as_bytes()).unwrap_err().0;
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn a_configuration_file_is_laid_over_the_defaults() {
+    let config = config::from_file(b"maxRetries: 0\npriorityClasses: {spare: {priority: 1}}").unwrap();
+    assert_eq!((config.max_retries(), config.priority_classes.len(), config.default_namespace()), (0, 4, "default"));
+    assert_eq!(config::from_file(b"# nothing\n"), Ok(config::defaults()));
+    assert!(config::from_file(b"defaultPriorityClassName: absent").unwrap_err().0.contains("not in priorityClasses"));
+}

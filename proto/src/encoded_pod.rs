@@ -1,0 +1,133 @@
+use bytes::{Buf, BufMut};
+use prost::encoding::{self, DecodeContext, WireType};
+use prost::{DecodeError, Message};
+
+use crate::core::{Container, PodSpec};
+
+const CONTAINERS: u32 = 2;
+const INIT_CONTAINERS: u32 = 20;
+const PRIORITY: u32 = 25;
+
+/// A Kubernetes `PodSpec`, kept as protobuf.
+///
+/// Fields that this release does not know survive, and code that only passes a pod along does not pay for decoding it.
+/// Changes are appended: protobuf reads a repeated scalar as its last value, and merges lists, maps and messages.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct EncodedPod(Vec<u8>);
+
+impl From<&PodSpec> for EncodedPod {
+    fn from(pod: &PodSpec) -> Self {
+        Self(pod.encode_to_vec())
+    }
+}
+
+impl EncodedPod {
+    pub fn to_pod_spec(&self) -> Result<PodSpec, DecodeError> {
+        PodSpec::decode(self.0.as_slice())
+    }
+
+    /// Overrides the scalars that `patch` sets, and adds its list items and map entries.
+    pub fn patch(&mut self, patch: &PodSpec) {
+        self.0.reserve(patch.encoded_len());
+        patch.encode_raw(&mut self.0);
+    }
+
+    /// Patches each container and init container with the entry at its index, if there is one.
+    pub fn patch_containers(&mut self, main: &[Option<Container>], init: &[Option<Container>]) {
+        let (mut main, mut init) = (main.iter(), init.iter());
+        let mut patched = Vec::with_capacity(self.0.len());
+        for field in self.fields() {
+            let patch = match field.tag {
+                CONTAINERS => main.next(),
+                INIT_CONTAINERS => init.next(),
+                _ => None,
+            };
+            if let Some(Some(patch)) = patch {
+                encoding::encode_key(field.tag, WireType::LengthDelimited, &mut patched);
+                encoding::encode_varint((field.payload.len() + patch.encoded_len()) as u64, &mut patched);
+                patched.extend_from_slice(field.payload);
+                patch.encode_raw(&mut patched);
+            } else {
+                patched.extend_from_slice(field.whole);
+            }
+        }
+        self.0 = patched;
+    }
+
+    pub fn remove_priority(&mut self) {
+        if self.fields().any(|field| field.tag == PRIORITY) {
+            self.0 =
+                self.fields().filter(|field| field.tag != PRIORITY).flat_map(|field| field.whole).copied().collect();
+        }
+    }
+
+    /// The top level is well formed, because only `merge_field` and prost's encoders write it.
+    fn fields(&self) -> impl Iterator<Item = Field<'_>> {
+        let mut rest = self.0.as_slice();
+        std::iter::from_fn(move || {
+            let start = rest;
+            let (tag, wire_type) = encoding::decode_key(&mut rest).ok()?;
+            let mut payload = rest;
+            encoding::skip_field(wire_type, tag, &mut rest, DecodeContext::default()).ok()?;
+            if wire_type == WireType::LengthDelimited {
+                encoding::decode_varint(&mut payload).ok()?;
+            }
+            Some(Field {
+                tag,
+                whole: &start[..start.len() - rest.len()],
+                payload: &payload[..payload.len() - rest.len()],
+            })
+        })
+    }
+}
+
+struct Field<'a> {
+    tag: u32,
+    whole: &'a [u8],
+    payload: &'a [u8],
+}
+
+impl Message for EncodedPod {
+    fn encode_raw(&self, buffer: &mut impl BufMut) {
+        buffer.put_slice(&self.0);
+    }
+
+    fn merge_field(
+        &mut self,
+        tag: u32,
+        wire_type: WireType,
+        buffer: &mut impl Buf,
+        context: DecodeContext,
+    ) -> Result<(), DecodeError> {
+        if self.0.is_empty() {
+            self.0.reserve(buffer.remaining().min(512));
+        }
+        // The varint that follows the key, if any, and the number of bytes after that.
+        let (varint, length) = match wire_type {
+            WireType::Varint => (Some(encoding::decode_varint(buffer)?), 0),
+            WireType::LengthDelimited => encoding::decode_varint(buffer).map(|length| (Some(length), length))?,
+            WireType::SixtyFourBit => (None, 8),
+            WireType::ThirtyTwoBit => (None, 4),
+            // Kubernetes has never used groups.
+            WireType::StartGroup | WireType::EndGroup => return encoding::skip_field(wire_type, tag, buffer, context),
+        };
+        if length > buffer.remaining() as u64 {
+            // prost lets only its own code make errors, so have it meet the end of a buffer.
+            return encoding::skip_field(WireType::ThirtyTwoBit, tag, &mut &[][..], context);
+        }
+        encoding::encode_key(tag, wire_type, &mut self.0);
+        if let Some(varint) = varint {
+            encoding::encode_varint(varint, &mut self.0);
+        }
+        self.0.put(buffer.take(length as usize));
+        Ok(())
+    }
+
+    fn encoded_len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn clear(&mut self) {
+        self.0.clear();
+    }
+}

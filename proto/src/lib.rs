@@ -1,0 +1,58 @@
+//! Muster's wire formats: Armada's API of both generations, the journal, and Muster's own services.
+
+mod encoded_pod;
+pub mod json;
+
+use std::sync::LazyLock;
+
+pub use encoded_pod::EncodedPod;
+pub use generated::{api, armadaevents, binoculars, executorapi, k8s, muster::v1, schedulerobjects};
+pub use k8s::io::api::core::v1 as core;
+pub use k8s::io::api::networking::v1 as networking;
+pub use k8s::io::apimachinery::pkg::api::resource::Quantity;
+pub use k8s::io::apimachinery::pkg::apis::meta::v1 as meta;
+use prost_reflect::DescriptorPool;
+
+#[allow(clippy::large_enum_variant, reason = "generated code")]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/kubernetes.rs"));
+    include!(concat!(env!("OUT_DIR"), "/messages.rs"));
+}
+
+/// The largest gRPC message that a server or a client accepts, after decompression.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+/// The descriptors of every message and service in this crate.
+pub fn descriptors() -> &'static DescriptorPool {
+    static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
+        DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"))[..])
+            .expect("the build script wrote valid descriptors")
+    });
+    &POOL
+}
+
+impl From<&str> for Quantity {
+    fn from(text: &str) -> Self {
+        Self { string: Some(text.to_owned()) }
+    }
+}
+
+impl From<u128> for v1::Id {
+    fn from(bits: u128) -> Self {
+        Self { high: (bits >> 64) as u64, low: bits as u64 }
+    }
+}
+
+impl From<v1::Id> for u128 {
+    fn from(id: v1::Id) -> Self {
+        u128::from(id.high) << 64 | u128::from(id.low)
+    }
+}
+
+impl v1::RunReport {
+    /// Whether an executor is done with the run once it has sent this.
+    pub fn is_final(&self) -> bool {
+        use v1::run_report::Kind;
+        matches!(self.kind(), Kind::Succeeded | Kind::Failed | Kind::Returned | Kind::Preempted)
+    }
+}

@@ -1,0 +1,23 @@
+//! The scheduler: a [`View`] of the live state, and a [`round`] that decides on it.
+//!
+//! A round is a pure function of the state. Everything that the view keeps for speed is a cache, so a view that was
+//! loaded a moment ago decides exactly what one does that has followed every change. Nothing here reads a clock, and
+//! no decision depends on the order of a hash map or on a number that the view gave out itself.
+
+mod decision;
+mod fleet;
+mod lanes;
+mod needs;
+mod preemption;
+mod round;
+pub mod sandbox;
+mod shares;
+mod view;
+
+pub use decision::{Decision, to_record};
+pub use lanes::Backlog;
+pub use round::round;
+pub use view::View;
+
+/// Raised by every change to what a round decides.
+pub const POLICY_VERSION: u32 = 1;

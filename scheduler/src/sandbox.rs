@@ -1,0 +1,132 @@
+//! The real view and round over a backlog in memory, with no journal: for scenarios and for timing a round alone.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use muster_model::change::{Change, Lane, LiveRun, NodeState, Ticket};
+use muster_model::job::{NodeId, Place, ShapeId};
+use muster_model::{JobId, Position, RecordId, RunId, Time};
+use muster_proto::api::Queue;
+use muster_proto::v1::{Config, Node, Shape};
+
+use crate::{Backlog, Decision, View};
+
+#[derive(Default)]
+pub struct Sandbox {
+    view: View,
+    /// Counts submissions and rounds, and stands in for both position and time.
+    step: Position,
+    nodes: u64,
+    shapes: Vec<Arc<Shape>>,
+    submissions: Submissions,
+    runs: HashMap<RunId, LiveRun>,
+}
+
+#[derive(Default)]
+struct Submissions(BTreeMap<RecordId, Submission>);
+
+struct Submission {
+    lane: Lane,
+    first: Ticket,
+    count: u32,
+    /// A submission's jobs are alike, so they are leased in order.
+    leased: u32,
+}
+
+impl Sandbox {
+    pub fn new(config: Config) -> Self {
+        let mut sandbox = Self::default();
+        sandbox.view.apply(&Change::Config(Arc::new(config)));
+        sandbox
+    }
+
+    pub fn put_queue(&mut self, queue: Queue) {
+        self.view.apply(&Change::QueuePut(Arc::new(queue)));
+    }
+
+    pub fn add_node(&mut self, executor: &str, node: Node) {
+        self.nodes += 1;
+        let place = Place {
+            id: NodeId(self.nodes),
+            executor: executor.into(),
+            node: (*node.name).into(),
+            pool: (*node.pool).into(),
+        };
+        self.view.apply(&Change::NodePut(NodeState {
+            place: Arc::new(place),
+            node: Arc::new(node),
+            executor_cordoned: false,
+        }));
+    }
+
+    /// Queues `count` equal jobs, whose ids are the result's `job(0)` and onwards.
+    pub fn submit(&mut self, queue: &str, shape: &Shape, priority: u32, count: u32) -> RecordId {
+        let known = self.shapes.iter().position(|known| **known == *shape).unwrap_or_else(|| {
+            self.shapes.push(Arc::new(shape.clone()));
+            self.shapes.len() - 1
+        });
+        self.step += 1;
+        let record = RecordId(u128::from(self.step) << 32);
+        let lane = Lane { queue: queue.into(), shape_id: ShapeId(known as u64), shape: self.shapes[known].clone() };
+        let first = Ticket { priority, position: self.step, job: record.job(0) };
+        self.view.apply(&Change::Queued { lane: lane.clone(), first, count });
+        self.submissions.0.insert(record, Submission { lane, first, count, leased: 0 });
+        record
+    }
+
+    /// Runs a round and carries out its decisions.
+    pub fn round(&mut self) -> Vec<Decision> {
+        let Ok(decisions) = crate::round(&mut self.view, &self.submissions);
+        self.step += 1;
+        for Decision { job, place, victims } in &decisions {
+            victims.iter().for_each(|victim| self.finish(victim.job()));
+            let submission = self.submissions.0.get_mut(&job.record()).expect("a submitted job");
+            submission.leased += 1;
+            let Lane { queue, shape_id, shape } = submission.lane.clone();
+            let ticket = submission.first.plus(job.index());
+            self.view.apply(&Change::Dequeued { queue: queue.clone(), shape: shape_id, ticket });
+            let run = LiveRun {
+                id: job.run(1),
+                queue,
+                shape_id,
+                shape,
+                place: place.clone(),
+                leased: Time(self.step as i64),
+            };
+            self.view.apply(&Change::RunStarted(run.clone()));
+            self.runs.insert(run.id, run);
+        }
+        decisions
+    }
+
+    pub fn finish(&mut self, job: JobId) {
+        self.view.apply(&Change::RunEnded(self.runs.remove(&job.run(1)).expect("a running job")));
+    }
+
+    /// In no particular order.
+    pub fn runs(&self) -> impl Iterator<Item = &LiveRun> {
+        self.runs.values()
+    }
+}
+
+impl Backlog for Submissions {
+    type Error = Infallible;
+
+    fn page(
+        &self,
+        queue: &str,
+        shape: ShapeId,
+        after: Option<Ticket>,
+        limit: usize,
+    ) -> Result<Vec<Ticket>, Infallible> {
+        let mut in_lane: Vec<_> =
+            self.0.values().filter(|each| each.lane.shape_id == shape && *each.lane.queue == *queue).collect();
+        in_lane.sort_by_key(|submission| submission.first);
+        let reaches_past = |submission: &&Submission| Some(submission.first.plus(submission.count)) > after;
+        let tickets = (in_lane.into_iter().filter(reaches_past))
+            .flat_map(|submission| (submission.leased..submission.count).map(|offset| submission.first.plus(offset)));
+        Ok(tickets.filter(|&ticket| Some(ticket) > after).take(limit).collect())
+    }
+}

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Prints the figures of docs/performance.md as lines of JSON. Run it under "kafka.sh with", with a release binary.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/common.sh
+. scripts/common.sh
+binary=$1
+kafka=kafka://$MUSTER_KAFKA/bench
+
+# In a subshell, so that each run has a server of its own.
+burst_armada() (
+    start_server "$binary" serve --log "$1"
+    shift
+    target/venv/bin/python tests/conformance/load.py burst --server "$MUSTER_SERVER" --pids "$server_pid" "$@"
+)
+
+say "Warming the broker"
+"$binary" bench burst --log "$kafka" --runs 1 >/dev/null
+for workload in burst burst-varied latency backlog idle; do
+    say "$workload on the embedded log, then on Kafka"
+    "$binary" bench "$workload" --output json
+    "$binary" bench "$workload" --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID"
+done
+say "burst-armada: three runs on the embedded log, then three on Kafka"
+for _ in 1 2 3; do burst_armada embedded; done
+for run in 1 2 3; do burst_armada "$kafka-$$-$run" "$MUSTER_KAFKA_PID"; done
+say "round-fill"
+"$binary" bench round-fill --output json

@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# Installs what the build needs and is missing. With "test", also what the tests need.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/common.sh
+. scripts/common.sh
+
+# Must equal the version that the locked librocksdb-sys bundles, which follows the "+" in its own version.
+rocksdb_version=$(sed -n '/^name = "librocksdb-sys"$/{n;s/.*+\(.*\)"/\1/p}' Cargo.lock)
+
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        say "This is not Debian or Ubuntu. If the build fails, install your system's equivalents of: $*"
+        return
+    fi
+    local missing=() package
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    say "Installing system packages: ${missing[*]}"
+    local as_root=(env)
+    [[ $EUID == 0 ]] || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
+}
+
+use_prebuilt_rocksdb() {
+    local prefix=$cache/rocksdb-$rocksdb_version conda
+    if [[ ! -e $prefix/lib/librocksdb.so && ! -e $prefix/lib/librocksdb.dylib ]]; then
+        if ! conda=$(command -v micromamba || command -v conda); then
+            say "Neither micromamba nor conda is here, so cargo will compile RocksDB: about 40 CPU-minutes a profile."
+            return
+        fi
+        say "Installing RocksDB $rocksdb_version from conda-forge into $prefix"
+        "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "rocksdb=$rocksdb_version" >/dev/null
+    fi
+    if grep -qs "$prefix/lib" .cargo/config.toml; then
+        return
+    elif [[ -e .cargo/config.toml ]] && ! grep -q scripts/setup.sh .cargo/config.toml; then
+        say "Leaving your .cargo/config.toml alone. Set ROCKSDB_LIB_DIR and an rpath to $prefix/lib to skip compiling RocksDB."
+        return
+    fi
+    mkdir -p .cargo
+    cat >.cargo/config.toml <<TOML
+# Written by scripts/setup.sh. Delete it to build a binary that has RocksDB inside.
+[env]
+ROCKSDB_LIB_DIR = "$prefix/lib"
+
+[build]
+rustflags = ["-C", "link-arg=-Wl,-rpath,$prefix/lib"]
+TOML
+}
+
+install_python_tools() {
+    cmp -s tests/requirements.txt target/venv/requirements.txt && return
+    say "Installing Armada's Python client and the Python test tools into target/venv"
+    python3 -m venv --clear target/venv
+    target/venv/bin/pip install -q --disable-pip-version-check -r tests/requirements.txt
+    cp tests/requirements.txt target/venv/
+}
+
+if ! command -v cargo >/dev/null; then
+    say "Muster needs Rust 1.95 or later. Install it with rustup, then run this again."
+    exit 1
+fi
+install_packages g++ make pkg-config libclang-dev libssl-dev zlib1g-dev
+use_prebuilt_rocksdb
+# proto/build.rs reads a package that is locked but that no target compiles.
+cargo fetch --locked --quiet
+
+if [[ ${1:-} == test ]]; then
+    command -v shellcheck >/dev/null || install_packages shellcheck
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    command -v java >/dev/null || install_packages default-jre-headless
+    command -v mvn >/dev/null || install_packages maven
+    install_python_tools
+    scripts/kafka.sh fetch
+fi

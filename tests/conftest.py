@@ -1,0 +1,14 @@
+import pytest
+
+import harness
+
+
+@pytest.fixture(params=harness.LOGS)
+def log(request):
+    return request.param
+
+
+@pytest.fixture
+def up(tmp_path):
+    with harness.Server(tmp_path / "data", "embedded", "--resource", "cpu=2", command="up") as server:
+        yield server

@@ -1,0 +1,106 @@
+"""Starts the real binary for tests."""
+
+import json
+import os
+import random
+import socket
+import subprocess
+import uuid
+from pathlib import Path
+from typing import Any, Self
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = os.environ.get("MUSTER_BINARY", str(ROOT / "target" / "debug" / "muster"))
+LOGS = ["embedded", "kafka"]
+
+Word = str | int | Path
+
+
+def log_location(kind: str) -> str:
+    """A log of this kind that nothing has used."""
+    if kind == "embedded":
+        return kind
+    assert "MUSTER_KAFKA" in os.environ, "no broker: run the tests under scripts/kafka.sh with"
+    return f"kafka://{os.environ['MUSTER_KAFKA']}/test-{uuid.uuid4().hex}"
+
+
+def lasting_address() -> str:
+    """A free port below the ephemeral range, which no outgoing connection takes while its server is down."""
+    while True:
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", random.SystemRandom().randrange(10_000, 20_000)))
+            except OSError:
+                continue
+            return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def muster(*words: Word, status: int = 0, **options: Any) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run([BINARY, *map(str, words)], capture_output=True, text=True, timeout=240, **options)
+    assert done.returncode == status, f"exit {done.returncode}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
+    return done
+
+
+def json_lines(*words: Word) -> list[Any]:
+    return [json.loads(line) for line in muster("--output", "json", *words).stdout.splitlines()]
+
+
+class Server:
+    """`muster serve` or `muster up`. Leaving the block ends it and whatever it started."""
+
+    def __init__(self, data: Path, log: str = "embedded", *flags: Word, command: str = "serve") -> None:
+        self.data, self.command, self.flags = data, command, flags
+        self.storage: list[Word] = ["--data", data, "--log", log_location(log) if log in LOGS else log]
+        self.address = lasting_address()
+        self.children: list[subprocess.Popen[str]] = []
+        self.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for child in self.children:
+            child.terminate()
+            child.wait()
+        self.stop()
+
+    def start(self) -> None:
+        words = [BINARY, self.command, "--listen", self.address, *self.storage, *self.flags]
+        self.process = subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True)
+        assert self.process.stdout and self.process.stdout.readline() == f"listening on {self.address}\n"
+
+    def kill(self) -> None:
+        assert self.process.poll() is None, "the server had already ended"
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self) -> None:
+        if self.process.returncode is None:
+            self.process.terminate()
+            assert self.process.wait(60) == 0, "the server did not stop cleanly"
+
+    def run(self, *words: Word, **options: Any) -> subprocess.CompletedProcess[str]:
+        return muster("--server", self.address, *words, **options)
+
+    def json(self, *words: Word) -> list[Any]:
+        return json_lines("--server", self.address, *words)
+
+    def spawn(self, *words: Word, **options: Any) -> subprocess.Popen[str]:
+        child = subprocess.Popen([BINARY, "--server", self.address, *map(str, words)], text=True, **options)
+        self.children.append(child)
+        return child
+
+    def replay(self, *words: Word) -> Any:
+        return json_lines("replay", *self.storage, *words)[0]
+
+
+def command_job(*command: str, cpu: str = "100m", container: dict[str, Any] | None = None, **pod: Any) -> Any:
+    """A job as a job file has it."""
+    amounts = {"cpu": cpu, "memory": "16Mi", "ephemeral-storage": "1Mi"}
+    main = {"name": "main", "command": list(command), "resources": {"requests": amounts}, **(container or {})}
+    return {"podSpec": {"containers": [main], **pod}}
+
+
+def submit(server: Server, *jobs: Any, queue: str = "default", job_set: str = "set", **options: Any) -> list[str]:
+    text = json.dumps({"queue": queue, "jobSetId": job_set, "jobs": jobs})
+    return server.run("submit", "-", *options.pop("flags", []), input=text, **options).stdout.split()
