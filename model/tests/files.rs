@@ -13,7 +13,7 @@ fn a_node_table_and_its_yaml_form_agree() {
 
 #[test]
 fn a_spreadsheets_export_reads_like_a_clean_table() {
-    let export = "\u{feff}Fleet;;;;\r\nSN;CPU milli; Memory MiB ;GPU;Model\r\n\"a\";32000,0;1024;2;V100\r\n;;;;\r\nb;500;2048;0\r\n";
+    let export = "\u{feff}Fleet;;;;\r\nSN;CPU milli; Memory MiB ;GPU;Model\r\n\"a\";32000,0;1024;2;V100\r\n;;;;\r\nb;5.0E+02;2048;0\r\nTotal;32500;3072;2\r\n";
     let utf16: Vec<_> = export.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for saved in [export.as_bytes(), &utf16] {
         assert_eq!(nodes::parse(saved), nodes::parse(TABLE.as_bytes()));
@@ -28,6 +28,8 @@ fn a_bad_node_file_is_refused_with_its_cause() {
         ("nodes: [{name: a, count: 4000000000, allocatable: {cpu: 1}}]", "more than 1000000 nodes"),
         ("nodes: [{name: a, alocatable: {cpu: 1}}]", "did you mean \"allocatable\""),
         ("", "no nodes"),
+        ("nodes:\u{a0}[]", "no-break space"),
+        ("nodes: [{name: a, count: -1}]", "-1 is not a whole number from 0"),
     ] {
         let refusal = nodes::parse(text.as_bytes()).unwrap_err().0;
         assert!(refusal.contains(cause), "{refusal}");
@@ -40,4 +42,11 @@ fn a_configuration_file_is_laid_over_the_defaults() {
     assert_eq!((config.max_retries(), config.priority_classes.len(), config.default_namespace()), (0, 4, "default"));
     assert_eq!(config::from_file(b"# nothing\n"), Ok(config::defaults()));
     assert!(config::from_file(b"defaultPriorityClassName: absent").unwrap_err().0.contains("not in priorityClasses"));
+}
+
+#[test]
+fn numbers_may_be_quoted_or_octal() {
+    let read =
+        |text: &str| muster_model::files::parse_one::<muster_proto::core::KeyToPath>(text.as_bytes()).unwrap().mode();
+    assert_eq!(["mode: 420", "mode: '420'", "mode: 0644"].map(read), [420; 3]);
 }

@@ -34,6 +34,8 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
 pub fn parse_all<M: Name + Default>(bytes: &[u8]) -> Result<Vec<M>, Invalid> {
     let options = serde_saphyr::options! {
         with_snippet: false,
+        // Kubernetes reads a file mode such as 0644 as octal.
+        legacy_octal_numbers: true,
         // The library's own limits are sized for configuration files, not for a file of 100,000 jobs.
         budget: serde_saphyr::budget! {
             max_events: 50_000_000,
@@ -45,8 +47,16 @@ pub fn parse_all<M: Name + Default>(bytes: &[u8]) -> Result<Vec<M>, Invalid> {
             enforce_alias_anchor_ratio: false,
         },
     };
-    let documents = serde_saphyr::from_multiple_with_options::<Parsed<M>>(&decode(bytes)?, options);
-    Ok(documents.map_err(|error| Invalid(error.to_string()))?.into_iter().map(|parsed| parsed.0).collect())
+    let text = decode(bytes)?;
+    let documents = serde_saphyr::from_multiple_with_options::<Parsed<M>>(&text, options).map_err(|error| {
+        let no_break = text
+            .lines()
+            .position(|line| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}'));
+        let hint =
+            no_break.map(|line| format!("; line {} has a no-break space where YAML needs a plain one", line + 1));
+        Invalid(format!("{error}{}", hint.unwrap_or_default()))
+    })?;
+    Ok(documents.into_iter().map(|parsed| parsed.0).collect())
 }
 
 pub fn parse_one<M: Name + Default>(bytes: &[u8]) -> Result<M, Invalid> {

@@ -1,4 +1,4 @@
-//! CSV as spreadsheets export it: any usual separator, titles above the header, padding, and empty rows.
+//! CSV as spreadsheets export it: any usual separator, titles above the header, padding, empty rows and totals.
 
 use csv::{ReaderBuilder, StringRecord, Trim};
 
@@ -35,7 +35,10 @@ impl Table {
                 let line = record.position().map_or(0, csv::Position::line);
                 let surplus = record.iter().skip(header.len()).any(|cell| !cell.is_empty());
                 require!(!surplus, "line {line} has more cells than the header");
-                if record != header && record.iter().any(|cell| !cell.is_empty()) {
+                let is_total = record
+                    .get(0)
+                    .is_some_and(|cell| matches!(&*column_name(cell), "total" | "total:" | "grand_total" | "sum"));
+                if record != header && !is_total && record.iter().any(|cell| !cell.is_empty()) {
                     table.rows.push((line, record));
                 }
             }
@@ -68,11 +71,14 @@ impl Row<'_> {
         index.and_then(|index| self.cells.get(index)).unwrap_or_default()
     }
 
-    /// A whole number from zero. `32000.0` is one; `32.000` and `32,000` mean different things in different countries.
+    /// A whole number from zero. `32000.0` and `3.2E+04` are; `32.000` and `32,000` mean different things in different countries.
     pub fn count(&self, column: &str) -> Result<u32, Invalid> {
         let text = self.text(column);
         let plain = [".0", ",0", ".00", ",00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
-        plain.parse().map_err(|_| {
+        let scientific = || {
+            text.parse::<f64>().ok().filter(|number| text.contains(['e', 'E']) && f64::from(*number as u32) == *number)
+        };
+        plain.parse().ok().or_else(|| Some(scientific()? as u32)).ok_or_else(|| {
             let line = self.line;
             Invalid(format!("line {line}: {column} is {:?}; write a whole number with digits only", excerpt(text)))
         })

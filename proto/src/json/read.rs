@@ -178,12 +178,12 @@ impl<'de> DeserializeSeed<'de> for Single<'_> {
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
         Ok(match self.0 {
             Kind::Bool => Value::Bool(bool::deserialize(input)?),
-            Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => Value::I32(i32::deserialize(input)?),
-            Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 => Value::I64(i64::deserialize(input)?),
-            Kind::Uint32 | Kind::Fixed32 => Value::U32(u32::deserialize(input)?),
-            Kind::Uint64 | Kind::Fixed64 => Value::U64(u64::deserialize(input)?),
-            Kind::Float => Value::F32(f32::deserialize(input)?),
-            Kind::Double => Value::F64(f64::deserialize(input)?),
+            Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => Value::I32(number(input)?),
+            Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 => Value::I64(number(input)?),
+            Kind::Uint32 | Kind::Fixed32 => Value::U32(number(input)?),
+            Kind::Uint64 | Kind::Fixed64 => Value::U64(number(input)?),
+            Kind::Float => Value::F32(number(input)?),
+            Kind::Double => Value::F64(number(input)?),
             Kind::String => Value::String(String::deserialize(input)?),
             Kind::Bytes => {
                 Value::Bytes(BASE64_STANDARD.decode(String::deserialize(input)?).map_err(de::Error::custom)?.into())
@@ -208,6 +208,18 @@ impl<'de> DeserializeSeed<'de> for Single<'_> {
             }),
         })
     }
+}
+
+/// A number may be in quotes, as protobuf's own JSON writes 64-bit integers.
+fn number<'de, D: Deserializer<'de>, N: std::str::FromStr>(input: D) -> Result<N, D::Error> {
+    let given = Json::deserialize(input)?;
+    let text = given.as_str().map_or_else(|| given.to_string(), |text| text.trim().to_owned());
+    let kind = std::any::type_name::<N>();
+    text.parse().map_err(|_| match kind.as_bytes()[0] {
+        b'f' => de::Error::custom(format!("{given} is not a number")),
+        b'u' => de::Error::custom(format!("{given} is not a whole number from 0 that fits {} bits", &kind[1..])),
+        _ => de::Error::custom(format!("{given} is not a whole number that fits {} bits", &kind[1..])),
+    })
 }
 
 /// One of the messages that JSON shows as something other than their fields.
