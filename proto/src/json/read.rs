@@ -1,5 +1,6 @@
 use std::collections::HashMap;
 use std::fmt;
+use std::str::FromStr;
 
 use base64::prelude::*;
 use prost::{Message, Name};
@@ -211,15 +212,33 @@ impl<'de> DeserializeSeed<'de> for Single<'_> {
 }
 
 /// A number may be in quotes, as protobuf's own JSON writes 64-bit integers.
-fn number<'de, D: Deserializer<'de>, N: std::str::FromStr>(input: D) -> Result<N, D::Error> {
-    let given = Json::deserialize(input)?;
-    let text = given.as_str().map_or_else(|| given.to_string(), |text| text.trim().to_owned());
-    let kind = std::any::type_name::<N>();
-    text.parse().map_err(|_| match kind.as_bytes()[0] {
-        b'f' => de::Error::custom(format!("{given} is not a number")),
-        b'u' => de::Error::custom(format!("{given} is not a whole number from 0 that fits {} bits", &kind[1..])),
-        _ => de::Error::custom(format!("{given} is not a whole number that fits {} bits", &kind[1..])),
+fn number<'de, D: Deserializer<'de>, N: FromStr>(input: D) -> Result<N, D::Error> {
+    let (text, kind) = (input.deserialize_any(NumberText)?, std::any::type_name::<N>());
+    text.trim().parse().map_err(|_| match kind.as_bytes()[0] {
+        b'f' => de::Error::custom(format!("{text} is not a number")),
+        b'u' => de::Error::custom(format!("{text} is not a whole number from 0 that fits {} bits", &kind[1..])),
+        _ => de::Error::custom(format!("{text} is not a whole number that fits {} bits", &kind[1..])),
     })
+}
+
+struct NumberText;
+
+macro_rules! visit_as_text {
+    ($($visit:ident: $kind:ty),*) => {$(
+        fn $visit<E>(self, value: $kind) -> Result<String, E> {
+            Ok(value.to_string())
+        }
+    )*};
+}
+
+impl Visitor<'_> for NumberText {
+    type Value = String;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("a number")
+    }
+
+    visit_as_text!(visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64, visit_str: &str);
 }
 
 /// One of the messages that JSON shows as something other than their fields.
