@@ -8,3 +8,9 @@ defaultJobLimits:
   memory: 256Mi
   ephemeral-storage: 1Gi
 maxRetries: 5
+# What examples/retry-policy.yaml goes by.
+errorCategories:
+  - name: oom
+    rules: [{onConditions: [OOMKilled]}]
+  - name: temporary
+    rules: [{onExitCodes: {operator: In, values: [75]}}]

@@ -24,5 +24,13 @@ done
 say "burst-armada: three runs on the embedded log, then three on Kafka"
 for _ in 1 2 3; do burst_armada embedded; done
 for run in 1 2 3; do burst_armada "$kafka-$$-$run" "$MUSTER_KAFKA_PID"; done
-say "round-fill"
-"$binary" bench round-fill --output json
+for workload in round-fill round-steady round-reclaim; do
+    "$binary" bench "$workload" --output json
+done
+if [[ -z ${MUSTER_TRACES:-} ]]; then
+    say "Set MUSTER_TRACES to the folder of the public traces for round-mixed and the simulations"
+    exit
+fi
+"$binary" bench round-mixed --output json \
+    --nodes "$MUSTER_TRACES/openb_node_list_all_node.csv" --jobs "$MUSTER_TRACES/openb_pod_list_default.csv"
+MUSTER_BINARY=$binary target/venv/bin/python tests/published_results.py "$MUSTER_TRACES"

@@ -125,7 +125,9 @@ def test_mistakes_have_their_exit_status_and_cause(up):
     assert "another server" in muster("serve", "--listen", "127.0.0.1:0", *up.storage, status=1).stderr
 
 
-@pytest.mark.parametrize("workload", ["burst", "burst-varied", "latency", "backlog", "idle", "round-fill"])
+@pytest.mark.parametrize(
+    "workload", ["burst", "burst-varied", "latency", "backlog", "idle", "round-fill", "round-steady", "round-reclaim"]
+)
 def test_each_benchmark_passes_its_own_check(workload):
     count = {"latency": 3, "idle": 1}.get(workload, 2600)
     report = json.loads(muster("bench", workload, "--count", count, "--runs", 1, "--output", "json").stdout)

@@ -91,7 +91,7 @@ fn run_details(id: RunId, run: &Run) -> JobRunDetails {
         pending_ts: run.pending.map(Into::into),
         started_ts: run.started.map(Into::into),
         finished_ts: run.ended.map(|(time, _)| time.into()),
-        ingress_addresses: run.ingress_addresses.iter().cloned().collect(),
+        ingress_addresses: run.notes.iter().flat_map(|notes| notes.ingress_addresses.clone()).collect(),
     }
 }
 
@@ -148,7 +148,12 @@ impl Jobs for Api {
         let error = |id: String| {
             let job = &found.named(&id)?.job;
             let ending = job.ending.as_ref().filter(|_| job.state != job::JobState::Cancelled);
-            Some((id, ending.map(|ending| ending.reason.clone()).unwrap_or_default()))
+            let of_run = job
+                .runs
+                .last()
+                .filter(|run| run.ended.is_some() && job.state == job::JobState::Queued)
+                .map(Run::message);
+            Some((id, ending.map(|ending| &*ending.reason).or(of_run).unwrap_or_default().to_owned()))
         };
         reply(JobErrorsResponse { job_errors: ids.into_iter().filter_map(error).collect() })
     }
@@ -166,7 +171,7 @@ impl Jobs for Api {
     async fn get_active_queues(&self, _: Request<GetActiveQueuesRequest>) -> Reply<GetActiveQueuesResponse> {
         let runs = self.read_at_length(Snapshot::live_runs).await?;
         let mut by_pool = BTreeMap::<String, ActiveQueues>::new();
-        for (pool, queue) in runs.iter().map(|run| (&run.place.pool, &run.queue)).collect::<BTreeSet<_>>() {
+        for (pool, queue) in runs.iter().map(|run| (run.pool(), &run.queue)).collect::<BTreeSet<_>>() {
             by_pool.entry(pool.to_string()).or_default().queues.push(queue.to_string());
         }
         reply(GetActiveQueuesResponse { active_queues_by_pool: by_pool })

@@ -7,6 +7,8 @@ mod guard;
 mod jobs;
 mod query;
 mod queues;
+mod reports;
+mod retry_policies;
 mod submit;
 
 use std::sync::Arc;
@@ -36,11 +38,19 @@ pub struct Api {
     hub: Option<Hub>,
     shutdown: CancellationToken,
     streams: Arc<Semaphore>,
+    /// Each explanation builds a scheduler's view, so only a few are made at once.
+    explanations: Arc<Semaphore>,
 }
 
 impl Api {
     pub fn new(journal: Journal, hub: Option<Hub>, shutdown: CancellationToken) -> Self {
-        Self { journal, hub, shutdown, streams: Arc::new(Semaphore::new(events::MAX_OPEN_STREAMS)) }
+        Self {
+            journal,
+            hub,
+            shutdown,
+            streams: Arc::new(Semaphore::new(events::MAX_OPEN_STREAMS)),
+            explanations: Arc::new(Semaphore::new(2)),
+        }
     }
 
     pub fn add_services(&self, routes: &mut RoutesBuilder) {
@@ -57,6 +67,8 @@ impl Api {
             api::jobs_server::JobsServer<Self>,
             api::executor_server::ExecutorServer<Self>,
             api::node_server::NodeServer<Self>,
+            api::retry_policy_service_server::RetryPolicyServiceServer<Self>,
+            muster_proto::schedulerobjects::scheduler_reporting_server::SchedulerReportingServer<Self>,
             v1::query_server::QueryServer<Self>
         );
     }

@@ -2,14 +2,14 @@
 
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
-use muster_ingester::{Error, Snapshot};
+use muster_ingester::{Error, Snapshot, units};
 use muster_model::job::JobState;
 use muster_model::{JobId, RunId, check_name};
 use muster_proto::api;
 use muster_proto::v1::query_server::Query;
 use muster_proto::v1::{
-    GetOutputRequest, GetOutputResponse, JobSummary, ListJobsRequest, ListJobsResponse, ListNodesRequest, Node,
-    NodeStatus,
+    ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetUnitRequest, JobSummary, ListJobsRequest,
+    ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, Node, NodeStatus, Unit,
 };
 use tonic::{Request, Status};
 
@@ -22,9 +22,26 @@ const MAX_PAGE: usize = 10_000;
 const JOBS_EXAMINED: usize = 20_000;
 const OUTPUT_PIECE_BYTES: u32 = 1 << 20;
 
+fn page_size(asked: u32) -> usize {
+    Some(asked as usize).filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE).min(MAX_PAGE)
+}
+
+fn page_start(token: &str) -> Result<Option<JobId>, Error> {
+    Ok(Some(token).filter(|token| !token.is_empty()).map(str::parse).transpose()?)
+}
+
+fn check_filter(queue: &str, job_set: &str) -> Result<(), Error> {
+    if !job_set.is_empty() {
+        check_name("job set id", job_set)?;
+    }
+    if !queue.is_empty() || !job_set.is_empty() {
+        check_name("queue name", queue)?;
+    }
+    Ok(())
+}
+
 fn list_jobs(snapshot: &Snapshot, request: &ListJobsRequest) -> Result<ListJobsResponse, Error> {
-    let size = Some(request.page_size as usize).filter(|&size| size > 0).unwrap_or(DEFAULT_PAGE).min(MAX_PAGE);
-    let after = Some(&request.page_token).filter(|token| !token.is_empty()).map(|token| token.parse()).transpose()?;
+    let (size, after) = (page_size(request.page_size), page_start(&request.page_token)?);
     let limit = if request.states.is_empty() { size } else { JOBS_EXAMINED };
     let examined = snapshot.list_jobs(&request.queue, &request.job_set, after, limit)?;
     let mut last = examined.last().filter(|_| examined.len() == limit).map(|listed| listed.id);
@@ -56,19 +73,36 @@ fn list_jobs(snapshot: &Snapshot, request: &ListJobsRequest) -> Result<ListJobsR
     Ok(ListJobsResponse { jobs, next_page_token: last.map(JobId::text).unwrap_or_default() })
 }
 
+fn list_units(snapshot: &Snapshot, request: &ListUnitsRequest) -> Result<ListUnitsResponse, Error> {
+    let size = page_size(request.page_size);
+    let jobs = snapshot.list_jobs(&request.queue, &request.job_set, page_start(&request.page_token)?, size)?;
+    let next_page_token = jobs.last().filter(|_| jobs.len() == size).map(|last| last.id.text()).unwrap_or_default();
+    Ok(ListUnitsResponse { units: units::starting_with(snapshot, &jobs)?, next_page_token })
+}
+
 #[tonic::async_trait]
 impl Query for Api {
     type ListNodesStream = BoxStream<'static, Result<NodeStatus, Status>>;
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
         let request = request.into_inner();
-        if !request.job_set.is_empty() {
-            check_name("job set id", &request.job_set).map_err(invalid)?;
-        }
-        if !request.queue.is_empty() || !request.job_set.is_empty() {
-            check_name("queue name", &request.queue).map_err(invalid)?;
-        }
+        check_filter(&request.queue, &request.job_set)?;
         reply(self.read_at_length(move |snapshot| list_jobs(snapshot, &request)).await?)
+    }
+
+    async fn list_units(&self, request: Request<ListUnitsRequest>) -> Reply<ListUnitsResponse> {
+        let request = request.into_inner();
+        check_filter(&request.queue, &request.job_set)?;
+        reply(self.read_at_length(move |snapshot| list_units(snapshot, &request)).await?)
+    }
+
+    async fn get_unit(&self, request: Request<GetUnitRequest>) -> Reply<Unit> {
+        reply(self.read_at_length(move |snapshot| units::by_key(snapshot, &request.get_ref().key)).await?)
+    }
+
+    async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
+        let id = request.get_ref().job_id.parse().map_err(invalid)?;
+        reply(self.explanation(id).await?.ok_or_else(|| Status::not_found(format!("could not find job {id}")))?)
     }
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<Self::ListNodesStream> {
@@ -85,6 +119,8 @@ impl Query for Api {
                 allocated: used.allocated,
                 runs: used.runs,
                 executor_cordoned: state.executor_cordoned,
+                executor_silent: state.executor_silent,
+                shared_gpus: used.shared_gpus.used().iter().map(|&used| used.into()).collect(),
             })
         });
         reply(statuses.boxed())

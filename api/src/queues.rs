@@ -26,6 +26,10 @@ const QUEUES_AT_ONCE: usize = 16;
 
 impl Api {
     async fn put_queue(&self, queue: Queue) -> Result<(), Error> {
+        for name in &queue.retry_policies {
+            let known = self.find(|snapshot| snapshot.retry_policy(name)).await?.is_some();
+            muster_model::require!(known, "could not find retry policy {:?}", muster_model::excerpt(name));
+        }
         let put = PutQueue { queue: Some(queue::admit(queue)?), only_if_absent: false };
         self.write(Body::PutQueue(put)).await.map(drop)
     }

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use clap::ValueEnum;
 use muster_log::Location;
+use muster_replay::simulate::{Fleet, Workload as Jobs};
 use serde_json::{Map, Value as Json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -32,6 +33,12 @@ pub enum Workload {
     Idle,
     /// In memory: rounds that fill 1,000 empty nodes from 320,000 queued jobs
     RoundFill,
+    /// In memory: on a full fleet of preemptible jobs, one ends and one is placed
+    RoundSteady,
+    /// In memory: on that fleet, an eleventh queue claims its share by preemption
+    RoundReclaim,
+    /// In memory: ten copies of the nodes and jobs of the files given with --nodes and --jobs
+    RoundMixed,
 }
 
 pub struct Settings {
@@ -43,6 +50,8 @@ pub struct Settings {
     /// Other processes whose CPU time counts.
     pub pids: Vec<u32>,
     pub count: Option<u32>,
+    /// For `RoundMixed`.
+    pub trace: Option<(Fleet, Jobs)>,
     /// Gets how much of a run is done, and of how much.
     pub progress: Arc<dyn Fn(u64, u64) + Send + Sync>,
 }
@@ -60,6 +69,9 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::Backlog => backlog::run(&settings).await?,
             Workload::Idle => idle::run(&settings).await?,
             Workload::RoundFill => rounds::fill()?,
+            Workload::RoundSteady => rounds::steady(&settings)?,
+            Workload::RoundReclaim => rounds::reclaim()?,
+            Workload::RoundMixed => rounds::mixed(&settings)?,
         });
     }
     let name = workload.to_possible_value().expect("every workload has a name");

@@ -1,51 +1,159 @@
 //! Rounds in memory. The time includes bringing the view up to date with each round's decisions.
 
+use std::collections::VecDeque;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use muster_client::api::{JobSubmitRequest, Queue};
+use muster_client::api::{JobSubmitRequest, JobSubmitRequestItem, Queue};
+use muster_client::v1::Shape;
+use muster_model::quantity::UNIT;
+use muster_model::resources::{self, Amounts, GPU};
 use muster_model::{admission, config};
+use muster_scheduler::Decision;
 use muster_scheduler::sandbox::Sandbox;
 
-use crate::Figures;
 use crate::fleet::{self, JOBS_PER_REQUEST, NODE_CORES, NODES, QUEUES};
+use crate::{Figures, Settings};
 
 const SLOTS: usize = NODES * NODE_CORES as usize;
+const COPIES: usize = 10;
 
-pub fn fill() -> Result<Figures> {
-    let config = config::defaults();
-    let job_request_items = vec![fleet::standard_job().into()];
-    let request = JobSubmitRequest { queue: "any".into(), job_set_id: "any".into(), job_request_items };
-    let shape = admission::admit(request, &config)?.shapes.remove(0);
-    let mut sandbox = Sandbox::new(config);
-    (0..NODES).for_each(|index| sandbox.add_node("bench", fleet::node(index)));
-    for name in (0..QUEUES).map(|index| format!("queue-{index}")) {
-        for _ in 0..SLOTS / JOBS_PER_REQUEST {
-            sandbox.submit(&name, &shape, 0, JOBS_PER_REQUEST as u32);
-        }
-        sandbox.put_queue(Queue { name, priority_factor: 1.0, ..Default::default() });
+fn shape_of(job: JobSubmitRequestItem) -> Result<Shape> {
+    let request = JobSubmitRequest { queue: "any".into(), job_set_id: "any".into(), job_request_items: vec![job] };
+    Ok(admission::admit(request, &config::defaults())?.shapes.remove(0))
+}
+
+fn preemptible() -> Result<Shape> {
+    shape_of(fleet::standard_job().priority_class("armada-preemptible").into())
+}
+
+fn add_queue(sandbox: &mut Sandbox, name: String, shape: &Shape, jobs: usize) {
+    for first in (0..jobs).step_by(JOBS_PER_REQUEST) {
+        sandbox.submit(&name, shape, 0, JOBS_PER_REQUEST.min(jobs - first) as u32);
     }
+    sandbox.put_queue(Queue { name, priority_factor: 1.0, ..Default::default() });
+}
 
-    let (start, mut rounds) = (Instant::now(), 0);
-    while !sandbox.round().is_empty() {
-        rounds += 1;
-    }
-    let seconds = start.elapsed().as_secs_f64();
+fn loaded(nodes: usize, shape: &Shape, jobs: usize) -> Sandbox {
+    let mut sandbox = Sandbox::new(config::defaults());
+    (0..nodes).for_each(|index| sandbox.add_node("bench", fleet::node(index)));
+    (0..QUEUES).for_each(|index| add_queue(&mut sandbox, format!("queue-{index}"), shape, jobs / QUEUES));
+    sandbox
+}
 
+/// Runs rounds until one decides nothing. Gives their decisions, and the microseconds that they took.
+fn settle(sandbox: &mut Sandbox) -> (Vec<Decision>, f64) {
+    let start = Instant::now();
+    let rounds: Vec<_> =
+        std::iter::repeat_with(|| sandbox.round()).take_while(|decisions| !decisions.is_empty()).collect();
+    let microseconds = start.elapsed().as_secs_f64() * 1e6;
+    (rounds.into_iter().flatten().collect(), microseconds)
+}
+
+/// Every node is exactly full, and no queue has more than one job more than another.
+fn check_full_and_fair(sandbox: &Sandbox, nodes: usize, queues: usize) -> Result<()> {
     let (mut by_node, mut by_queue) = (HashMap::<_, usize>::default(), HashMap::<_, usize>::default());
     for run in sandbox.runs() {
         *by_node.entry(run.place.id).or_default() += 1;
         *by_queue.entry(&run.queue).or_default() += 1;
     }
     ensure!(
-        by_node.len() == NODES && by_node.values().all(|&runs| runs == SLOTS / NODES),
+        by_node.len() == nodes && by_node.values().all(|&runs| runs == NODE_CORES as usize),
         "a node is not exactly full"
     );
-    ensure!(by_queue.values().all(|&runs| runs == SLOTS / QUEUES), "the queues' shares differ");
+    let due = nodes * NODE_CORES as usize / queues;
+    ensure!(
+        by_queue.len() == queues && by_queue.values().all(|runs| (due..=due + 1).contains(runs)),
+        "the queues' shares differ"
+    );
+    Ok(())
+}
+
+pub fn fill() -> Result<Figures> {
+    let mut sandbox = loaded(NODES, &shape_of(fleet::standard_job().into())?, 10 * SLOTS);
+    let (_, microseconds) = settle(&mut sandbox);
+    check_full_and_fair(&sandbox, NODES, QUEUES)?;
+    Ok(vec![("placements", SLOTS as f64), ("us_per_placement", microseconds / SLOTS as f64)])
+}
+
+pub fn steady(settings: &Settings) -> Result<Figures> {
+    let rounds = settings.count.map_or(10_000, |count| count as usize).min(SLOTS / 2);
+    let [small, large] = [NODES, 10 * NODES].map(|nodes| {
+        let mut sandbox = loaded(nodes, &preemptible()?, nodes * NODE_CORES as usize + SLOTS);
+        let mut running: VecDeque<_> =
+            settle(&mut sandbox).0.iter().flat_map(Decision::placements).map(|it| it.job).collect();
+        let start = Instant::now();
+        for round in 0..rounds {
+            // A stride that is prime, so that the jobs which end are spread over queues and nodes.
+            sandbox.finish(running.swap_remove_back(round * 7919 % running.len()).context("no job runs")?);
+            let decisions = sandbox.round();
+            ensure!(
+                matches!(&decisions[..], [one] if one.victims().is_empty()),
+                "a round did not place exactly one job"
+            );
+            running.extend(decisions[0].placements().iter().map(|placement| placement.job));
+        }
+        let microseconds = start.elapsed().as_secs_f64() * 1e6 / rounds as f64;
+        check_full_and_fair(&sandbox, nodes, QUEUES).map(|()| microseconds)
+    });
+    Ok(vec![("rounds", rounds as f64), ("us_per_round", small?), ("us_per_round_on_ten_times_the_fleet", large?)])
+}
+
+pub fn reclaim() -> Result<Figures> {
+    let shape = preemptible()?;
+    let mut sandbox = loaded(NODES, &shape, 2 * SLOTS);
+    settle(&mut sandbox);
+    add_queue(&mut sandbox, "newcomer".into(), &shape, SLOTS / QUEUES);
+    let (decisions, microseconds) = settle(&mut sandbox);
+    let victims = decisions.iter().flat_map(Decision::victims).count();
+    check_full_and_fair(&sandbox, NODES, QUEUES + 1)?;
+    ensure!(victims == SLOTS / (QUEUES + 1), "{victims} runs were preempted");
+    Ok(vec![("victims", victims as f64), ("us_per_victim", microseconds / victims as f64)])
+}
+
+/// Each copy of the jobs is a queue.
+pub fn mixed(settings: &Settings) -> Result<Figures> {
+    let (fleet, jobs) = settings.trace.as_ref().context("this workload needs nodes and jobs")?;
+    let shapes = jobs.batches.iter().map(|batch| shape_of(batch.job.clone())).collect::<Result<Vec<_>>>()?;
+    let (mut sandbox, mut capacities) = (Sandbox::new(config::defaults()), HashMap::default());
+    for copy in 0..COPIES {
+        for (executor, node) in &fleet.nodes {
+            capacities.insert((format!("{executor}-{copy}"), node.name.clone()), &node.capacity);
+            sandbox.add_node(&format!("{executor}-{copy}"), node.clone());
+        }
+        let name = format!("queue-{copy}");
+        for (shape, batch) in shapes.iter().zip(&jobs.batches) {
+            sandbox.submit(&name, shape, 0, batch.units * batch.members);
+        }
+        sandbox.put_queue(Queue { name, priority_factor: 1.0, ..Default::default() });
+    }
+    sandbox.learn_mix();
+    let (_, microseconds) = settle(&mut sandbox);
+
+    let (mut by_node, mut by_device) = (HashMap::<_, Amounts>::default(), HashMap::<_, i64>::default());
+    for run in sandbox.runs() {
+        let (used, gpus) = (by_node.entry(&run.place).or_default(), resources::amount(&run.shape.requests, GPU));
+        resources::add(used, &run.shape.requests);
+        if run.device > 0 {
+            // A shared device counts as one whole GPU of its node, however much of it is used.
+            let on_device = by_device.entry((run.place.id, run.device)).or_default();
+            *used.entry(GPU.into()).or_default() += if *on_device == 0 { UNIT - gpus } else { -gpus };
+            *on_device += gpus;
+        }
+    }
+    let fits = |(place, used): (&&std::sync::Arc<muster_model::job::Place>, &Amounts)| {
+        resources::fits(used, &Amounts::new(), capacities[&(place.executor.to_string(), place.node.to_string())])
+    };
+    ensure!(
+        by_node.iter().all(fits) && by_device.values().all(|&used| used <= UNIT),
+        "a node or a device is over capacity"
+    );
+    let placements = sandbox.runs().count() as f64;
+    ensure!(placements > 0.0, "no job fits");
     Ok(vec![
-        ("placements", SLOTS as f64),
-        ("rounds", rounds.into()),
-        ("us_per_placement", seconds / SLOTS as f64 * 1e6),
+        ("nodes", capacities.len() as f64),
+        ("placements", placements),
+        ("us_per_placement", microseconds / placements),
     ])
 }

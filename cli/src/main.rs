@@ -8,7 +8,10 @@ use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use commands::{actions, bench, executor, jobs, logs, nodes, queue, replay, run, serve, submit, watch};
+use commands::{
+    actions, bench, executor, explain, get, jobs, logs, nodes, queue, replay, retry_policy, run, serve, simulate,
+    submit, watch,
+};
 use output::{Format, Output};
 use tracing_subscriber::EnvFilter;
 
@@ -48,6 +51,11 @@ enum Command {
     Jobs(jobs::Jobs),
     /// Show a job's output
     Logs(logs::Logs),
+    /// Say why a job waits, was placed, was preempted or is stuck
+    Explain(explain::Explain),
+    /// Show gangs and lone jobs as scheduling units
+    #[command(subcommand)]
+    Get(get::Get),
     /// Cancel jobs or a job set
     Cancel(actions::Cancel),
     /// Change the priority of jobs or of a job set
@@ -58,10 +66,15 @@ enum Command {
     /// Create, show, change and delete queues
     #[command(subcommand)]
     Queue(queue::Queue),
+    /// Create, show and delete retry policies
+    #[command(subcommand)]
+    RetryPolicy(retry_policy::RetryPolicy),
     /// List nodes, and what jobs use of them
     Nodes,
     /// Rebuild the state from the journal alone, and print its digest
     Replay(replay::Replay),
+    /// Run a trace through the real scheduler in virtual time
+    Simulate(simulate::Simulate),
     /// Measure a workload
     Bench(bench::Bench),
 }
@@ -78,12 +91,16 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> anyhow::R
         Command::Watch(watch) => watch.run(&client().await?, output).await,
         Command::Jobs(jobs) => jobs.run(&client().await?, output).await,
         Command::Logs(logs) => logs.run(&client().await?, output).await,
+        Command::Explain(explain) => explain.run(&client().await?, output).await,
+        Command::Get(get) => get.run(&client().await?, output).await,
+        Command::RetryPolicy(policy) => policy.run(&client().await?, output).await,
         Command::Cancel(cancel) => cancel.run(&client().await?, output).await,
         Command::Reprioritize(reprioritize) => reprioritize.run(&client().await?, output).await,
         Command::Preempt(preempt) => preempt.run(&client().await?, output).await,
         Command::Queue(queue) => queue.run(&client().await?, output).await,
         Command::Nodes => nodes::run(&client().await?, output).await,
         Command::Replay(replay) => replay.run(output),
+        Command::Simulate(simulate) => simulate.run(output),
         Command::Bench(bench) => bench.run(output).await,
     }
 }

@@ -61,7 +61,15 @@ impl Output {
         }
         let mut lines = Vec::new();
         flatten("", object, &mut lines);
-        self.table(None, lines)
+        self.table(lines)
+    }
+
+    /// A JSON object on each line, or a table with a column for each.
+    pub fn compared(self, objects: &[Json]) -> Result<()> {
+        match self.is_json {
+            true => objects.iter().try_for_each(|object| self.line(object)),
+            false => self.table(side_by_side(objects)),
+        }
     }
 
     pub fn event(self, event: &Event) -> Result<()> {
@@ -82,25 +90,38 @@ impl Output {
     ) -> Result<()> {
         match self.is_json {
             true => messages.iter().try_for_each(|message| self.line(to_json(message)?)),
-            false => self.table(header, messages.iter().map(cells)),
+            false => {
+                self.table(header.map(|header| header.map(String::from)).into_iter().chain(messages.iter().map(cells)))
+            }
         }
     }
 
-    fn table<const N: usize>(
-        self,
-        header: Option<[&str; N]>,
-        rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Result<()> {
+    fn table(self, rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> Result<()> {
         let mut table = comfy_table::Table::new();
         table.load_style(comfy_table::presets::NOTHING);
-        for row in header.map(|header| header.map(String::from)).into_iter().chain(rows) {
-            table.add_row(row.iter().map(|cell| printable(cell)));
+        for row in rows {
+            table.add_row(row.as_ref().iter().map(|cell| printable(cell)));
         }
         table.column_iter_mut().for_each(|column| {
             column.set_padding((0, 2));
         });
         if table.is_empty() { Ok(()) } else { self.line(table.trim_fmt()) }
     }
+}
+
+/// A row for each field of objects that have the same ones. Lists are left out.
+pub fn side_by_side(objects: &[Json]) -> Vec<Vec<String>> {
+    let mut rows = Vec::<Vec<String>>::new();
+    for object in objects {
+        let scalars = object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_array());
+        let mut lines = Vec::new();
+        scalars.for_each(|(name, value)| flatten(name, value, &mut lines));
+        for (index, [name, value]) in lines.into_iter().enumerate() {
+            rows.extend((index == rows.len()).then(|| vec![name]));
+            rows[index].push(value);
+        }
+    }
+    rows
 }
 
 fn flatten(name: &str, value: &Json, lines: &mut Vec<[String; 2]>) {
@@ -110,6 +131,7 @@ fn flatten(name: &str, value: &Json, lines: &mut Vec<[String; 2]>) {
             fields.iter().for_each(|(key, value)| flatten(&path(key), value, lines));
         }
         Json::String(text) => lines.push([name.into(), text.clone()]),
+        Json::Null => lines.push([name.into(), "-".into()]),
         other => lines.push([name.into(), other.to_string()]),
     }
 }

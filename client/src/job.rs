@@ -51,6 +51,12 @@ impl Job {
         self
     }
 
+    /// Gangs and other scheduling options are annotations.
+    pub fn annotation(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.item.annotations.insert(key.into(), value.into());
+        self
+    }
+
     /// A queue takes only one job with this id. A repeat gets the id of the first.
     pub fn client_id(mut self, id: impl Into<String>) -> Self {
         self.item.client_id = id.into();

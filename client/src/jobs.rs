@@ -9,7 +9,8 @@ use muster_proto::api::{
 };
 use muster_proto::v1::query_client::QueryClient;
 use muster_proto::v1::{
-    GetOutputRequest, GetOutputResponse, ListJobsRequest, ListJobsResponse, ListNodesRequest, NodeStatus,
+    ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetUnitRequest, ListJobsRequest,
+    ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, NodeStatus, Unit,
 };
 
 use crate::connection::call;
@@ -100,6 +101,20 @@ impl Client {
     /// One page.
     pub async fn list_jobs(&self, request: ListJobsRequest) -> Result<ListJobsResponse, Error> {
         call!(self, QueryClient::list_jobs, request)
+    }
+
+    /// Why a job waits, was placed, was preempted or is stuck.
+    pub async fn explain(&self, job_id: &str) -> Result<Explanation, Error> {
+        call!(self, QueryClient::explain, ExplainRequest { job_id: job_id.into() })
+    }
+
+    /// One page of gangs and lone jobs.
+    pub async fn list_units(&self, request: ListUnitsRequest) -> Result<ListUnitsResponse, Error> {
+        call!(self, QueryClient::list_units, request)
+    }
+
+    pub async fn unit(&self, key: &str) -> Result<Unit, Error> {
+        call!(self, QueryClient::get_unit, GetUnitRequest { key: key.into() })
     }
 
     /// By executor and name.

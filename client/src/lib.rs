@@ -1,11 +1,12 @@
-//! A typed client for Muster. Apart from [`Client::list_jobs`], [`Client::nodes`] and [`Client::output`], it uses only
-//! Armada's API. `examples/follow.rs` submits a job and follows it.
+//! A typed client for Muster. Calls whose types are in [`api`] also work against Armada. `examples/follow.rs` submits a
+//! job and follows it.
 
 mod connection;
 mod event;
 mod job;
 mod jobs;
 mod queues;
+mod retry_policies;
 mod watch;
 
 pub use connection::{Client, Error};

@@ -21,6 +21,8 @@ const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Hub {
     pub(crate) journal: Journal,
     pub(crate) shutdown: CancellationToken,
+    /// This replica's, for heartbeats.
+    pub(crate) address: Arc<str>,
     roster: Arc<Mutex<Roster>>,
     position: watch::Receiver<Position>,
 }
@@ -29,11 +31,18 @@ impl Hub {
     /// The hub is current only while the future is polled. That ends when the journal stops.
     pub fn start(
         journal: Journal,
+        address: &str,
         shutdown: CancellationToken,
     ) -> Result<(Self, impl Future<Output = Result<(), Error>> + use<>), Error> {
         let (snapshot, feed) = journal.subscribe()?;
         let (reached, position) = watch::channel(snapshot.progress.position);
-        let hub = Self { journal, shutdown, roster: Arc::new(Mutex::new(Roster::load(snapshot)?)), position };
+        let hub = Self {
+            journal,
+            shutdown,
+            address: address.into(),
+            roster: Arc::new(Mutex::new(Roster::load(snapshot)?)),
+            position,
+        };
         Ok((hub.clone(), hub.follow(feed, reached)))
     }
 

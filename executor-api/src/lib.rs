@@ -1,6 +1,8 @@
 //! The server side of the executor protocols: one [`Hub`], with Armada's polling API and Muster's push stream in front.
 
 mod hub;
+mod lease_spec;
+mod liveness;
 mod nodes;
 mod polling;
 mod push;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use muster_ingester::{Error, Snapshot};
-use muster_model::change::LiveRun;
+use muster_ingester::{Error, Snapshot, retries};
+
 use muster_model::job::JobState;
-use muster_model::{Name, RunId, check_name, node};
+use muster_model::{Name, RunId, check_name, node, spec};
 use muster_proto::v1::agent_server::Agent;
 use muster_proto::v1::from_agent::Message as Inbound;
 use muster_proto::v1::to_agent::Message as Outbound;
@@ -22,8 +22,9 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::Hub;
+use crate::lease_spec::Lease;
 use crate::roster::{Executor, Roster, Stream};
+use crate::{Hub, liveness};
 
 /// Batches of reports that may be on their way to the journal before the stream is read no further.
 const REPORTS_IN_FLIGHT: usize = 8;
@@ -47,6 +48,7 @@ impl Agent for Hub {
             executor: (*hello.executor).into(),
             outbound,
             wake: Arc::default(),
+            contact_changed: Arc::default(),
             displaced: CancellationToken::new(),
         };
         connection.greet(hello).await?;
@@ -64,6 +66,7 @@ struct Connection {
     executor: Name,
     outbound: mpsc::Sender<Result<ToAgent, Status>>,
     wake: Arc<Notify>,
+    contact_changed: Arc<Notify>,
     displaced: CancellationToken,
 }
 
@@ -73,7 +76,7 @@ impl Connection {
         self.hub.catch_up().await?;
         self.hub.replace_nodes(&self.executor, hello.nodes).await?;
         let held: HashSet<_> = hello.held.into_iter().map(RunId::from).collect();
-        self.hub.report(&self.executor, self.take_over(held)?)?.await
+        self.hub.append_reports(&self.executor, self.take_over(held)?).await
     }
 
     /// Gives a report for each run that the executor had started and no longer has.
@@ -94,18 +97,22 @@ impl Connection {
                 continue;
             }
             let message = "The executor came back without the run".into();
-            lost.push(RunReport {
+            let mut report = RunReport {
                 run: Some(run.into()),
                 kind: run_report::Kind::Returned.into(),
                 detail: Some(Box::new(RunDetail { message, attempted: true, ..Default::default() })),
                 ..Default::default()
-            });
+            };
+            // Nothing speaks against the node, so the job may run there again.
+            retries::decide(&snapshot, &mut report, None)?;
+            lost.push(report);
         }
         executor.stream = Some(Stream {
             outbound: self.outbound.clone(),
             unsent,
             stops: held.into_iter().collect(),
             wake: self.wake.clone(),
+            contact_changed: self.contact_changed.clone(),
             output_queries: HashMap::default(),
             queries_made: 0,
             _displaced: self.displaced.clone().drop_guard(),
@@ -119,6 +126,7 @@ impl Connection {
         let ended = tokio::select! {
             ended = self.receive(inbound) => ended,
             ended = self.send_assignments() => ended,
+            ended = self.keep_in_contact() => ended,
             () = self.outbound.closed() => Ok(()),
             () = self.displaced.cancelled() => Err(Status::aborted("another stream has taken this executor's name")),
             () = self.hub.shutdown.cancelled() => Err(Error::Stopping.into()),
@@ -188,6 +196,14 @@ impl Connection {
         }
     }
 
+    /// An open stream is a sign of life, since HTTP/2 pings end one whose executor is gone.
+    async fn keep_in_contact(&self) -> Result<(), Status> {
+        loop {
+            let pause = self.hub.note_contact(&self.executor).await?;
+            let _ = tokio::time::timeout(pause, self.contact_changed.notified()).await;
+        }
+    }
+
     async fn send_assignments(&self) -> Result<(), Status> {
         loop {
             self.wake.notified().await;
@@ -204,17 +220,17 @@ impl Connection {
         }
     }
 
-    fn take_outbox(&self) -> Option<(Arc<Snapshot>, Vec<RunId>, Vec<LiveRun>)> {
+    fn take_outbox(&self) -> Option<(Arc<Snapshot>, Vec<RunId>, Vec<Lease>)> {
         let mut roster = self.hub.roster();
         let snapshot = roster.snapshot.clone();
-        let Executor { runs, stream, .. } = self.own(&mut roster)?;
-        let stream = stream.as_mut()?;
-        let leases = std::mem::take(&mut stream.unsent).into_iter().filter_map(|id| {
-            let assigned = runs.get_mut(&id)?;
-            assigned.held = true;
-            Some(assigned.run.clone())
+        let executor = self.own(&mut roster)?;
+        let stream = executor.stream.as_mut()?;
+        let (stops, unsent) = (std::mem::take(&mut stream.stops), std::mem::take(&mut stream.unsent));
+        let leases = unsent.into_iter().filter_map(|id| {
+            executor.runs.get_mut(&id)?.held = true;
+            Some(executor.lease(&executor.runs[&id].run))
         });
-        Some((snapshot, std::mem::take(&mut stream.stops), leases.collect()))
+        Some((snapshot, stops, leases.collect()))
     }
 }
 
@@ -229,18 +245,31 @@ impl Drop for Connection {
 }
 
 /// As many of the runs as fit one message. Runs that share a spec carry it once.
-fn assign(snapshot: &Snapshot, runs: &mut impl Iterator<Item = LiveRun>) -> Result<Assignments, Error> {
+fn assign(snapshot: &Snapshot, leases: &mut impl Iterator<Item = Lease>) -> Result<Assignments, Error> {
     let (mut assignments, mut indexes, mut size) = (Assignments::default(), HashMap::default(), 0);
+    let mut silences = HashMap::default();
     while size < ASSIGNMENT_BYTES
-        && let Some(run) = runs.next()
+        && let Some(lease) = leases.next()
     {
-        let (job, submission) = (run.id.job(), snapshot.submission(run.id.job())?);
-        let spec = *indexes.entry((job.record(), submission.job(job).spec)).or_insert_with(|| {
+        let (run, job) = (&lease.run, lease.run.id.job());
+        let submission = snapshot.submission(job)?;
+        if !silences.contains_key(&run.queue) {
+            silences.insert(run.queue.clone(), liveness::max_silence_seconds(snapshot, &run.queue)?);
+        }
+        let key = (
+            job.record(),
+            submission.job(job).spec,
+            run.shape_id,
+            lease.uniformity_value(&submission).map(String::from),
+        );
+        let spec = *indexes.entry(key).or_insert_with(|| {
+            let is_retried = run.gang.is_none() && !spec::fails_fast(submission.spec(job));
             let spec = AssignedSpec {
                 queue: submission.submit.queue.clone(),
                 job_set: submission.submit.job_set.clone(),
                 owner: submission.owner.clone(),
-                spec: Some(submission.spec(job).clone()),
+                spec: Some(lease.spec(&submission)),
+                max_silence_seconds: if is_retried { silences[&run.queue] } else { 0 },
             };
             size += spec.encoded_len();
             assignments.specs.push(spec);

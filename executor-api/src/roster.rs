@@ -1,5 +1,6 @@
 //! What the journal says of each executor, and what a connected one has yet to be told.
 
+use muster_model::failure::Categories;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use tonic::Status;
 pub struct Roster {
     pub snapshot: Arc<Snapshot>,
     pub executors: HashMap<Name, Executor>,
+    pub categories: Categories,
 }
 
 #[derive(Default)]
@@ -22,6 +24,8 @@ pub struct Executor {
     pub nodes: HashMap<Name, Arc<Node>>,
     pub runs: HashMap<RunId, Assigned>,
     pub stream: Option<Stream>,
+    /// When this replica last wrote one for it.
+    pub heartbeat: Option<std::time::Instant>,
 }
 
 pub struct Assigned {
@@ -36,6 +40,7 @@ pub struct Stream {
     pub unsent: BTreeSet<RunId>,
     pub stops: Vec<RunId>,
     pub wake: Arc<Notify>,
+    pub contact_changed: Arc<Notify>,
     pub output_queries: HashMap<u64, oneshot::Sender<OutputReply>>,
     pub queries_made: u64,
     /// Ends the stream when a newer one takes its place.
@@ -44,8 +49,10 @@ pub struct Stream {
 
 impl Roster {
     pub fn load(snapshot: Arc<Snapshot>) -> Result<Self, Error> {
-        let mut roster = Self { snapshot: snapshot.clone(), executors: HashMap::default() };
-        roster.apply(&snapshot.as_changes()?, snapshot);
+        let mut roster =
+            Self { snapshot: snapshot.clone(), executors: HashMap::default(), categories: Categories::default() };
+        let config = snapshot.config.clone().map(Change::Config);
+        roster.apply(&config.into_iter().chain(snapshot.fleet_as_changes()?).collect::<Vec<_>>(), snapshot);
         Ok(roster)
     }
 
@@ -53,6 +60,12 @@ impl Roster {
         self.snapshot = snapshot;
         for change in changes {
             match change {
+                // A configuration is checked before it is stored.
+                Change::Config(config) => self.categories = Categories::new(config).unwrap_or_default(),
+                Change::Contact(name) => {
+                    let stream = self.executors.get(name).and_then(|executor| executor.stream.as_ref());
+                    stream.inspect(|stream| stream.contact_changed.notify_one());
+                }
                 Change::NodePut(state) => {
                     self.executor(&state.place.executor).nodes.insert(state.place.node.clone(), state.node.clone());
                 }

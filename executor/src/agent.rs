@@ -1,11 +1,12 @@
 //! The executor's end of the push stream. Runs go on while the server is away, and no report is lost.
 
+use muster_proto::v1::{RunDetail, run_report::Kind};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use muster_client::{Client, Error};
 use muster_model::RunId;
 use muster_proto::v1::agent_client::AgentClient;
@@ -39,6 +40,8 @@ pub struct Agent<R> {
     reports: mpsc::UnboundedReceiver<RunReport>,
     /// Runs that are live, or whose final report is not acknowledged yet.
     held: HashSet<RunId>,
+    /// Live runs that must be stopped when the server has been away for so long, because their jobs would be retried.
+    perishable: HashMap<RunId, Duration>,
     unacknowledged: VecDeque<Reports>,
     sequence: u64,
     connected: bool,
@@ -47,7 +50,7 @@ pub struct Agent<R> {
 impl<R: Runner> Agent<R> {
     pub fn new(client: Client, name: String, nodes: Vec<Node>, runner: R) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
-        let (held, unacknowledged) = Default::default();
+        let (held, perishable, unacknowledged) = Default::default();
         Self {
             client,
             name,
@@ -56,6 +59,7 @@ impl<R: Runner> Agent<R> {
             reporter: Reporter(sender),
             reports,
             held,
+            perishable,
             unacknowledged,
             sequence: 0,
             connected: false,
@@ -74,7 +78,7 @@ impl<R: Runner> Agent<R> {
     }
 
     async fn stay_connected(&mut self) -> Error {
-        let (mut pause, mut warned) = (SHORTEST_PAUSE, false);
+        let (mut pause, mut warned, mut cut_off) = (SHORTEST_PAUSE, false, Instant::now());
         loop {
             let Err(status) = self.converse().await;
             let error = self.client.interpret(status);
@@ -82,13 +86,23 @@ impl<R: Runner> Agent<R> {
                 return error;
             }
             if std::mem::take(&mut self.connected) {
-                (pause, warned) = (SHORTEST_PAUSE, false);
+                (pause, warned, cut_off) = (SHORTEST_PAUSE, false, Instant::now());
             }
+            self.stop_perishable(cut_off.elapsed());
             if !std::mem::replace(&mut warned, true) {
                 tracing::warn!(executor = self.name, "{error}; trying again");
             }
             tokio::time::sleep(pause).await;
             pause = LONGEST_PAUSE.min(pause * 2);
+        }
+    }
+
+    /// The run stays held, so that a final report which it has already made still counts.
+    fn stop_perishable(&mut self, silence: Duration) {
+        for (run, _) in self.perishable.extract_if(|_, limit| *limit <= silence) {
+            self.runner.stop(run);
+            let message = "The executor stopped the run, because it was cut off from the server for too long".into();
+            self.reporter.report(run, Kind::Returned, Some(RunDetail { message, ..Default::default() }));
         }
     }
 
@@ -135,6 +149,9 @@ impl<R: Runner> Agent<R> {
             if let (Some(run), Some(spec)) = (lease.run.map(RunId::from), specs.get(lease.spec as usize))
                 && self.held.insert(run)
             {
+                if spec.max_silence_seconds > 0 {
+                    self.perishable.insert(run, Duration::from_secs(spec.max_silence_seconds.into()));
+                }
                 self.runner.start(Lease { run, node: lease.node, spec: spec.clone() }, &self.reporter);
             }
         }
@@ -142,6 +159,7 @@ impl<R: Runner> Agent<R> {
 
     fn forget(&mut self, run: RunId) {
         if self.held.remove(&run) {
+            self.perishable.remove(&run);
             self.runner.stop(run);
         }
     }

@@ -3,16 +3,20 @@
 pub mod chain;
 mod error;
 pub mod events;
+pub mod explain;
 mod fold;
 mod follower;
 mod journal;
+pub mod retries;
 mod store;
+pub mod timekeeping;
+pub mod units;
 
 pub use error::Error;
 pub use fold::{Fold, Folded, Outcome, Refusal, Verdict};
 pub use follower::{Commit, Feed, Follower, SetWatch};
 pub use journal::{Journal, encode_record};
-pub use store::{JobCounts, ListedJob, NodeUse, Progress, Snapshot, Store, Submission};
+pub use store::{Contact, ExecutorRow, Gang, JobCounts, ListedJob, NodeUse, Progress, Snapshot, Store, Submission};
 
 /// The highest format level that this release can fold.
 pub const FORMAT_LEVEL: u32 = 1;

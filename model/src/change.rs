@@ -3,9 +3,13 @@
 use std::sync::Arc;
 
 use muster_proto::api::Queue;
-use muster_proto::v1::{Config, Node, Shape};
+use muster_proto::v1::{Config, GangTerms, Node, Shape, lease};
+use serde::{Deserialize, Serialize};
 
+use crate::gang::{GangId, GangStatus};
 use crate::job::{Job, Place, ShapeId};
+use crate::pace::Pace;
+use crate::usage::UsageHistory;
 use crate::{JobId, Name, Position, RunId, Time};
 
 /// Applying every change in order keeps a copy of the live state exact.
@@ -31,6 +35,57 @@ pub enum Change {
     },
     RunStarted(LiveRun),
     RunEnded(LiveRun),
+    /// A gang appeared, or its status changed. It comes before its members' changes.
+    GangPut(GangState),
+    /// A gang's last member ended.
+    GangEnded(GangId),
+    /// Members of gangs stand in no lane.
+    MemberQueued {
+        gang: GangId,
+        ticket: Ticket,
+        shape_id: ShapeId,
+        shape: Arc<Shape>,
+    },
+    MemberDequeued {
+        gang: GangId,
+        ticket: Ticket,
+    },
+    Reserved {
+        pool: Name,
+        gang: Option<GangId>,
+    },
+    FleetHistory(FleetHistory),
+    /// Of one queue, or of all together if the name is empty.
+    Pace(Name, Pace),
+    Usage {
+        pool: Name,
+        queue: Name,
+        history: UsageHistory,
+    },
+    /// The commonest shapes among recent submissions, each with its weight.
+    Mix(Arc<[(Arc<Shape>, u32)]>),
+    /// An executor was heard from, or fell silent.
+    Contact(Name),
+    /// A queued job or a gang will be overdue at this time.
+    Deadline(Time),
+}
+
+/// When the fleet and the limits last changed, which decides whether a job that fits nowhere is rejected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FleetHistory {
+    /// The last record that may have taken a job's place away: a node left or changed, or a limit did.
+    pub narrowed: Position,
+    /// The last record that added a node.
+    pub grown: (Position, Time),
+}
+
+#[derive(Clone, Debug)]
+pub struct GangState {
+    pub id: GangId,
+    pub queue: Name,
+    pub terms: Arc<GangTerms>,
+    pub status: GangStatus,
+    pub created: Time,
 }
 
 /// The queued jobs of one queue that have one shape.
@@ -62,11 +117,12 @@ pub struct NodeState {
     pub place: Arc<Place>,
     pub node: Arc<Node>,
     pub executor_cordoned: bool,
+    pub executor_silent: bool,
 }
 
 impl NodeState {
     pub fn takes_jobs(&self) -> bool {
-        !self.node.unschedulable && !self.executor_cordoned
+        !self.node.unschedulable && !self.executor_cordoned && !self.executor_silent
     }
 }
 
@@ -78,19 +134,30 @@ pub struct LiveRun {
     pub shape: Arc<Shape>,
     pub place: Arc<Place>,
     pub leased: Time,
+    pub gang: Option<GangId>,
+    pub device: u32,
+    pub reason: lease::Reason,
 }
 
 impl LiveRun {
-    /// The job's live run, if it has one.
+    /// The job's live run, if it has one. `shape` is the run's.
     pub fn of(id: JobId, job: &Job, queue: &Name, shape: Arc<Shape>) -> Option<Self> {
         let run = job.live_run()?;
         Some(Self {
             id: id.run(job.attempts()),
             queue: queue.clone(),
-            shape_id: job.shape,
+            shape_id: run.shape,
             shape,
             place: run.place.clone(),
             leased: run.leased,
+            gang: job.gang,
+            device: run.device,
+            reason: run.reason(),
         })
+    }
+
+    /// The pool that it counts against.
+    pub fn pool(&self) -> &str {
+        if self.shape.borrowing_pool.is_empty() { &self.place.pool } else { &self.shape.borrowing_pool }
     }
 }

@@ -1,9 +1,11 @@
 //! The configuration that lives in the journal.
 
-use muster_proto::v1::Config;
+use std::collections::{BTreeMap, BTreeSet};
+
+use muster_proto::v1::{AwayNodeType, Config};
 use prost::Message;
 
-use crate::{Invalid, files, require, resources};
+use crate::{Invalid, check_name, excerpt, failure, files, quantity, require, resources};
 
 /// Keeps a round's record well under the record size limit.
 pub const MAX_DECISIONS_PER_ROUND: u32 = 50_000;
@@ -47,5 +49,94 @@ pub fn check(config: &Config) -> Result<(), Invalid> {
         (1..=MAX_DECISIONS_PER_ROUND).contains(&config.max_decisions_per_round()),
         "maxDecisionsPerRound must be from 1 to {MAX_DECISIONS_PER_ROUND}"
     );
+    require!(
+        (1..=config.lease_timeout_seconds()).contains(&config.executor_timeout_seconds()),
+        "executorTimeoutSeconds must be from 1 to leaseTimeoutSeconds"
+    );
+    failure::Categories::new(config)?;
+    check_shares_and_rates(config)?;
+    check_pools(config)
+}
+
+pub fn check_fractions(what: &str, fractions: &BTreeMap<String, f64>) -> Result<(), Invalid> {
+    fractions.iter().try_for_each(|(name, &fraction)| check_number(&format!("{what} for {}", excerpt(name)), fraction))
+}
+
+fn check_number(what: &str, number: f64) -> Result<(), Invalid> {
+    require!((0.0..=1e9).contains(&number), "{what} is {number}; it must be from 0 to 1000000000");
+    Ok(())
+}
+
+fn check_shares_and_rates(config: &Config) -> Result<(), Invalid> {
+    check_fractions("fairnessMultipliers", &config.fairness_multipliers)?;
+    check_fractions("maximumResourceFractionToSchedule", &config.maximum_resource_fraction_to_schedule)?;
+    check_number("protectedFractionOfFairShare", config.protected_fraction_of_fair_share())?;
+    check_number("maximumSchedulingRate", config.maximum_scheduling_rate())?;
+    check_number("maximumPerQueueSchedulingRate", config.maximum_per_queue_scheduling_rate())?;
+    require!(
+        config.maximum_scheduling_burst().min(config.maximum_per_queue_scheduling_burst()) > 0,
+        "a scheduling burst is 0, so no job could start"
+    );
+    for (name, class) in &config.priority_classes {
+        let check = || {
+            check_fractions("maximumResourceFractionPerQueue", &class.maximum_resource_fraction_per_queue)?;
+            require!(
+                class.preemptible || class.away_node_types.is_empty(),
+                "only a preemptible class has awayNodeTypes"
+            );
+            class.away_node_types.iter().try_for_each(|away| check_away(config, away, class.priority))
+        };
+        check().map_err(|error| error.within(format_args!("priority class {name:?}")))?;
+    }
+    Ok(())
+}
+
+fn check_away(config: &Config, away: &AwayNodeType, home_priority: i32) -> Result<(), Invalid> {
+    require!((0..=home_priority).contains(&away.priority), "an away priority must be from 0 to the class's own");
+    let older = Some(&away.well_known_node_type_name).filter(|name| !name.is_empty());
+    for name in away.node_types.iter().map(|choice| &choice.name).chain(older) {
+        let known = config.well_known_node_types.iter().any(|known| known.name == *name);
+        require!(known, "node type {name:?} is not in wellKnownNodeTypes");
+    }
+    for condition in away.node_types.iter().flat_map(|choice| &choice.conditions) {
+        require!(matches!(&*condition.operator, "<" | ">" | "=="), "a condition's operator must be <, > or ==");
+        quantity::parse_request(condition.value.clone().unwrap_or_default().string())?;
+    }
+    Ok(())
+}
+
+fn check_pools(config: &Config) -> Result<(), Invalid> {
+    let mut names = BTreeSet::new();
+    for pool in &config.pools {
+        check_name("pool's name", &pool.name)?;
+        require!(names.insert(&pool.name), "pool {:?} is listed twice", pool.name);
+        let check = || {
+            let mut lenders = BTreeSet::from([&pool.name]);
+            require!(
+                pool.away_pools.iter().all(|name| lenders.insert(name)),
+                "awayPools repeats a pool, or names its own"
+            );
+            check_number("protectedFractionOfFairShare", pool.protected_fraction_of_fair_share())?;
+            check_fractions("maximumResourceFractionToSchedule", &pool.maximum_resource_fraction_to_schedule)?;
+            pool.maximum_resource_fraction_per_queue.iter().try_for_each(|(class, limit)| {
+                require!(config.priority_classes.contains_key(class), "{class:?} is not in priorityClasses");
+                check_fractions("maximumResourceFractionPerQueue", &limit.maximum_resource_fraction)
+            })
+        };
+        check().map_err(|error| error.within(format_args!("pool {:?}", pool.name)))?;
+    }
+    for resource in &config.floating_resources {
+        check_name("floating resource's name", &resource.name)?;
+        let on_nodes = [resources::CPU, resources::MEMORY, resources::STORAGE, resources::GPU, resources::PODS];
+        require!(!on_nodes.contains(&&*resource.name), "{} belongs to nodes, and cannot float", resource.name);
+        for pool in &resource.pools {
+            let amount = quantity::parse_request(pool.quantity.clone().unwrap_or_default().string());
+            require!(
+                amount.map_err(|error| error.within(&resource.name))? >= 0,
+                "{} has a negative amount",
+                resource.name
+            );
+        }
+    }
     Ok(())
 }

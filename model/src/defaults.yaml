@@ -30,3 +30,20 @@ defaultActiveDeadlineSeconds: 259200
 maxRetries: 3
 nodeIdLabel: kubernetes.io/hostname
 maxDecisionsPerRound: 8192
+respectNodePodLimits: false
+defaultGangNodeUniformityLabel: ""
+fairnessMultipliers: {pods: 0}
+usageHalfLifeSeconds: 0
+protectedFractionOfFairShare: 1
+minimumRunTimeSeconds: 0
+disableGangReservations: false
+gangPatienceSeconds: 86400
+maximumSchedulingRate: 0
+maximumSchedulingBurst: 1000
+maximumPerQueueSchedulingRate: 0
+maximumPerQueueSchedulingBurst: 1000
+executorTimeoutSeconds: 600
+leaseTimeoutSeconds: 3600
+rejectionGraceSeconds: 60
+retryPolicy: {enabled: true, globalMaxRetries: 5, defaultPolicyName: ""}
+defaultErrorCategory: ""

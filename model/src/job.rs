@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use muster_proto::api;
-use muster_proto::v1::cancel::Scope;
+use muster_proto::v1::{cancel::Scope, lease};
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, Name, Time, require};
+use crate::gang::GangId;
+use crate::{Invalid, JobId, Name, Time, require};
 
 /// Each job that is cancelled or preempted keeps its own copy of the reason. The fold checks this limit too.
 pub const MAX_REASON_BYTES: usize = 4096;
@@ -38,10 +39,11 @@ pub enum JobState {
     Failed,
     Cancelled,
     Preempted,
+    Rejected,
 }
 
 impl JobState {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Queued,
         Self::Leased,
         Self::Pending,
@@ -50,6 +52,7 @@ impl JobState {
         Self::Failed,
         Self::Cancelled,
         Self::Preempted,
+        Self::Rejected,
     ];
 
     /// In lower case.
@@ -73,6 +76,7 @@ pub enum RunEnd {
     Cancelled,
     Preempted,
     Returned { attempted: bool },
+    Expired,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,6 +85,9 @@ pub struct Job {
     pub shape: ShapeId,
     pub priority: u32,
     pub changed: Time,
+    pub gang: Option<GangId>,
+    /// When it is cancelled if it is queued.
+    pub expires: Option<Time>,
     /// Attempt 1 comes first. Only the last can be live.
     pub runs: Vec<Run>,
     /// Why the job was cancelled, was preempted or failed.
@@ -122,10 +129,35 @@ pub struct Run {
     pub pending: Option<Time>,
     pub started: Option<Time>,
     pub ended: Option<(Time, RunEnd)>,
+    /// Its job's shape at the time, unless it runs away from home.
+    pub shape: ShapeId,
+    /// Its shared GPU, or 0.
+    pub device: u32,
+    /// A `lease::Reason`.
+    pub reason: u8,
+    pub notes: Option<Box<RunNotes>>,
+}
+
+/// What only some runs have.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RunNotes {
+    /// Why it has not started, or why it ended.
+    pub message: String,
+    pub preempted_for: Option<JobId>,
+    /// How many runs were preempted for it, and the first few of their jobs.
+    pub displaced: (u32, Vec<JobId>),
     pub ingress_addresses: Vec<(i32, String)>,
 }
 
 impl Run {
+    pub fn reason(&self) -> lease::Reason {
+        i32::from(self.reason).try_into().unwrap_or_default()
+    }
+
+    pub fn message(&self) -> &str {
+        self.notes.as_ref().map_or("", |notes| &notes.message)
+    }
+
     pub fn state(&self) -> api::JobRunState {
         use api::JobRunState as State;
         match self.ended {
@@ -134,6 +166,7 @@ impl Run {
             Some((_, RunEnd::Cancelled)) => State::RunStateCancelled,
             Some((_, RunEnd::Preempted)) => State::RunStatePreempted,
             Some((_, RunEnd::Returned { .. })) => State::RunsStateLeaseReturned,
+            Some((_, RunEnd::Expired)) => State::RunStateLeaseExpired,
             None if self.started.is_some() => State::RunStateRunning,
             None if self.pending.is_some() => State::RunStatePending,
             None => State::RunStateLeased,
@@ -152,6 +185,7 @@ impl From<JobState> for api::JobState {
             JobState::Failed => Self::Failed,
             JobState::Cancelled => Self::Cancelled,
             JobState::Preempted => Self::Preempted,
+            JobState::Rejected => Self::Rejected,
         }
     }
 }

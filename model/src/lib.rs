@@ -3,17 +3,23 @@
 pub mod admission;
 pub mod change;
 pub mod config;
+pub mod devices;
+pub mod failure;
 pub mod files;
+pub mod gang;
 mod ids;
 pub mod job;
 pub mod matching;
 pub mod network;
 pub mod node;
+pub mod pace;
 pub mod quantity;
 pub mod queue;
 pub mod resources;
+pub mod retry;
 pub mod spec;
 mod time;
+pub mod usage;
 
 use std::sync::Arc;
 

@@ -3,21 +3,53 @@
 use muster_proto::v1::requirement::Operator;
 use muster_proto::v1::{AffinityTerm, Node, Requirement, Shape, Taint, Toleration};
 
-/// Every selector entry and one affinity term hold, and every taint is tolerated, whatever its effect.
-pub fn allows(shape: &Shape, node: &Node) -> bool {
-    tolerates(&shape.tolerations, &node.taints)
-        && shape.node_selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-        && (shape.affinity.is_empty() || shape.affinity.iter().any(|term| term_holds(term, node)))
+/// What keeps a job off a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Obstacle<'a> {
+    /// With the label.
+    Selector(&'a str),
+    Affinity,
+    /// With the taint's key.
+    Taint(&'a str),
+    Avoided,
 }
 
-pub fn tolerates(tolerations: &[Toleration], taints: &[Taint]) -> bool {
-    taints.iter().all(|taint| {
-        tolerations.iter().any(|toleration| {
+/// Every selector entry and one affinity term hold, every taint is tolerated, whatever its effect, and the job has not
+/// failed there.
+pub fn allows(shape: &Shape, node: &Node) -> bool {
+    obstacle(shape, node).is_none()
+}
+
+pub fn obstacle<'a>(shape: &'a Shape, node: &'a Node) -> Option<Obstacle<'a>> {
+    if let Some((key, _)) = shape.node_selector.iter().find(|&(key, value)| node.labels.get(key) != Some(value)) {
+        Some(Obstacle::Selector(key))
+    } else if !shape.affinity.is_empty() && !shape.affinity.iter().any(|term| term_holds(term, node)) {
+        Some(Obstacle::Affinity)
+    } else if let Some(taint) = untolerated(&shape.tolerations, &node.taints) {
+        Some(Obstacle::Taint(&taint.key))
+    } else {
+        shape.avoided_nodes.contains(&node.name).then_some(Obstacle::Avoided)
+    }
+}
+
+/// Whether the selector and the affinity hold, whatever else does.
+pub fn selects(shape: &Shape, node: &Node) -> bool {
+    !matches!(obstacle(shape, node), Some(Obstacle::Selector(_) | Obstacle::Affinity))
+}
+
+pub fn untolerated<'a>(tolerations: &[Toleration], taints: &'a [Taint]) -> Option<&'a Taint> {
+    taints.iter().find(|taint| {
+        !tolerations.iter().any(|toleration| {
             (toleration.key.is_empty() || toleration.key == taint.key)
                 && (toleration.effect.is_empty() || toleration.effect == taint.effect)
                 && (toleration.any_value || toleration.value == taint.value)
         })
     })
+}
+
+/// Whether [`allows`] reads the node's name for this shape.
+pub fn reads_name(shape: &Shape) -> bool {
+    !shape.avoided_nodes.is_empty() || shape.affinity.iter().any(|term| !term.names.is_empty())
 }
 
 /// The labels that [`allows`] reads for this shape, with repeats.

@@ -5,7 +5,7 @@ use muster_proto::api::queue::Permissions;
 use muster_proto::api::queue::permissions::Subject;
 use prost::Message;
 
-use crate::{Invalid, check_name, excerpt, require};
+use crate::{Invalid, check_name, config, excerpt, require};
 
 /// The largest queue definition, as protobuf.
 pub const MAX_QUEUE_BYTES: usize = 1 << 20;
@@ -35,6 +35,12 @@ pub fn check(queue: &Queue) -> Result<(), Invalid> {
     for (key, value) in &queue.labels {
         require!(!key.is_empty() && !value.is_empty(), "label {:?} has an empty key or value", excerpt(key));
     }
+    let by_class = queue.resource_limits_by_priority_class_name.values();
+    let by_pool = by_class.clone().flat_map(|limits| limits.maximum_resource_fraction_by_pool.values());
+    (by_class.map(|limits| &limits.maximum_resource_fraction))
+        .chain(by_pool.map(|limits| &limits.maximum_resource_fraction))
+        .chain([&queue.resource_limits])
+        .try_for_each(|fractions| config::check_fractions("a resource limit", fractions))?;
     let size = queue.encoded_len();
     require!(size <= MAX_QUEUE_BYTES, "the queue takes {size} bytes; the limit is {MAX_QUEUE_BYTES}");
     Ok(())

@@ -10,6 +10,7 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const STORAGE: &str = "ephemeral-storage";
 pub const GPU: &str = "nvidia.com/gpu";
+pub const PODS: &str = "pods";
 
 /// Thousandths by resource name. An absent resource is zero.
 pub type Amounts = BTreeMap<String, i64>;

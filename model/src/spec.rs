@@ -8,6 +8,7 @@ use crate::JobId;
 
 pub const FAIL_FAST: &str = "armadaproject.io/failFast";
 pub const EXTERNAL_JOB_URI: &str = "armadaproject.io/externalJobUri";
+pub const REQUEUE_ON_PREEMPTION: &str = "muster/requeueOnPreemption";
 
 /// Labels or annotations with `{JobId}` in their values filled in. `{{JobId}}` gives `JobId`, as in Armada.
 pub fn fill_templates(values: &BTreeMap<String, String>, job: JobId) -> BTreeMap<String, String> {

@@ -69,9 +69,33 @@ fn a_refusal_names_the_job_and_the_cause() {
         ("containers: [{}], priorityClassName: absent", "is not one of armada-default"),
         ("containers: [{}], terminationGracePeriodSeconds: 301", "from 1 to 300"),
         ("containers: [{ports: [{containerPort: 80}]}, {ports: [{containerPort: 80}]}]", "appears twice"),
+        ("containers: [{resources: {requests: {nvidia.com/gpu: 1.5}}}]", "a part of one, or whole ones"),
         ("containers: [{}], affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {}}}", "no term"),
     ] {
         let refusal = admit(&format!("{{podSpec: {{containers: [{{}}]}}}}, {{podSpec: {{{pod}}}}}")).unwrap_err();
         assert!(refusal.starts_with("job 1: ") && refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn a_gangs_annotations_become_its_terms() {
+    let member = |more: &str| {
+        format!(
+            "{{annotations: {{armadaproject.io/gangId: g, armadaproject.io/gangCardinality: 4, {more}}}, podSpec: {{containers: [{{}}]}}}}"
+        )
+    };
+    let topology = "armadaproject.io/gangNodeUniformityLabel: site, muster/gangRequiredTopology: 'site, block', muster/gangPreferredTopology: rack";
+    let terms = admit(&member(topology)).unwrap().gangs.remove(0);
+    assert_eq!(
+        (terms.minimum, terms.required_topology.join(" "), terms.preferred_topology.join(" ")),
+        (4, "site block".into(), "rack".into())
+    );
+    for (jobs, cause) in [
+        (member("armadaproject.io/gangMinimumCardinality: 5"), "is above"),
+        (member("muster/gangScheduleTimeoutSeconds: soon"), "a whole number from 1"),
+        (member("muster/requeueOnPreemption: maybe"), "true or false"),
+        ([member(""), member(topology)].join(","), "differ in uniformity label"),
+    ] {
+        assert!(admit(&jobs).unwrap_err().contains(cause), "{cause}");
     }
 }

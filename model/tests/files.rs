@@ -50,3 +50,23 @@ fn numbers_may_be_quoted_or_octal() {
         |text: &str| muster_model::files::parse_one::<muster_proto::core::KeyToPath>(text.as_bytes()).unwrap().mode();
     assert_eq!(["mode: 420", "mode: '420'", "mode: 0644"].map(read), [420; 3]);
 }
+
+#[test]
+fn a_configuration_that_cannot_work_is_refused_with_its_cause() {
+    for (text, cause) in [
+        ("priorityClasses: {a: {awayNodeTypes: [{}]}}", "only a preemptible class"),
+        (
+            "priorityClasses: {a: {preemptible: true, awayNodeTypes: [{wellKnownNodeTypeName: x}]}}",
+            "not in wellKnownNodeTypes",
+        ),
+        ("pools: [{name: a, awayPools: [a]}]", "names its own"),
+        ("floatingResources: [{name: cpu}]", "cannot float"),
+        ("protectedFractionOfFairShare: -1", "from 0 to"),
+        ("leaseTimeoutSeconds: 5", "executorTimeoutSeconds"),
+        ("errorCategories: [{name: a, rules: [{}]}]", "tests nothing"),
+        ("errorCategories: [{name: a, rules: [{onPodError: {pattern: '('}}]}]", "unclosed group"),
+    ] {
+        let refusal = config::from_file(text.as_bytes()).unwrap_err().0;
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}

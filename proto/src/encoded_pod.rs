@@ -7,6 +7,10 @@ use crate::core::{Container, PodSpec};
 const CONTAINERS: u32 = 2;
 const INIT_CONTAINERS: u32 = 20;
 const PRIORITY: u32 = 25;
+const RESOURCES: u32 = 8;
+const LIMITS: u32 = 1;
+const REQUESTS: u32 = 2;
+const MAP_KEY: u32 = 1;
 
 /// A Kubernetes `PodSpec`, kept as protobuf.
 ///
@@ -61,24 +65,48 @@ impl EncodedPod {
         }
     }
 
-    /// The top level is well formed, because only `merge_field` and prost's encoders write it.
-    fn fields(&self) -> impl Iterator<Item = Field<'_>> {
-        let mut rest = self.0.as_slice();
-        std::iter::from_fn(move || {
-            let start = rest;
-            let (tag, wire_type) = encoding::decode_key(&mut rest).ok()?;
-            let mut payload = rest;
-            encoding::skip_field(wire_type, tag, &mut rest, DecodeContext::default()).ok()?;
-            if wire_type == WireType::LengthDelimited {
-                encoding::decode_varint(&mut payload).ok()?;
-            }
-            Some(Field {
-                tag,
-                whole: &start[..start.len() - rest.len()],
-                payload: &payload[..payload.len() - rest.len()],
-            })
-        })
+    /// Takes the named resources out of every container's requests and limits.
+    pub fn remove_resources(&mut self, unwanted: impl Fn(&str) -> bool) {
+        let is_unwanted = |entry: &[u8]| {
+            fields(entry).any(|key| key.tag == MAP_KEY && str::from_utf8(key.payload).is_ok_and(&unwanted))
+        };
+        self.0 = rewrite(&self.0, &[CONTAINERS, INIT_CONTAINERS], |container| {
+            Some(rewrite(container, &[RESOURCES], |resources| {
+                Some(rewrite(resources, &[LIMITS, REQUESTS], |entry| (!is_unwanted(entry)).then(|| entry.to_vec())))
+            }))
+        });
     }
+
+    fn fields(&self) -> impl Iterator<Item = Field<'_>> {
+        fields(&self.0)
+    }
+}
+
+/// The message with each of its inner messages that has one of `tags` changed, or left out.
+fn rewrite(message: &[u8], tags: &[u32], change: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
+    let mut rewritten = Vec::with_capacity(message.len());
+    for field in fields(message) {
+        if !tags.contains(&field.tag) {
+            rewritten.extend_from_slice(field.whole);
+        } else if let Some(inner) = change(field.payload) {
+            encoding::bytes::encode(field.tag, &inner, &mut rewritten);
+        }
+    }
+    rewritten
+}
+
+/// Ends at the first malformed field. A pod that was admitted has none.
+fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
+    std::iter::from_fn(move || {
+        let start = rest;
+        let (tag, wire_type) = encoding::decode_key(&mut rest).ok()?;
+        let mut payload = rest;
+        encoding::skip_field(wire_type, tag, &mut rest, DecodeContext::default()).ok()?;
+        if wire_type == WireType::LengthDelimited {
+            encoding::decode_varint(&mut payload).ok()?;
+        }
+        Some(Field { tag, whole: &start[..start.len() - rest.len()], payload: &payload[..payload.len() - rest.len()] })
+    })
 }
 
 struct Field<'a> {

@@ -1,4 +1,6 @@
-//! Rebuilds the state from the journal alone, with the same fold that servers use.
+//! Rebuilds the state from the journal alone, with the same fold that servers use, and simulates.
+
+pub mod simulate;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -35,6 +37,8 @@ pub enum Error {
     Log(#[from] muster_log::Error),
     #[error(transparent)]
     Fold(#[from] muster_ingester::Error),
+    #[error(transparent)]
+    Invalid(#[from] muster_model::Invalid),
     #[error("cannot make a temporary directory for the state: {0}")]
     Scratch(#[from] std::io::Error),
     #[error("the journal ends at position {end}, before {wanted}")]

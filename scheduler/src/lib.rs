@@ -1,23 +1,28 @@
 //! The scheduler: a [`View`] of the live state, and a [`round`] that decides on it.
 //!
-//! A round is a pure function of the state. Everything that the view keeps for speed is a cache, so a view that was
-//! loaded a moment ago decides exactly what one does that has followed every change. Nothing here reads a clock, and
-//! no decision depends on the order of a hash map or on a number that the view gave out itself.
+//! A round is a pure function of the state and its time. Everything that the view keeps for speed is a cache, so a
+//! view that was loaded a moment ago decides exactly what one does that has followed every change. Nothing here reads
+//! a clock, and no decision depends on the order of a hash map or on a number that the view gave out itself.
 
 mod decision;
 mod fleet;
+mod gangs;
 mod lanes;
+mod ledger;
 mod needs;
-mod preemption;
+mod pools;
+mod queues;
 mod round;
+mod routes;
 pub mod sandbox;
 mod shares;
 mod view;
 
-pub use decision::{Decision, to_record};
+pub use decision::{Decision, Decisions, Placement, Victim, to_record};
 pub use lanes::Backlog;
+pub use round::explain::{WaitingJob, describe_queue, explain_waiting, reason};
 pub use round::round;
 pub use view::View;
 
 /// Raised by every change to what a round decides.
-pub const POLICY_VERSION: u32 = 1;
+pub const POLICY_VERSION: u32 = 2;

@@ -1,5 +1,6 @@
-//! The real view and round over a backlog in memory, with no journal: for scenarios and for timing a round alone.
+//! The real view and round over a backlog in memory, with no journal: for timing a round alone. It has lone jobs only.
 
+use muster_model::resources::GPU;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use muster_model::{JobId, Position, RecordId, RunId, Time};
 use muster_proto::api::Queue;
 use muster_proto::v1::{Config, Node, Shape};
 
-use crate::{Backlog, Decision, View};
+use crate::{Backlog, Decision, Placement, View};
 
 #[derive(Default)]
 pub struct Sandbox {
@@ -58,6 +59,7 @@ impl Sandbox {
             place: Arc::new(place),
             node: Arc::new(node),
             executor_cordoned: false,
+            executor_silent: false,
         }));
     }
 
@@ -76,29 +78,46 @@ impl Sandbox {
         record
     }
 
-    /// Runs a round and carries out its decisions.
+    /// Tells the scheduler which GPU jobs have been submitted, as the fold does.
+    pub fn learn_mix(&mut self) {
+        let mut counts = vec![0; self.shapes.len()];
+        self.submissions
+            .0
+            .values()
+            .for_each(|submission| counts[submission.lane.shape_id.0 as usize] += submission.count);
+        let mix = self.shapes.iter().cloned().zip(counts).filter(|(shape, _)| shape.requests.contains_key(GPU));
+        self.view.apply(&Change::Mix(mix.collect()));
+    }
+
+    /// Runs a round and carries out its leases and preemptions.
     pub fn round(&mut self) -> Vec<Decision> {
-        let Ok(decisions) = crate::round(&mut self.view, &self.submissions);
         self.step += 1;
-        for Decision { job, place, victims } in &decisions {
-            victims.iter().for_each(|victim| self.finish(victim.job()));
-            let submission = self.submissions.0.get_mut(&job.record()).expect("a submitted job");
-            submission.leased += 1;
-            let Lane { queue, shape_id, shape } = submission.lane.clone();
-            let ticket = submission.first.plus(job.index());
-            self.view.apply(&Change::Dequeued { queue: queue.clone(), shape: shape_id, ticket });
-            let run = LiveRun {
-                id: job.run(1),
-                queue,
-                shape_id,
-                shape,
-                place: place.clone(),
-                leased: Time(self.step as i64),
-            };
-            self.view.apply(&Change::RunStarted(run.clone()));
-            self.runs.insert(run.id, run);
+        let now = Time(self.step as i64);
+        let Ok(decisions) = crate::round(&mut self.view, &self.submissions, now);
+        for decision in &decisions.list {
+            decision.victims().iter().for_each(|victim| self.finish(victim.run.job()));
+            for &Placement { job, ref place, device, reason, .. } in decision.placements() {
+                let submission = self.submissions.0.get_mut(&job.record()).expect("a submitted job");
+                submission.leased += 1;
+                let Lane { queue, shape_id, shape } = submission.lane.clone();
+                let ticket = submission.first.plus(job.index());
+                self.view.apply(&Change::Dequeued { queue: queue.clone(), shape: shape_id, ticket });
+                let run = LiveRun {
+                    id: job.run(1),
+                    queue,
+                    shape_id,
+                    shape,
+                    place: place.clone(),
+                    leased: now,
+                    gang: None,
+                    device,
+                    reason,
+                };
+                self.view.apply(&Change::RunStarted(run.clone()));
+                self.runs.insert(run.id, run);
+            }
         }
-        decisions
+        decisions.list
     }
 
     pub fn finish(&mut self, job: JobId) {

@@ -1,50 +1,107 @@
 //! Dominant-resource shares within a pool, in integers.
 
-use crate::needs::{Sparse, Vector};
+use foldhash::HashMap;
+use muster_model::Time;
+use muster_model::usage::Decay;
 
-/// A queue's index in the view. It depends on history, so it orders nothing.
-pub type QueueSlot = usize;
+use crate::needs::{ClassIndex, Need, Vector};
+use crate::queues::QueueSlot;
 
-/// A share of the pool times the queue's priority factor. The queue with the lowest cost goes next.
+/// A share of the pool times a queue's priority factor. The queue with the lowest cost goes next.
 pub type Cost = u128;
 
-/// A priority factor in thousandths.
-pub fn factor_from(priority_factor: f64) -> u64 {
-    (priority_factor * 1000.0).round() as u64
-}
+/// A priority factor of 1, in thousandths.
+pub const PLAIN: u64 = 1000;
+
+/// The cost of the whole pool to a queue with a factor of 1.
+pub const WHOLE: Cost = (PLAIN as Cost) << 30;
 
 #[derive(Default)]
 pub struct Shares {
-    /// Of the nodes that take jobs.
-    total: Vector<i128>,
-    /// 2^110 ÷ total, so that a share needs no division.
+    pub total: Vector<i128>,
+    /// 2^110 ÷ total, times the resource's multiplier, so that a share needs no division.
     scale: Vector<u128>,
-    allocated: Vec<Vector<i128>>,
+    /// Of all queues together.
+    pub allocated: Vector<i128>,
+    accounts: Vec<Account>,
+    /// By how much each queue's average use was above its allocation, and when.
+    pub history: HashMap<QueueSlot, (Time, Vector<i128>)>,
+}
+
+#[derive(Default)]
+pub struct Account {
+    pub allocated: Vector<i128>,
+    pub by_class: Vec<Vector<i128>>,
 }
 
 impl Shares {
-    /// `sign` is 1 for capacity that joins the pool, and -1 for capacity that leaves it.
-    pub fn change_total(&mut self, capacity: &Sparse, sign: i128) {
-        for &(dimension, amount) in capacity {
-            let total = self.total.at(dimension);
-            *total += sign * i128::from(amount);
-            *self.scale.at(dimension) = (1_u128 << 110).checked_div(*total as u128).unwrap_or(0);
+    /// `multiplier` is in thousandths.
+    pub fn set_total(&mut self, total: Vector<i128>, multiplier: impl Fn(usize) -> u128) {
+        self.scale = Vector::default();
+        for (dimension, amount) in total.iter().filter(|&(_, amount)| amount > 0) {
+            *self.scale.at(dimension) = ((1 << 110) / amount as u128 / 1000).saturating_mul(multiplier(dimension));
+        }
+        self.total = total;
+    }
+
+    /// `sign` is 1 for a run that starts, and -1 for one that ends.
+    pub fn change_allocation(&mut self, queue: QueueSlot, need: &Need, sign: i128) {
+        if queue >= self.accounts.len() {
+            self.accounts.resize_with(queue + 1, Account::default);
+        }
+        let Account { allocated, by_class } = &mut self.accounts[queue];
+        if need.class >= by_class.len() {
+            by_class.resize_with(need.class + 1, Vector::default);
+        }
+        for sum in [&mut self.allocated, allocated, &mut by_class[need.class]] {
+            sum.add(&need.charge, sign);
         }
     }
 
-    pub fn change_allocation(&mut self, queue: QueueSlot, amounts: &Sparse, sign: i128) {
-        if queue >= self.allocated.len() {
-            self.allocated.resize_with(queue + 1, Vector::default);
-        }
-        for &(dimension, amount) in amounts {
-            *self.allocated[queue].at(dimension) += sign * i128::from(amount);
-        }
+    pub fn accounts(&self) -> impl Iterator<Item = (QueueSlot, &Account)> {
+        self.accounts.iter().enumerate().filter(|(_, account)| !account.allocated.is_zero())
+    }
+
+    pub fn allocation(&self, queue: QueueSlot) -> Vector<i128> {
+        self.accounts.get(queue).map(|account| account.allocated.clone()).unwrap_or_default()
+    }
+
+    /// Of one class, or of all.
+    pub fn amount(&self, queue: QueueSlot, class: Option<ClassIndex>, dimension: usize) -> i128 {
+        let account = self.accounts.get(queue);
+        let sum =
+            account.and_then(|account| class.map_or(Some(&account.allocated), |class| account.by_class.get(class)));
+        sum.map_or(0, |sum| sum.get(dimension))
     }
 
     /// The queue's cost if it also had `more`.
     pub fn cost(&self, queue: QueueSlot, factor: u64, more: &[(usize, i64)]) -> Cost {
-        let none = Vector::default();
-        let allocated = self.allocated.get(queue).unwrap_or(&none);
+        match self.accounts.get(queue) {
+            Some(account) => self.cost_of(&account.allocated, factor, more),
+            None => self.cost_of(&Vector::default(), factor, more),
+        }
+    }
+
+    /// The same, with the queue's allocation taken as half way between what it has and what it has had on average.
+    pub fn cost_with_history(
+        &self,
+        queue: QueueSlot,
+        factor: u64,
+        more: &[(usize, i64)],
+        now: Time,
+        half_life: u32,
+    ) -> Cost {
+        let Some((then, excess)) = self.history.get(&queue).filter(|_| half_life > 0) else {
+            return self.cost(queue, factor, more);
+        };
+        let (mut blend, decay) = (self.allocation(queue), Decay::between(*then, now, half_life));
+        for (dimension, excess) in excess.iter() {
+            *blend.at(dimension) = (blend.get(dimension) + decay.of(excess) / 2).max(0);
+        }
+        self.cost_of(&blend, factor, more)
+    }
+
+    pub fn cost_of(&self, allocated: &Vector<i128>, factor: u64, more: &[(usize, i64)]) -> Cost {
         let grown = more.iter().map(|&(dimension, amount)| (dimension, allocated.get(dimension) + i128::from(amount)));
         let shares = allocated
             .iter()

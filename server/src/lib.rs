@@ -107,7 +107,7 @@ impl Server {
         let (journal, shutdown) = (server.journal.clone(), server.shutdown.clone());
         let (mut routes, mut hub) = (RoutesBuilder::default(), None);
         if roles.contains(&Role::ExecutorApi) {
-            let (started, following) = Hub::start(journal.clone(), shutdown.clone())?;
+            let (started, following) = Hub::start(journal.clone(), &address.to_string(), shutdown.clone())?;
             server.parts.spawn(async { Ok(following.await?) });
             muster_executor_api::add_services(&mut routes, hub.insert(started));
         }

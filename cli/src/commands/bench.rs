@@ -1,10 +1,12 @@
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use muster_bench::{Settings, Workload};
 use muster_log::Location;
+use muster_replay::simulate::inputs::{self, Grouping};
 
-use crate::options::stop_signal;
+use crate::options::{read_file, stop_signal};
 use crate::output::{Output, Progress};
 
 #[derive(clap::Args)]
@@ -26,14 +28,27 @@ pub struct Bench {
     /// Each figure is the median of this many runs
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// For round-mixed: a node list of Alibaba's GPU trace
+    #[arg(long, value_name = "FILE", requires = "jobs", required_if_eq("workload", "round-mixed"))]
+    nodes: Option<PathBuf>,
+    /// For round-mixed: a pod list of that trace
+    #[arg(long, value_name = "FILE", requires = "nodes")]
+    jobs: Option<PathBuf>,
 }
 
 impl Bench {
     pub async fn run(self, output: Output) -> Result<()> {
-        let Self { workload, log, against, pids, count, runs } = self;
+        let Self { workload, log, against, pids, count, runs, nodes, jobs } = self;
+        let read = |(nodes, jobs): (PathBuf, PathBuf)| {
+            anyhow::Ok((
+                read_file(&nodes, inputs::read_fleet)?,
+                read_file(&jobs, |bytes| inputs::read_workload(bytes, Grouping::User))?,
+            ))
+        };
+        let trace = nodes.zip(jobs).map(read).transpose()?;
         let shown = Mutex::new(Progress::new("measuring"));
         let progress = Arc::new(move |done, total| shown.lock().iter_mut().for_each(|shown| shown.set(done, total)));
-        let settings = Settings { binary: std::env::current_exe()?, log, against, pids, count, progress };
+        let settings = Settings { binary: std::env::current_exe()?, log, against, pids, count, trace, progress };
         let stop = stop_signal()?;
         let figures = tokio::select! {
             figures = muster_bench::measure(workload, settings, runs) => figures?,

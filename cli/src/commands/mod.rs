@@ -1,12 +1,16 @@
 pub mod actions;
 pub mod bench;
 pub mod executor;
+pub mod explain;
+pub mod get;
 pub mod jobs;
 pub mod logs;
 pub mod nodes;
 pub mod queue;
 pub mod replay;
+pub mod retry_policy;
 pub mod run;
 pub mod serve;
+pub mod simulate;
 pub mod submit;
 pub mod watch;

@@ -22,7 +22,14 @@ fn cells(status: &NodeStatus) -> [String; 8] {
         status.executor.clone(),
         node.name.clone(),
         node.pool.clone(),
-        if node.unschedulable || status.executor_cordoned { "cordoned" } else { "ready" }.into(),
+        if status.executor_silent {
+            "silent"
+        } else if node.unschedulable || status.executor_cordoned {
+            "cordoned"
+        } else {
+            "ready"
+        }
+        .into(),
         status.runs.to_string(),
         used_of_all(CPU, UNIT),
         used_of_all(MEMORY, UNIT << 30),

@@ -33,7 +33,7 @@ pub struct Definition {
     #[arg(required_unless_present = "file")]
     name: Option<String>,
     /// Armada queue definitions, as YAML or JSON
-    #[arg(short, long, conflicts_with_all = ["name", "priority_factor", "labels"])]
+    #[arg(short, long, conflicts_with_all = ["name", "priority_factor", "labels", "retry_policy"])]
     file: Option<PathBuf>,
     /// At least 1. A queue with twice the factor gets half the share [default for a new queue: 1]
     #[arg(long)]
@@ -41,6 +41,9 @@ pub struct Definition {
     /// An empty value removes the label
     #[arg(long = "label", value_parser = pair, value_name = "NAME=VALUE")]
     labels: Vec<(String, String)>,
+    /// Decides whether the queue's failed jobs run again. An empty name removes it
+    #[arg(long, value_name = "NAME")]
+    retry_policy: Option<String>,
 }
 
 impl Definition {
@@ -53,6 +56,9 @@ impl Definition {
         base.priority_factor = self.priority_factor.unwrap_or(base.priority_factor);
         base.labels.extend(self.labels);
         base.labels.retain(|_, value| !value.is_empty());
+        if let Some(name) = self.retry_policy {
+            base.retry_policies = Vec::from_iter(Some(name).filter(|name| !name.is_empty()));
+        }
         Ok(vec![base])
     }
 }

@@ -36,6 +36,9 @@ pub struct Run {
     priority: u32,
     #[arg(long)]
     priority_class: Option<String>,
+    /// Stop the job after this long, such as 90s or 2h. A short job can use room that is reserved for a gang
+    #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION")]
+    deadline: Option<std::time::Duration>,
     /// Print the job's id and return
     #[arg(short, long)]
     detach: bool,
@@ -91,7 +94,8 @@ impl Run {
         if let Some(image) = self.image {
             job = job.image(image);
         }
-        Ok(job.pod(|pod| pod.priority_class_name = self.priority_class))
+        let deadline = self.deadline.map(|deadline| deadline.as_secs_f64().ceil().max(1.0) as i64);
+        Ok(job.pod(|pod| (pod.priority_class_name, pod.active_deadline_seconds) = (self.priority_class, deadline)))
     }
 }
 

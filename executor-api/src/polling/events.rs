@@ -18,7 +18,7 @@ pub fn to_report(event: Event) -> Option<RunReport> {
         Event::JobRunRunning(event) => (event.run_id, Kind::Running, pod(event.resource_infos), None),
         Event::JobRunSucceeded(event) => (event.run_id, Kind::Succeeded, None, None),
         Event::JobRunErrors(event) => {
-            let (kind, pod, detail) = ending(event.errors.into_iter().find(|error| error.terminal)?);
+            let (kind, pod, detail) = problem(event.errors.into_iter().min_by_key(|error| !error.terminal)?);
             (event.run_id, kind, pod, Some(detail))
         }
         Event::JobRunPreempted(event) => {
@@ -46,6 +46,13 @@ pub fn to_report(event: Event) -> Option<RunReport> {
         pod_uid: pod.map(|pod| pod.kubernetes_id).filter(|uid| *uid != run).unwrap_or_default(),
         detail: detail.map(Box::new),
     })
+}
+
+/// An error that is not terminal only says why the pod waits.
+fn problem(error: Error) -> (Kind, Option<ObjectMeta>, RunDetail) {
+    let is_terminal = error.terminal;
+    let (kind, pod, detail) = ending(error);
+    (if is_terminal { kind } else { Kind::Waiting }, pod, detail)
 }
 
 fn ending(error: Error) -> (Kind, Option<ObjectMeta>, RunDetail) {

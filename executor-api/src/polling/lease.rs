@@ -1,7 +1,7 @@
 //! A lease in the form that Armada's executor turns into a pod.
 
 use muster_ingester::{Error, Snapshot};
-use muster_model::change::LiveRun;
+
 use muster_model::spec;
 use muster_proto::armadaevents::{
     KubernetesMainObject, KubernetesObject, ObjectMeta, PodSpecWithAvoidList, SubmitJob, kubernetes_main_object,
@@ -11,15 +11,17 @@ use muster_proto::core::PodSpec;
 use muster_proto::executorapi::JobRunLease;
 use muster_proto::meta;
 
+use crate::lease_spec::Lease;
+
 const POOL_ANNOTATION: &str = "armadaproject.io/pool";
 const PREEMPTIBLE_LABEL: &str = "armada_preemptible";
 
-pub fn of(snapshot: &Snapshot, run: &LiveRun) -> Result<JobRunLease, Error> {
-    let id = run.id.job();
+pub fn of(snapshot: &Snapshot, lease: &Lease) -> Result<JobRunLease, Error> {
+    let (run, id) = (&lease.run, lease.run.id.job());
     let (submission, config) = (snapshot.submission(id)?, snapshot.config.clone().unwrap_or_default());
-    let (submitted, spec) = (submission.job(id), submission.spec(id));
+    let (submitted, mut spec) = (submission.job(id), lease.spec(&submission));
 
-    let mut pod = spec.pod.clone().unwrap_or_default();
+    let mut pod = spec.pod.take().unwrap_or_default();
     // Kubernetes refuses a pod whose priority differs from its class's.
     pod.remove_priority();
     pod.patch(&PodSpec {
@@ -33,7 +35,7 @@ pub fn of(snapshot: &Snapshot, run: &LiveRun) -> Result<JobRunLease, Error> {
     let (mut labels, mut annotations) =
         (spec::fill_templates(&spec.labels, id), spec::fill_templates(&spec.annotations, id));
     labels.insert(PREEMPTIBLE_LABEL.into(), run.shape.preemptible.to_string());
-    annotations.insert(POOL_ANNOTATION.into(), run.place.pool.to_string());
+    annotations.insert(POOL_ANNOTATION.into(), run.pool().to_owned());
 
     let exposed = submission.exposure(id).objects();
     let services = exposed.services.into_iter().map(|it| object(it.metadata, it.spec.map(Object::Service)));

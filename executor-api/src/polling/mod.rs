@@ -36,9 +36,11 @@ impl ExecutorApi for Hub {
         reported.extend(nodes.iter_mut().flat_map(|node| std::mem::take(&mut node.run_ids_by_state).into_keys()));
         self.catch_up().await?;
         self.replace_nodes(&executor, node::convert_all(&executor, &pool, nodes)).await?;
+        self.note_contact(&executor).await?;
 
         let roster = self.roster();
-        let (snapshot, runs) = (roster.snapshot.clone(), roster.executors.get(&*executor).map(|known| &known.runs));
+        let (snapshot, known) = (roster.snapshot.clone(), roster.executors.get(&*executor));
+        let runs = known.map(|known| &known.runs);
         let mut held = HashSet::default();
         reported.retain(|text| {
             let live = text.parse::<RunId>().ok().filter(|run| runs.is_some_and(|runs| runs.contains_key(run)));
@@ -46,9 +48,9 @@ impl ExecutorApi for Hub {
             live.is_none()
         });
         let unheld = runs.into_iter().flatten().filter(|(id, _)| !held.contains(id));
-        let mut leases: Vec<_> = unheld.map(|(_, assigned)| assigned.run.clone()).collect();
+        let mut leases: Vec<_> = unheld.filter_map(|(_, assigned)| Some(known?.lease(&assigned.run))).collect();
         drop(roster);
-        leases.sort_unstable_by_key(|run| (run.leased, run.id));
+        leases.sort_unstable_by_key(|lease| (lease.run.leased, lease.run.id));
         leases.truncate(request.max_jobs_to_lease as usize);
         metrics::counter!("muster_leases_sent_total", "protocol" => "polling").increment(leases.len() as u64);
 
@@ -68,7 +70,7 @@ impl ExecutorApi for Hub {
     async fn report_events(&self, request: Request<EventList>) -> Result<Response<()>, Status> {
         let events = request.into_inner().events.into_iter().flat_map(|sequence| sequence.events);
         let reports: Vec<_> = events.filter_map(|event| events::to_report(event.event?)).collect();
-        if reports.iter().any(|report| report.kind() == Kind::Returned) {
+        if reports.iter().any(|report| matches!(report.kind(), Kind::Returned | Kind::Failed)) {
             self.catch_up().await?;
         }
         self.report("", reports)?.await?;

@@ -1,5 +1,6 @@
 //! A container's variables and arguments, as Kubernetes would resolve them.
 
+use muster_model::gang;
 use std::collections::BTreeMap;
 
 use muster_model::spec::fill_templates;
@@ -21,6 +22,16 @@ pub fn variables(lease: &Lease, container: &Container) -> Result<Variables, Stri
         ("ARMADA_QUEUE".into(), lease.spec.queue.clone()),
         ("ARMADA_JOB_SET_ID".into(), lease.spec.job_set.clone()),
     ]);
+    let annotations = lease.spec.spec.iter().flat_map(|spec| &spec.annotations);
+    for (annotation, value) in annotations {
+        let name = match annotation.as_str() {
+            gang::ID => "ARMADA_GANG_ID",
+            gang::CARDINALITY => "ARMADA_GANG_CARDINALITY",
+            name @ (gang::UNIFORMITY_NAME | gang::UNIFORMITY_VALUE) => name,
+            _ => continue,
+        };
+        variables.insert(name.into(), value.clone());
+    }
     for variable in &container.env {
         let name = variable.name();
         if name.is_empty() || name.contains('=') {

@@ -75,6 +75,16 @@ pub(crate) enum Happening {
         announced: bool,
         for_job: Option<JobId>,
         reason: String,
+        requeued: bool,
+    },
+    Expired {
+        detail: Proto<RunDetail>,
+    },
+    Rejected {
+        reason: String,
+    },
+    GangTimedOut {
+        reason: String,
     },
 }
 
@@ -84,7 +94,8 @@ impl Happening {
         let first = |announced: &bool| u32::from(!announced);
         match self {
             Self::Submitted { count } => 0..2 * count,
-            Self::Returned { detail, .. } => 0..1 + u32::from(!detail.0.give_up_reason.is_empty()),
+            Self::Returned { detail, .. } => 0..1 + u32::from(detail.0.retry.is_none()),
+            Self::Expired { .. } => 0..2,
             Self::Cancelled { announced } => first(announced)..2,
             Self::Reprioritized { announced, changed, .. } => first(announced)..1 + u32::from(*changed),
             Self::Preempted { announced, .. } => first(announced)..3,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_model::network::Exposure;
 use muster_model::resources::{self, Quantities};
-use muster_model::{JobId, spec};
+use muster_model::{JobId, failure, spec};
 use muster_proto::api::{self, event_message::Events};
 use muster_proto::core::ResourceRequirements;
 
@@ -80,6 +80,7 @@ impl Renderer<'_> {
                     reason: detail.message.clone(),
                     cause: detail.cause,
                     container_statuses: detail.containers.clone(),
+                    retryable: detail.retry.is_some(),
                     failure_category: detail.failure_category.clone(),
                     failure_subcategory: detail.failure_subcategory.clone(),
                 }
@@ -99,6 +100,35 @@ impl Renderer<'_> {
                     reason: detail.give_up_reason.clone(),
                     failure_category: detail.failure_category.clone(),
                     failure_subcategory: detail.failure_subcategory.clone(),
+                }
+            ),
+            (Happening::Expired { .. }, 0) => event!(LeaseExpired, JobLeaseExpiredEvent {}),
+            (Happening::Expired { detail: Proto(detail) }, _) => event!(
+                Failed,
+                JobFailedEvent {
+                    cluster_id: cluster(),
+                    reason: detail.message.clone(),
+                    retryable: detail.retry.is_some(),
+                    failure_category: detail.failure_category.clone(),
+                    failure_subcategory: detail.failure_subcategory.clone(),
+                }
+            ),
+            (Happening::Rejected { reason }, _) => event!(
+                Failed,
+                JobFailedEvent {
+                    reason: reason.clone(),
+                    cause: api::Cause::Rejected.into(),
+                    failure_category: failure::INTERNAL.into(),
+                    failure_subcategory: failure::JOB_REJECTED.into(),
+                }
+            ),
+            (Happening::GangTimedOut { reason }, _) => event!(
+                Failed,
+                JobFailedEvent {
+                    reason: reason.clone(),
+                    cause: api::Cause::DeadlineExceeded.into(),
+                    failure_category: failure::INTERNAL.into(),
+                    failure_subcategory: failure::GANG_TIMEOUT.into(),
                 }
             ),
             (Happening::Ingress { pod_uid, detail: Proto(detail) }, _) => {
@@ -145,6 +175,9 @@ impl Renderer<'_> {
                     preemptive_job_id: for_job.map(JobId::text).unwrap_or_default(),
                 }
             ),
+            (Happening::Preempted { reason, requeued: true, .. }, _) => {
+                event!(LeaseReturned, JobLeaseReturnedEvent { cluster_id: cluster(), reason: reason.clone() })
+            }
             (Happening::Preempted { reason, .. }, _) => event!(Failed, JobFailedEvent { reason: reason.clone() }),
         })
     }
@@ -168,7 +201,9 @@ impl Submission {
     /// The job as it was submitted, after defaults.
     pub fn to_job(&self, id: JobId) -> api::Job {
         let (submitted, spec, objects) = (self.job(id), self.spec(id), self.exposure(id).objects());
-        let requests = resources::to_quantities(&self.submit.shapes[submitted.shape as usize].requests);
+        let shape = &self.submit.shapes[submitted.shape as usize];
+        let mut requests = resources::to_quantities(&shape.requests);
+        requests.extend(resources::to_quantities(&shape.floating));
         api::Job {
             id: id.text(),
             client_id: submitted.client_id.clone(),

@@ -1,9 +1,10 @@
 //! What users do to their jobs: cancel, reprioritise and preempt.
 
+use super::transitions::notes_of;
 use std::sync::Arc;
 
-use muster_model::JobId;
 use muster_model::job::{Ending, Job, JobState, RunEnd, check_reason};
+use muster_model::{JobId, RunId};
 use muster_proto::v1::{Cancel, Preempt, Reprioritize};
 
 use super::Fold;
@@ -15,7 +16,7 @@ impl Fold {
         let (scope, ending) = (cancel.scope(), ending(&cancel.reason, requestor)?);
         for id in cancel.jobs.into_iter().map(JobId::from) {
             if self.live_job_in(&cancel.queue, &cancel.job_set, id)?.is_some_and(|job| job.is_within(scope)) {
-                self.leave(id, JobState::Cancelled, RunEnd::Cancelled, Some(ending.clone()))?;
+                self.finish(id, JobState::Cancelled, RunEnd::Cancelled, Some(ending.clone()))?;
                 self.tell(id, Happening::Cancelled { announced: cancel.announce }).reason.clone_from(&ending.reason);
             }
         }
@@ -45,7 +46,21 @@ impl Fold {
             if let Some(shape) = job.filter(|job| job.state.has_live_run()).map(|job| job.shape)
                 && self.shape(shape)?.preemptible
             {
-                self.preempt_run(id, ending.clone(), preempt.announce, None)?;
+                self.preempt_with_gang(id, ending.clone(), preempt.announce)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The job must have a live run.
+    pub(super) fn preempt_with_gang(&mut self, id: JobId, ending: Arc<Ending>, announced: bool) -> Result<(), Error> {
+        let fellows = self.jobs.edit(id).job.gang.map(|gang| self.gangs.get(gang).members.clone()).unwrap_or_default();
+        self.preempt_run(id, ending.clone(), announced, None)?;
+        let reason = format!("Preempted with job {id} of its gang: {}", ending.reason);
+        let ending = Arc::new(Ending { reason, requestor: ending.requestor.clone() });
+        for fellow in fellows {
+            if self.job(fellow)?.is_some_and(|job| job.state.has_live_run()) {
+                self.preempt_run(fellow, ending.clone(), false, None)?;
             }
         }
         Ok(())
@@ -58,9 +73,16 @@ impl Fold {
         announced: bool,
         for_job: Option<JobId>,
     ) -> Result<(), Error> {
-        let reason = ending.reason.clone();
-        self.leave(id, JobState::Preempted, RunEnd::Preempted, Some(ending))?;
-        self.tell(id, Happening::Preempted { announced, for_job, reason });
+        let job = self.jobs.edit(id).job;
+        let (shape, has_attempts_left) = (job.shape, job.attempts() < RunId::MAX_ATTEMPT);
+        let notes = notes_of(job);
+        (notes.message, notes.preempted_for) = (ending.reason.clone(), for_job);
+        let (reason, requeued) = (ending.reason.clone(), has_attempts_left && self.shape(shape)?.requeue_on_preemption);
+        match requeued {
+            true => self.requeue(id, RunEnd::Preempted, None)?,
+            false => self.finish(id, JobState::Preempted, RunEnd::Preempted, Some(ending))?,
+        }
+        self.tell(id, Happening::Preempted { announced, for_job, reason, requeued });
         Ok(())
     }
 

@@ -1,25 +1,25 @@
-//! Nodes, what runs use of them, and executors' cordons.
+//! Nodes, and what runs use of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use muster_model::change::{Change, LiveRun, NodeState};
 use muster_model::job::{NodeId, Place};
 use muster_model::{Name, check_name, require};
-use muster_proto::v1::{CordonExecutor, Node, NodeChanges};
+use muster_proto::v1::{Node, NodeChanges};
 
 use super::{Fold, amounts_are_sane};
 use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::{NodeRow, Proto};
-use crate::store::{Batch, NodeUse, Snapshot};
+use crate::store::{Batch, ExecutorRow, NodeUse, Snapshot};
 
 pub struct Fleet {
     hosts: HashMap<NodeId, Host>,
     /// By executor, then by node name.
     ids: HashMap<Name, BTreeMap<Name, NodeId>>,
-    cordoned: BTreeSet<String>,
+    pub executors: BTreeMap<String, ExecutorRow>,
 }
 
 pub struct Host {
@@ -29,8 +29,7 @@ pub struct Host {
 
 impl Fleet {
     pub fn load(stored: &Snapshot) -> Result<Self, Error> {
-        let cordoned = stored.cordons()?.into_keys().collect();
-        let mut fleet = Self { hosts: HashMap::default(), ids: HashMap::default(), cordoned };
+        let mut fleet = Self { hosts: HashMap::default(), ids: HashMap::default(), executors: stored.executors()? };
         let mut uses = stored.node_use()?;
         for row in stored.node_rows()? {
             let Place { id, executor, node, .. } = &*row.place;
@@ -46,8 +45,8 @@ impl Fleet {
 
     /// Absent if the node has left.
     pub fn state(&self, id: NodeId) -> Option<NodeState> {
-        let NodeRow { place, node } = self.hosts.get(&id)?.row.clone();
-        Some(NodeState { executor_cordoned: self.cordoned.contains(&*place.executor), place, node: node?.0 })
+        let row = &self.hosts.get(&id)?.row;
+        row.clone().into_state(self.executors.get(&*row.place.executor))
     }
 
     pub fn used(&mut self, id: NodeId) -> &mut NodeUse {
@@ -55,7 +54,7 @@ impl Fleet {
     }
 
     pub fn release(&mut self, run: &LiveRun, batch: &mut Batch) {
-        self.used(run.place.id).remove(&run.shape);
+        self.used(run.place.id).remove(&run.shape, run.device);
         self.drop_if_unused(run.place.id, batch);
     }
 
@@ -73,7 +72,7 @@ impl Fleet {
         batch.delete(&Table::Nodes.key().number(id.0));
     }
 
-    fn nodes_of(&self, executor: &str) -> Vec<NodeId> {
+    pub fn nodes_of(&self, executor: &str) -> Vec<NodeId> {
         self.ids.get(executor).into_iter().flat_map(BTreeMap::values).copied().collect()
     }
 }
@@ -86,6 +85,7 @@ impl Fold {
             check_name("pool", &node.pool)?;
             require!(amounts_are_sane(&node.capacity), "a capacity of node {:?} is out of range", node.name);
         }
+        self.hear_from(&changes.executor, None);
         let executor = Name::from(changes.executor);
         for name in &changes.removed {
             if let Some(id) = self.fleet.find(&executor, name) {
@@ -94,22 +94,6 @@ impl Fold {
         }
         changes.put.into_iter().for_each(|node| self.put_node(&executor, node));
         Ok(())
-    }
-
-    pub(super) fn cordon_executor(&mut self, cordon: CordonExecutor) -> Result<(), Error> {
-        let CordonExecutor { executor, cordoned, reason } = cordon;
-        check_name("executor name", &executor)?;
-        self.batch.put_or_delete(&Table::Cordons.key().name(&executor), cordoned.then_some(reason));
-        let fleet = &mut self.fleet;
-        if if cordoned { fleet.cordoned.insert(executor.clone()) } else { fleet.cordoned.remove(&executor) } {
-            self.changes
-                .extend(fleet.nodes_of(&executor).into_iter().filter_map(|id| fleet.state(id)).map(Change::NodePut));
-        }
-        Ok(())
-    }
-
-    pub(super) fn delete_executor(&mut self, executor: &str) {
-        self.fleet.nodes_of(executor).into_iter().for_each(|id| self.remove_node(id));
     }
 
     fn put_node(&mut self, executor: &Name, node: Node) {
@@ -121,14 +105,20 @@ impl Fold {
         let place = Arc::new(Place { id, executor: executor.clone(), node: name, pool: (*node.pool).into() });
         let row = NodeRow { place, node: Some(Proto(Arc::new(node))) };
         self.batch.put(&Table::Nodes.key().number(id.0), &row);
-        let used = self.fleet.hosts.remove(&id).map(|host| host.used).unwrap_or_default();
+        let before = self.fleet.hosts.remove(&id);
+        match before.as_ref().is_some_and(|host| host.row.node.is_some()) {
+            true => self.progress.fleet.narrowed = self.progress.position,
+            false => self.progress.fleet.grown = (self.progress.position, self.progress.time),
+        }
+        let used = before.map(|host| host.used).unwrap_or_default();
         self.fleet.hosts.insert(id, Host { row, used });
         self.changes.extend(self.fleet.state(id).map(Change::NodePut));
     }
 
-    fn remove_node(&mut self, id: NodeId) {
+    pub(super) fn remove_node(&mut self, id: NodeId) {
         let row = &mut self.fleet.hosts.get_mut(&id).expect("an indexed node").row;
         if row.node.take().is_some() {
+            self.progress.fleet.narrowed = self.progress.position;
             self.batch.put(&Table::Nodes.key().number(id.0), row);
             self.changes.push(Change::NodeRemoved(row.place.clone()));
             self.fleet.drop_if_unused(id, &mut self.batch);

@@ -6,13 +6,13 @@
 use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
-use muster_model::change::Ticket;
+use muster_model::change::{Change, Ticket};
 use muster_model::job::{Job, JobState, ShapeId};
-use muster_model::{JobId, Name};
+use muster_model::{JobId, Name, Time};
 
 use crate::Error;
 use crate::store::keys::Table;
-use crate::store::rows::Page;
+use crate::store::rows::{Overdue, Page};
 use crate::store::{Batch, Snapshot};
 
 /// Pages without a live run are dropped whenever this many more have gathered.
@@ -34,10 +34,12 @@ struct Cached {
 
 #[derive(Default)]
 struct Index {
-    /// In order, each shape and priority that has queued jobs, with their bits.
+    /// In order, each shape and priority that has queued lone jobs, with their bits.
     queued: Vec<((ShapeId, u32), u64)>,
     live: bool,
     running: bool,
+    /// In order, the times at which queued jobs expire.
+    expiries: Vec<Time>,
 }
 
 impl Index {
@@ -46,7 +48,15 @@ impl Index {
         for (slot, job) in page.jobs.iter().enumerate().filter_map(|(slot, job)| Some((slot, job.as_ref()?))) {
             index.live |= !job.state.is_finished();
             index.running |= job.state.has_live_run();
-            if job.state == JobState::Queued {
+            if job.state != JobState::Queued {
+                continue;
+            }
+            if let Some(time) = job.expires
+                && let Err(at) = index.expiries.binary_search(&time)
+            {
+                index.expiries.insert(at, time);
+            }
+            if job.gang.is_none() {
                 match index.find((job.shape, job.priority)) {
                     Ok(row) => index.queued[row].1 |= 1 << slot,
                     Err(row) => index.queued.insert(row, ((job.shape, job.priority), 1 << slot)),
@@ -100,7 +110,7 @@ impl Jobs {
         Edit { queue, job_set, ticket: Ticket { priority: job.priority, position: *position, job: id }, job }
     }
 
-    pub fn write(&mut self, batch: &mut Batch) {
+    pub fn write(&mut self, batch: &mut Batch, changes: &mut Vec<Change>) {
         let mut lane_changes = HashMap::<(Name, ShapeId), i64>::default();
         for first in self.changed.drain(..) {
             let Cached { page, changed, indexed } = self.pages.get_mut(&first).expect("a changed page is cached");
@@ -117,6 +127,13 @@ impl Jobs {
                     *lane_changes.entry((page.queue.clone(), shape)).or_default() +=
                         i64::from(bits.count_ones()) - i64::from(bits_before.count_ones());
                 }
+            }
+            for &time in before.expiries.iter().filter(|time| !indexed.expiries.contains(time)) {
+                batch.delete(&Overdue::Page(first).key(time));
+            }
+            for &time in indexed.expiries.iter().filter(|time| !before.expiries.contains(time)) {
+                batch.put(&Overdue::Page(first).key(time), &Overdue::Page(first));
+                changes.push(Change::Deadline(time));
             }
             if indexed.running != before.running {
                 batch.put_or_delete(&Table::RunningPages.key().id(first.0), indexed.running.then_some(()));

@@ -3,10 +3,14 @@
 //! It checks preconditions and records facts. It reads no clock and decides no policy, and what it does with a record
 //! of a given level never changes. It checks a whole record before it changes anything, so a refusal leaves no trace.
 
+mod accounts;
 mod actions;
+mod executors;
 mod facts;
 mod fleet;
+mod gangs;
 mod jobs;
+mod mix;
 mod recent;
 mod reports;
 mod rounds;
@@ -86,6 +90,9 @@ pub struct Fold {
     jobs: jobs::Jobs,
     facts: facts::Facts,
     unwritten: submit::Unwritten,
+    gangs: gangs::Gangs,
+    accounts: accounts::Accounts,
+    mix: mix::Mix,
 }
 
 impl Fold {
@@ -103,6 +110,9 @@ impl Fold {
             jobs: jobs::Jobs::load(&stored)?,
             facts: facts::Facts::default(),
             unwritten: submit::Unwritten::default(),
+            gangs: gangs::Gangs::load(&stored)?,
+            accounts: accounts::Accounts::load(&stored)?,
+            mix: mix::Mix::load(&stored)?,
             stored,
         })
     }
@@ -128,7 +138,13 @@ impl Fold {
             self.recent.record(entry.position, id, &mut self.batch);
             outcomes.extend(id.map(|id| (id, outcome)));
         }
-        self.jobs.write(&mut self.batch);
+        self.jobs.write(&mut self.batch, &mut self.changes);
+        self.gangs.write(&mut self.batch, &mut self.changes);
+        self.accounts.write(&mut self.batch, &mut self.changes);
+        self.mix.write(&mut self.batch);
+        if self.progress.fleet != self.stored.progress.fleet {
+            self.changes.push(Change::FleetHistory(self.progress.fleet));
+        }
         self.batch.put(&Table::Progress.key(), &self.progress);
         self.batch.write()?;
         self.shapes.trim();
@@ -191,8 +207,14 @@ impl Fold {
             Body::NodeChanges(changes) => self.change_nodes(changes)?,
             Body::CordonExecutor(cordon) => self.cordon_executor(cordon)?,
             Body::DeleteExecutor(delete) => self.delete_executor(&delete.executor),
-            Body::RunReports(reports) => self.apply_reports(reports)?,
-            Body::Claim(_) => self.progress.epoch = entry.position,
+            Body::RunReports(reports) => self.apply_reports(&reports.executor, reports.reports)?,
+            Body::Claim(_) => (self.progress.epoch, self.progress.serving_since) = (entry.position, self.progress.time),
+            Body::Tick(_) => {}
+            Body::Heartbeat(heartbeat) => self.heartbeat(heartbeat)?,
+            Body::Silence(silence) => self.silence(silence)?,
+            Body::GangTimeouts(timeouts) => self.time_out_gangs(&timeouts.gangs)?,
+            Body::PutRetryPolicy(policy) => self.put_retry_policy(policy)?,
+            Body::DeleteRetryPolicy(delete) => self.delete_retry_policy(&delete.name)?,
             Body::Round(round) => self.apply_round(round)?,
         }
         self.facts.write(&self.progress, &principal, &mut self.batch);

@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use muster_model::job::{Ending, JobState, RunEnd};
+use muster_model::job::{JobState, RunEnd};
 use muster_model::{JobId, RunId};
-use muster_proto::v1::{RunDetail, RunReport, RunReports, run_report::Kind};
+use muster_proto::v1::{RunDetail, RunReport, run_report::Kind};
 
 use super::Fold;
-use super::transitions::set_state;
+use super::transitions::{because, notes_of, set_state};
 use crate::Error;
 use crate::events::Happening;
 use crate::store::rows::Proto;
 
 impl Fold {
-    pub(super) fn apply_reports(&mut self, RunReports { executor, reports }: RunReports) -> Result<(), Error> {
+    pub(super) fn apply_reports(&mut self, executor: &str, reports: Vec<RunReport>) -> Result<(), Error> {
         for report in reports {
             let Some(run) = report.run.map(RunId::from) else { continue };
             let Some(job) = self.job(run.job())?.filter(|job| job.attempts() == run.attempt()) else { continue };
@@ -29,7 +29,6 @@ impl Fold {
         let kind = report.kind();
         let RunReport { pod_uid, detail, .. } = report;
         let detail = move || Arc::<RunDetail>::from(detail.unwrap_or_default());
-        let because = |reason: &str| Arc::new(Ending { reason: reason.to_owned(), requestor: String::new() });
         let happening = match kind {
             Kind::Pending if state < JobState::Pending => {
                 self.advance(id, JobState::Pending);
@@ -40,30 +39,31 @@ impl Fold {
                 Happening::Running { pod_uid }
             }
             Kind::Pending | Kind::Running | Kind::Unspecified => return Ok(()),
+            Kind::Waiting => {
+                if state < JobState::Running {
+                    notes_of(self.jobs.edit(id).job).message.clone_from(&detail().message);
+                }
+                return Ok(());
+            }
             Kind::Succeeded => {
-                self.leave(id, JobState::Succeeded, RunEnd::Succeeded, None)?;
+                self.finish(id, JobState::Succeeded, RunEnd::Succeeded, None)?;
                 Happening::Succeeded
             }
-            Kind::Failed => {
-                let detail = detail();
-                self.leave(id, JobState::Failed, RunEnd::Failed, Some(because(&detail.message)))?;
-                Happening::Failed { pod_uid, detail: Proto(detail) }
-            }
+            Kind::Failed => Happening::Failed { pod_uid, detail: self.end_badly(id, RunEnd::Failed, detail())? },
+            Kind::Expired => Happening::Expired { detail: self.end_badly(id, RunEnd::Expired, detail())? },
             Kind::Returned => {
                 let detail = detail();
-                let end = RunEnd::Returned { attempted: detail.attempted };
-                match detail.give_up_reason.as_str() {
-                    "" => self.leave(id, JobState::Queued, end, None)?,
-                    reason => self.leave(id, JobState::Failed, end, Some(because(reason)))?,
+                Happening::Returned {
+                    pod_uid,
+                    detail: self.end_badly(id, RunEnd::Returned { attempted: detail.attempted }, detail)?,
                 }
-                Happening::Returned { pod_uid, detail: Proto(detail) }
             }
-            Kind::Preempted => return self.preempt_run(id, because(&detail().message), false, None),
+            Kind::Preempted => return self.preempt_with_gang(id, because(&detail().message), false),
             Kind::Ingress => {
                 let detail = detail();
                 let addresses: Vec<_> = detail.ingress_addresses.clone().into_iter().collect();
-                let run = self.jobs.edit(id).job.runs.last_mut().expect("a live run");
-                if std::mem::replace(&mut run.ingress_addresses, addresses) == run.ingress_addresses {
+                let notes = notes_of(self.jobs.edit(id).job);
+                if std::mem::replace(&mut notes.ingress_addresses, addresses) == notes.ingress_addresses {
                     return Ok(());
                 }
                 Happening::Ingress { pod_uid, detail: Proto(detail) }
@@ -74,10 +74,25 @@ impl Fold {
         Ok(())
     }
 
+    fn end_badly(&mut self, id: JobId, end: RunEnd, detail: Arc<RunDetail>) -> Result<Proto<RunDetail>, Error> {
+        notes_of(self.jobs.edit(id).job).message.clone_from(&detail.message);
+        let reason = if detail.give_up_reason.is_empty() { &detail.message } else { &detail.give_up_reason };
+        match detail.retry {
+            Some(retry) => self.requeue(id, end, Some(retry))?,
+            None => self.finish(id, JobState::Failed, end, Some(because(reason)))?,
+        }
+        Ok(Proto(detail))
+    }
+
     fn advance(&mut self, id: JobId, state: JobState) {
         let job = self.jobs.edit(id).job;
         set_state(job, state, &mut self.progress);
         let run = job.runs.last_mut().expect("a live run");
         *(if state == JobState::Pending { &mut run.pending } else { &mut run.started }) = Some(self.progress.time);
+        if let Some(notes) = &mut run.notes
+            && state == JobState::Running
+        {
+            notes.message.clear();
+        }
     }
 }

@@ -1,116 +1,214 @@
 //! A scheduler's decisions. Other records may have come in since it read the state, so each is checked again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use muster_model::change::NodeState;
-use muster_model::job::{Ending, JobState, NodeId};
-use muster_model::resources::{self, Amounts};
-use muster_model::{JobId, RunId};
-use muster_proto::v1::{Decision, Lease, Round, Shape, decision::Action};
+use muster_model::gang::{self, GangId};
+use muster_model::job::{JobState, NodeId, Run, RunEnd, RunNotes, check_reason};
+use muster_model::{JobId, RunId, check_name};
+use muster_proto::v1::{Decision, Lease, Preemption, Rejection, Round, Shape, decision::Action, preemption::Reason};
 
+use super::transitions::because;
 use super::{Fold, Refusal};
 use crate::Error;
 use crate::events::Happening;
+use crate::store::NodeUse;
 
-/// The round's nodes by index, each if it takes jobs.
-type Nodes = [Option<NodeState>];
+/// How many of the jobs that were preempted for it a run remembers.
+const DISPLACED_NAMED: usize = 8;
 
-type Placement<'a> = (JobId, Arc<Shape>, &'a NodeState);
+/// What a round's decisions refer to by index.
+struct Tables {
+    /// Each if it takes jobs.
+    nodes: Vec<Option<NodeState>>,
+    shapes: Vec<Shape>,
+}
+
+/// A lease that would hold if its node had room.
+struct Placement<'a> {
+    job: JobId,
+    gang: Option<GangId>,
+    shape: Arc<Shape>,
+    node: &'a NodeState,
+}
 
 impl Fold {
     pub(super) fn apply_round(&mut self, round: Round) -> Result<(), Error> {
         if round.epoch != self.progress.epoch {
             return Err(Refusal::OldEpoch.into());
         }
-        let nodes: Vec<_> = (round.nodes.iter())
+        let nodes = (round.nodes.iter())
             .map(|node| self.fleet.state(self.fleet.find(&node.executor, &node.name)?).filter(NodeState::takes_jobs))
             .collect();
-        let mut overtaken = 0;
+        let (tables, mut overtaken) = (Tables { nodes, shapes: round.shapes }, 0);
         for group in round.decisions.chunk_by(|_, next| next.joins_previous) {
-            if self.still_holds(group, &nodes)? {
-                group.iter().try_for_each(|decision| self.carry_out(decision, &nodes))?;
-            } else {
-                overtaken += group.len() as u64;
+            match group {
+                [Decision { action: Some(Action::Rejection(rejection)), .. }] => self.reject(rejection)?,
+                [Decision { action: Some(Action::Reservation(reservation)), .. }] => self.reserve(reservation),
+                _ if self.still_holds(group, &tables)? => self.carry_out(group, &tables)?,
+                _ => overtaken += group.len() as u64,
             }
         }
         metrics::counter!("muster_decisions_overtaken_total").increment(overtaken);
         Ok(())
     }
 
-    fn still_holds(&mut self, group: &[Decision], nodes: &Nodes) -> Result<bool, Error> {
-        if let [Decision { action: Some(Action::Lease(lease)), .. }] = group {
-            let Some((_, shape, node)) = self.leasable(lease, nodes)? else { return Ok(false) };
-            return Ok(resources::fits(
-                &shape.requests,
-                &self.fleet.used(node.place.id).allocated,
-                &node.node.capacity,
-            ));
+    fn reject(&mut self, Rejection { jobs, reason }: &Rejection) -> Result<(), Error> {
+        let ending = because(reason);
+        for id in jobs.iter().map(|&id| JobId::from(id)).filter(|_| check_reason(reason).is_ok()) {
+            if self.job(id)?.is_some_and(|job| job.state == JobState::Queued) {
+                self.finish(id, JobState::Rejected, RunEnd::Failed, Some(ending.clone()))?;
+                self.tell(id, Happening::Rejected { reason: reason.clone() });
+            }
         }
-        let (mut trial, mut jobs) = (HashMap::<NodeId, Amounts>::default(), HashSet::default());
+        Ok(())
+    }
+
+    fn still_holds(&mut self, group: &[Decision], tables: &Tables) -> Result<bool, Error> {
+        if let [Decision { action: Some(Action::Lease(lease)), .. }] = group
+            && let Some(Placement { gang: None, shape, node, .. }) = self.leasable(lease, tables)?
+        {
+            return Ok(self.fleet.used(node.place.id).has_room(&shape, lease.device, &node.node.capacity));
+        }
+        let (mut trial, mut jobs) = (HashMap::<NodeId, NodeUse>::default(), HashSet::default());
+        // For each gang: how many of its members are leased, and how many preempted.
+        let mut gangs = BTreeMap::<GangId, [usize; 2]>::new();
         for decision in group {
-            let job = match &decision.action {
+            let (job, gang, side) = match &decision.action {
                 Some(Action::Lease(lease)) => {
-                    let Some((job, shape, node)) = self.leasable(lease, nodes)? else { return Ok(false) };
-                    let id = node.place.id;
-                    let used = trial.entry(id).or_insert_with(|| self.fleet.used(id).allocated.clone());
-                    if !resources::fits(&shape.requests, used, &node.node.capacity) {
+                    let Some(Placement { job, gang, shape, node }) = self.leasable(lease, tables)? else {
+                        return Ok(false);
+                    };
+                    let used = trial.entry(node.place.id).or_insert_with(|| self.fleet.used(node.place.id).clone());
+                    if !used.has_room(&shape, lease.device, &node.node.capacity) {
                         return Ok(false);
                     }
-                    resources::add(used, &shape.requests);
-                    job
+                    used.add(&shape, lease.device);
+                    (job, gang, 0)
                 }
                 Some(Action::Preemption(preemption)) => {
-                    let run = RunId::from(preemption.run.unwrap_or_default());
-                    let Some((shape, id)) = self.preemptible(run)? else { return Ok(false) };
-                    let used = trial.entry(id).or_insert_with(|| self.fleet.used(id).allocated.clone());
-                    resources::subtract(used, &shape.requests);
-                    run.job()
+                    let id = RunId::from(preemption.run.unwrap_or_default());
+                    let job =
+                        self.job(id.job())?.filter(|job| job.attempts() == id.attempt() && !jobs.contains(&id.job()));
+                    let Some((gang, run)) = job.and_then(|job| Some((job.gang, job.live_run()?))) else {
+                        return Ok(false);
+                    };
+                    let (node, device, shape) = (run.place.id, run.device, run.shape);
+                    let shape = self.shape(shape)?;
+                    if !shape.preemptible {
+                        return Ok(false);
+                    }
+                    trial.entry(node).or_insert_with(|| self.fleet.used(node).clone()).remove(&shape, device);
+                    (id.job(), gang, 1)
                 }
-                None => return Ok(false),
+                _ => return Ok(false),
             };
             if !jobs.insert(job) {
+                return Ok(false);
+            }
+            if let Some(gang) = gang {
+                gangs.entry(gang).or_default()[side] += 1;
+            }
+        }
+        for (gang, [leased, preempted]) in gangs {
+            if !self.stays_whole(gang, leased, preempted)? {
                 return Ok(false);
             }
         }
         Ok(true)
     }
 
-    fn leasable<'a>(&mut self, lease: &Lease, nodes: &'a Nodes) -> Result<Option<Placement<'a>>, Error> {
+    fn stays_whole(&mut self, id: GangId, leased: usize, preempted: usize) -> Result<bool, Error> {
+        let gang = self.gangs.get(id);
+        if preempted == 0 && leased >= gang.terms.0.minimum as usize {
+            return Ok(true);
+        }
+        let (gang, mut running) = (gang.clone(), 0);
+        for &member in &gang.members {
+            running += usize::from(self.job(member)?.is_some_and(|job| job.state.has_live_run()));
+        }
+        Ok(match preempted {
+            0 => leased >= gang::start_size(&gang.terms.0, gang.status, gang.live as usize - running, running),
+            _ => leased == 0 && preempted == running,
+        })
+    }
+
+    fn leasable<'a>(&mut self, lease: &Lease, tables: &'a Tables) -> Result<Option<Placement<'a>>, Error> {
         let id = JobId::from(lease.job.unwrap_or_default());
-        let (Some(Some(node)), Some((page, job))) = (nodes.get(lease.node as usize), self.jobs.get(id, &self.stored)?)
+        let (Some(Some(node)), Some((page, job))) =
+            (tables.nodes.get(lease.node as usize), self.jobs.get(id, &self.stored)?)
         else {
             return Ok(None);
         };
         let may_start = job.state == JobState::Queued
             && job.attempts() < RunId::MAX_ATTEMPT
             && self.queues.get(&*page.queue).is_some_and(|queue| !queue.cordoned);
-        let shape = job.shape;
-        Ok(if may_start { Some((id, self.shape(shape)?, node)) } else { None })
-    }
-
-    fn preemptible(&mut self, run: RunId) -> Result<Option<(Arc<Shape>, NodeId)>, Error> {
-        let job = self.job(run.job())?.filter(|job| job.attempts() == run.attempt());
-        let Some((shape, node)) = job.and_then(|job| Some((job.shape, job.live_run()?.place.id))) else {
-            return Ok(None);
+        let (gang, shape) = (job.gang, job.shape);
+        let shape = self.shape(shape)?;
+        let asks_the_same = |variant: &Shape| {
+            (&variant.requests, &variant.floating, variant.preemptible)
+                == (&shape.requests, &shape.floating, shape.preemptible)
+                && (variant.borrowing_pool.is_empty() || check_name("pool", &variant.borrowing_pool).is_ok())
         };
-        Ok(Some((self.shape(shape)?, node)).filter(|(shape, _)| shape.preemptible))
+        let is_same_job =
+            lease.shape.checked_sub(1).is_none_or(|index| tables.shapes.get(index as usize).is_some_and(asks_the_same));
+        Ok((may_start && is_same_job).then_some(Placement { job: id, gang, shape, node }))
     }
 
-    fn carry_out(&mut self, decision: &Decision, nodes: &Nodes) -> Result<(), Error> {
-        match decision.action.as_ref().expect("the decision was checked") {
-            Action::Lease(lease) => {
-                let id = JobId::from(lease.job.unwrap_or_default());
-                self.start_run(id, &nodes[lease.node as usize].as_ref().expect("the node was checked").place)?;
-                self.tell(id, Happening::Leased);
-                Ok(())
-            }
-            Action::Preemption(preemption) => {
-                let for_job = JobId::from(preemption.for_job.unwrap_or_default());
-                let reason = format!("Preempted to make room for job {for_job}, which has a higher priority class");
-                let victim = RunId::from(preemption.run.unwrap_or_default()).job();
-                self.preempt_run(victim, Arc::new(Ending { reason, requestor: String::new() }), false, Some(for_job))
+    fn carry_out(&mut self, group: &[Decision], tables: &Tables) -> Result<(), Error> {
+        let mut displaced = (0, Vec::new());
+        for decision in group {
+            match &decision.action {
+                Some(Action::Preemption(preemption)) => {
+                    let victim = RunId::from(preemption.run.unwrap_or_default()).job();
+                    displaced.0 += 1;
+                    displaced.1.extend((displaced.1.len() < DISPLACED_NAMED).then_some(victim));
+                    let for_job = JobId::from(preemption.for_job.unwrap_or_default());
+                    self.preempt_run(victim, because(&describe(preemption, for_job)), false, Some(for_job))?;
+                }
+                Some(Action::Lease(lease)) => {
+                    let notes = (displaced.0 > 0)
+                        .then(|| Box::new(RunNotes { displaced: displaced.clone(), ..Default::default() }));
+                    self.lease(lease, tables, notes)?;
+                }
+                _ => unreachable!("the group was checked"),
             }
         }
+        Ok(())
     }
+
+    fn lease(&mut self, lease: &Lease, tables: &Tables, notes: Option<Box<RunNotes>>) -> Result<(), Error> {
+        let id = JobId::from(lease.job.unwrap_or_default());
+        let shape = match lease.shape.checked_sub(1) {
+            Some(index) => self.number_shape(&tables.shapes[index as usize])?,
+            None => self.jobs.edit(id).job.shape,
+        };
+        let run = Run {
+            place: tables.nodes[lease.node as usize].as_ref().expect("the node was checked").place.clone(),
+            leased: self.progress.time,
+            pending: None,
+            started: None,
+            ended: None,
+            shape,
+            device: lease.device,
+            reason: lease.reason() as u8,
+            notes,
+        };
+        self.start_run(id, run)?;
+        self.tell(id, Happening::Leased);
+        Ok(())
+    }
+}
+
+fn describe(preemption: &Preemption, for_job: JobId) -> String {
+    let cause = match preemption.reason() {
+        Reason::Urgency => "which has a higher priority",
+        Reason::FairShare => "whose queue had less than its fair share while this job's had more",
+        Reason::Reservation => "whose gang had reserved that room",
+        Reason::Lender => "whose pool had lent that node",
+        Reason::Gang => "which displaced another member of this job's gang",
+    };
+    format!("Preempted to make room for job {for_job}, {cause}")
 }

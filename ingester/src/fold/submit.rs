@@ -1,12 +1,13 @@
 //! Submissions.
 
+use super::transitions::{announce_queued, set_state};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
-use muster_model::change::{Change, Lane, Ticket};
-use muster_model::job::{Job, JobState};
+use muster_model::change::{Lane, Ticket};
+use muster_model::job::{Ending, Job, JobState};
 use muster_model::{JobId, Name, RecordId, check_name, require};
-use muster_proto::v1::{Submit, SubmittedJob};
+use muster_proto::v1::{Shape, Submit, SubmittedJob};
 
 use super::{Fold, Refusal, amounts_are_sane};
 use crate::Error;
@@ -40,7 +41,7 @@ impl Fold {
             lanes.push(Lane { queue: queue.clone(), shape_id, shape: self.shape(shape_id)? });
         }
 
-        let mut duplicates = Vec::new();
+        let (mut duplicates, mut counts) = (Vec::new(), vec![0; lanes.len()]);
         for (first, submitted) in (0..).step_by(Page::JOBS as usize).zip(submit.jobs.chunks(Page::JOBS as usize)) {
             let mut jobs = Vec::with_capacity(submitted.len());
             for (index, submitted) in (first..).zip(submitted) {
@@ -48,8 +49,30 @@ impl Fold {
                     duplicates.push((index, original));
                     jobs.push(None);
                 } else {
-                    let ticket = Ticket { priority: submitted.priority, position, job: id.job(index) };
-                    jobs.push(Some(self.enqueue(&lanes[submitted.shape as usize], &job_set, ticket, submitted)));
+                    let (lane, ticket) = (
+                        &lanes[submitted.shape as usize],
+                        Ticket { priority: submitted.priority, position, job: id.job(index) },
+                    );
+                    let mut job = self.new_job(
+                        lane,
+                        &job_set,
+                        ticket,
+                        submitted,
+                        submit.specs[submitted.spec as usize].queue_ttl_seconds,
+                    );
+                    match submitted
+                        .gang
+                        .checked_sub(1)
+                        .map(|gang| self.join_gang(&queue, &submit.gangs[gang as usize], ticket.job))
+                    {
+                        Some(Err(reason)) => self.reject_newcomer(&mut job, ticket.job, (&queue, &job_set), reason),
+                        joined => {
+                            job.gang = joined.and_then(Result::ok);
+                            announce_queued(&mut self.changes, lane, ticket, job.gang);
+                            counts[submitted.shape as usize] += 1;
+                        }
+                    }
+                    jobs.push(Some(job));
                 }
             }
             if jobs.iter().any(Option::is_some) {
@@ -57,6 +80,7 @@ impl Fold {
                     .insert(id.job(first), Page { queue: queue.clone(), job_set: job_set.clone(), position, jobs });
             }
         }
+        self.count_in_mix(lanes.iter().zip(counts))?;
         if duplicates.len() < submit.jobs.len() {
             let count = submit.jobs.len() as u32;
             self.batch.put(&Table::SetSubmissions.within(&queue, &job_set).number(position), &(id, count));
@@ -74,11 +98,21 @@ impl Fold {
         }
         check_name("job set id", &submit.job_set)?;
         require!(submit.jobs.len() <= RecordId::MAX_JOBS as usize, "the record has more jobs than ids");
-        require!(submit.shapes.iter().all(|shape| amounts_are_sane(&shape.requests)), "a request is out of range");
-        let (specs, shapes) = (submit.specs.len(), submit.shapes.len());
+        let is_sane = |shape: &Shape| {
+            amounts_are_sane(&shape.requests) && amounts_are_sane(&shape.floating) && shape.borrowing_pool.is_empty()
+        };
+        require!(submit.shapes.iter().all(is_sane), "a request is out of range");
+        for gang in &submit.gangs {
+            check_name("gang id", &gang.id)?;
+            require!((1..=gang.cardinality).contains(&gang.minimum), "a gang's minimum is out of range");
+        }
+        let (specs, shapes, gangs) = (submit.specs.len(), submit.shapes.len(), submit.gangs.len());
         require!(
-            submit.jobs.iter().all(|job| (job.spec as usize) < specs && (job.shape as usize) < shapes),
-            "a job names a spec or shape that the record lacks"
+            submit
+                .jobs
+                .iter()
+                .all(|job| (job.spec as usize) < specs && (job.shape as usize) < shapes && job.gang as usize <= gangs),
+            "a job names a spec, shape or gang that the record lacks"
         );
         if self.unwritten.records.contains(&id) || self.stored.get::<()>(&Table::Submissions.key().id(id.0))?.is_some()
         {
@@ -104,16 +138,25 @@ impl Fold {
         Ok(original)
     }
 
-    /// Neighbours that are alike become one change and one fact.
-    fn enqueue(&mut self, lane: &Lane, job_set: &Name, ticket: Ticket, submitted: &SubmittedJob) -> Job {
-        match self.changes.last_mut() {
-            Some(Change::Queued { lane: last, first, count })
-                if last.shape_id == lane.shape_id && first.plus(*count) == ticket =>
-            {
-                *count += 1;
-            }
-            _ => self.changes.push(Change::Queued { lane: lane.clone(), first: ticket, count: 1 }),
-        }
+    fn reject_newcomer(&mut self, job: &mut Job, id: JobId, (queue, job_set): (&Name, &Name), reason: String) {
+        set_state(job, JobState::Rejected, &mut self.progress);
+        job.ending = Some(Arc::new(Ending { reason: reason.clone(), requestor: String::new() }));
+        self.facts.block(queue, job_set).facts.push(Fact {
+            run: id.run(0),
+            place: 0,
+            happening: Happening::Rejected { reason },
+        });
+    }
+
+    /// Neighbours become one fact.
+    fn new_job(
+        &mut self,
+        lane: &Lane,
+        job_set: &Name,
+        ticket: Ticket,
+        submitted: &SubmittedJob,
+        queue_ttl_seconds: i64,
+    ) -> Job {
         let facts = &mut self.facts.block(&lane.queue, job_set).facts;
         match facts.last_mut() {
             Some(Fact { run, happening: Happening::Submitted { count }, .. })
@@ -133,6 +176,8 @@ impl Fold {
             shape: lane.shape_id,
             priority: ticket.priority,
             changed: self.progress.time,
+            gang: None,
+            expires: (queue_ttl_seconds > 0).then(|| self.progress.time.plus_seconds(queue_ttl_seconds)),
             runs: Vec::new(),
             ending: None,
         }

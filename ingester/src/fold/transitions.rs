@@ -1,10 +1,14 @@
-//! The steps of a job's life. Each keeps the counts, the nodes' use and the change feed in step with the job.
+//! The steps of a job's life. Each keeps the counts, the nodes' use, its gang and the change feed in step with the job.
 
 use std::sync::Arc;
 
 use muster_model::JobId;
 use muster_model::change::{Change, Lane, LiveRun, Ticket};
-use muster_model::job::{Ending, Job, JobState, Place, Run, RunEnd};
+use muster_model::gang::GangId;
+use muster_model::job::{Ending, Job, JobState, Run, RunEnd, RunNotes};
+use muster_model::quantity::MAX_AMOUNT;
+use muster_model::resources::MEMORY;
+use muster_proto::v1::{Retry, Shape};
 
 use super::Fold;
 use super::jobs::Edit;
@@ -17,54 +21,74 @@ impl Fold {
     }
 
     /// The job must be queued.
-    pub(super) fn start_run(&mut self, id: JobId, place: &Arc<Place>) -> Result<(), Error> {
-        let shape_id = self.jobs.edit(id).job.shape;
-        let shape = self.shape(shape_id)?;
+    pub(super) fn start_run(&mut self, id: JobId, run: Run) -> Result<(), Error> {
+        let shape = self.shape(run.shape)?;
+        self.fleet.used(run.place.id).add(&shape, run.device);
         let Edit { queue, ticket, job, .. } = self.jobs.edit(id);
-        self.changes.push(Change::Dequeued { queue: queue.clone(), shape: shape_id, ticket });
+        self.changes.push(dequeued(queue, ticket, job));
         set_state(job, JobState::Leased, &mut self.progress);
         job.runs.reserve_exact(1);
-        job.runs.push(Run {
-            place: place.clone(),
-            leased: self.progress.time,
-            pending: None,
-            started: None,
-            ended: None,
-            ingress_addresses: Vec::new(),
-        });
-        self.fleet.used(place.id).add(&shape);
-        self.changes.extend(LiveRun::of(id, job, queue, shape).map(Change::RunStarted));
+        job.runs.push(run);
+        let run = LiveRun::of(id, job, queue, shape).expect("it was just leased");
+        if let Some(gang) = run.gang {
+            self.gang_started(gang);
+        }
+        if let Some(config) = &self.config {
+            self.accounts.run_started(&run, config);
+        }
+        self.changes.push(Change::RunStarted(run));
         Ok(())
     }
 
-    /// Takes an unfinished job out of its lane or off its node, and finishes it or queues it again.
-    pub(super) fn leave(
+    /// The job must be unfinished.
+    pub(super) fn finish(
         &mut self,
         id: JobId,
         state: JobState,
-        run_end: RunEnd,
+        end: RunEnd,
         ending: Option<Arc<Ending>>,
     ) -> Result<(), Error> {
-        let shape_id = self.jobs.edit(id).job.shape;
-        let shape = self.shape(shape_id)?;
-        let Edit { queue, ticket, job, .. } = self.jobs.edit(id);
-        match LiveRun::of(id, job, queue, shape.clone()) {
-            Some(run) => {
-                job.runs.last_mut().expect("a live run").ended = Some((self.progress.time, run_end));
-                self.fleet.release(&run, &mut self.batch);
-                self.changes.push(Change::RunEnded(run));
-            }
-            None => self.changes.push(Change::Dequeued { queue: queue.clone(), shape: shape_id, ticket }),
-        }
+        self.leave(id, end)?;
+        let job = self.jobs.edit(id).job;
         set_state(job, state, &mut self.progress);
         job.ending = ending;
-        if state == JobState::Queued {
-            self.changes.push(Change::Queued {
-                lane: Lane { queue: queue.clone(), shape_id, shape },
-                first: ticket,
-                count: 1,
-            });
+        if let Some(gang) = job.gang {
+            self.member_finished(gang);
         }
+        Ok(())
+    }
+
+    /// The job must have a live run. It keeps its place in the queue.
+    pub(super) fn requeue(&mut self, id: JobId, end: RunEnd, retry: Option<Retry>) -> Result<(), Error> {
+        self.leave(id, end)?;
+        let job = self.jobs.edit(id).job;
+        set_state(job, JobState::Queued, &mut self.progress);
+        if let Some(Retry { avoid_node, memory }) = retry.filter(|retry| *retry != Retry::default()) {
+            let (shape, node) = (job.shape, job.runs.last().expect("it had a run").place.node.to_string());
+            let mut shape = Shape::clone(&*self.shape(shape)?);
+            shape.avoided_nodes.extend(avoid_node.then_some(node));
+            shape.requests.extend((memory > 0).then(|| (MEMORY.into(), memory.min(MAX_AMOUNT))));
+            self.jobs.edit(id).job.shape = self.number_shape(&shape)?;
+        }
+        self.announce_requeued(id)
+    }
+
+    /// Takes a job out of its lane or off its node.
+    fn leave(&mut self, id: JobId, end: RunEnd) -> Result<(), Error> {
+        let Edit { queue, ticket, job, .. } = self.jobs.edit(id);
+        let Some(shape) = job.live_run().map(|run| run.shape) else {
+            self.changes.push(dequeued(queue, ticket, job));
+            return Ok(());
+        };
+        let shape = self.shape(shape)?;
+        let Edit { queue, job, .. } = self.jobs.edit(id);
+        let run = LiveRun::of(id, job, queue, shape).expect("it has a live run");
+        job.runs.last_mut().expect("it has a live run").ended = Some((self.progress.time, end));
+        self.fleet.release(&run, &mut self.batch);
+        if let Some(config) = &self.config {
+            self.accounts.run_ended(&run, self.progress.time, config);
+        }
+        self.changes.push(Change::RunEnded(run));
         Ok(())
     }
 
@@ -72,12 +96,40 @@ impl Fold {
         let Edit { queue, ticket, job, .. } = self.jobs.edit(id);
         job.priority = priority;
         if job.state == JobState::Queued {
-            let (queue, shape_id) = (queue.clone(), job.shape);
-            self.changes.push(Change::Dequeued { queue: queue.clone(), shape: shape_id, ticket });
-            let lane = Lane { queue, shape_id, shape: self.shape(shape_id)? };
-            self.changes.push(Change::Queued { lane, first: Ticket { priority, ..ticket }, count: 1 });
+            self.changes.push(dequeued(queue, ticket, job));
+            self.announce_requeued(id)?;
         }
         Ok(())
+    }
+
+    fn announce_requeued(&mut self, id: JobId) -> Result<(), Error> {
+        let Edit { queue, ticket, job, .. } = self.jobs.edit(id);
+        let (queue, shape_id, gang) = (queue.clone(), job.shape, job.gang);
+        let lane = Lane { queue, shape_id, shape: self.shape(shape_id)? };
+        announce_queued(&mut self.changes, &lane, ticket, gang);
+        Ok(())
+    }
+}
+
+/// Lone neighbours that are alike become one change.
+pub fn announce_queued(changes: &mut Vec<Change>, lane: &Lane, ticket: Ticket, gang: Option<GangId>) {
+    match (gang, changes.last_mut()) {
+        (Some(gang), _) => {
+            changes.push(Change::MemberQueued { gang, ticket, shape_id: lane.shape_id, shape: lane.shape.clone() })
+        }
+        (None, Some(Change::Queued { lane: last, first, count }))
+            if last.shape_id == lane.shape_id && first.plus(*count) == ticket =>
+        {
+            *count += 1;
+        }
+        (None, _) => changes.push(Change::Queued { lane: lane.clone(), first: ticket, count: 1 }),
+    }
+}
+
+fn dequeued(queue: &muster_model::Name, ticket: Ticket, job: &Job) -> Change {
+    match job.gang {
+        Some(gang) => Change::MemberDequeued { gang, ticket },
+        None => Change::Dequeued { queue: queue.clone(), shape: job.shape, ticket },
     }
 }
 
@@ -86,4 +138,14 @@ pub fn set_state(job: &mut Job, state: JobState, progress: &mut Progress) {
     progress.jobs.enter(state);
     job.state = state;
     job.changed = progress.time;
+}
+
+/// Of the job's latest run.
+pub fn notes_of(job: &mut Job) -> &mut RunNotes {
+    job.runs.last_mut().expect("the job has a run").notes.get_or_insert_default()
+}
+
+/// An ending that no user asked for.
+pub fn because(reason: &str) -> Arc<Ending> {
+    Arc::new(Ending { reason: reason.to_owned(), requestor: String::new() })
 }

@@ -1,9 +1,10 @@
 //! Reads of jobs.
 
+use muster_model::change::Ticket;
 use std::sync::Arc;
 
 use muster_model::job::Job;
-use muster_model::{JobId, Name, RecordId};
+use muster_model::{JobId, Name, Position, RecordId};
 use muster_proto::v1::{Record, record::Body};
 use prost::Message;
 
@@ -16,7 +17,15 @@ pub struct ListedJob {
     pub id: JobId,
     pub queue: Name,
     pub job_set: Name,
+    /// Of its submission.
+    pub position: Position,
     pub job: Job,
+}
+
+impl ListedJob {
+    pub fn ticket(&self) -> Ticket {
+        Ticket { priority: self.job.priority, position: self.position, job: self.id }
+    }
 }
 
 impl Page {
@@ -25,9 +34,9 @@ impl Page {
     }
 
     fn into_listed(self, first: JobId) -> impl Iterator<Item = ListedJob> {
-        let Self { queue, job_set, jobs, .. } = self;
+        let Self { queue, job_set, position, jobs } = self;
         (first.0..).zip(jobs).filter_map(move |(id, job)| {
-            Some(ListedJob { id: JobId(id), queue: queue.clone(), job_set: job_set.clone(), job: job? })
+            Some(ListedJob { id: JobId(id), queue: queue.clone(), job_set: job_set.clone(), position, job: job? })
         })
     }
 }

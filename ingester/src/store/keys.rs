@@ -18,8 +18,22 @@ pub enum Table {
     Queues = b'q',
     /// Node id → `NodeRow`.
     Nodes = b'n',
-    /// Executor → why it is cordoned.
-    Cordons = b'x',
+    /// Name → `ExecutorRow`.
+    Executors = b'x',
+    /// Name → the retry policy.
+    RetryPolicies = b'y',
+    /// Gang id → nothing. Gangs with an unfinished member.
+    LiveGangs = b'g',
+    /// Pool → the gang that holds its reservation.
+    Reservations = b'h',
+    /// Time, then a page's first job or a gang's id → `Overdue`.
+    Deadlines = b'd',
+    /// Queue, or an empty name for all together → `Pace`.
+    Paces = b'a',
+    /// Pool, queue → `UsageHistory`.
+    Usage = b'u',
+    /// 0 → the running counts of shapes that ask for GPUs. 1 → the counts that the scheduler goes by.
+    Mix = b'm',
     /// Queue, shape → how many jobs are queued.
     Lanes = b'l',
     /// Queue, shape, priority, position, page's first job → which of the page's jobs are queued there, as bits.
@@ -30,6 +44,10 @@ pub enum Table {
     RunningPages = b'r',
     /// Page's first job → `Page`.
     Pages = b'J',
+    /// Gang id → `Gang`.
+    Gangs = b'K',
+    /// Queue, the name that its members give → the id of the latest gang of that name.
+    GangNames = b'N',
     /// Record id → `SubmissionRow`.
     Submissions = b'S',
     /// Queue, job set, position → the record's id and its number of jobs.
@@ -52,7 +70,7 @@ pub const FAMILIES: [&str; 3] = ["live", "jobs", "history"];
 impl Table {
     fn family(self) -> &'static str {
         match self {
-            Self::Pages => FAMILIES[1],
+            Self::Pages | Self::Gangs => FAMILIES[1],
             _ if (self as u8).is_ascii_uppercase() => FAMILIES[2],
             _ => FAMILIES[0],
         }
@@ -91,6 +109,11 @@ impl Key {
 
     pub fn number(self, number: u64) -> Self {
         self.bytes(&number.to_be_bytes())
+    }
+
+    /// Times before 1970 all sort first.
+    pub fn time(self, time: muster_model::Time) -> Self {
+        self.number(time.0.max(0) as u64)
     }
 
     pub fn id(self, bits: u128) -> Self {

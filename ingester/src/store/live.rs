@@ -1,37 +1,58 @@
-//! Reads of queues, nodes, live runs and the backlog. None of them costs more for a longer history.
+//! Reads of queues, nodes, executors and live runs. None of them costs more for a longer history.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use muster_model::change::{Change, Lane, LiveRun, NodeState, Ticket};
+use muster_model::change::{LiveRun, NodeState, Ticket};
+use muster_model::devices::SharedGpus;
 use muster_model::job::{NodeId, ShapeId};
-use muster_model::resources::{self, Amounts};
+use muster_model::resources::{self, Amounts, GPU};
 use muster_model::{JobId, Name};
-use muster_proto::api::Queue;
+use muster_proto::api::{Queue, RetryPolicy};
 use muster_proto::v1::Shape;
-use muster_scheduler::{Backlog, View};
 
 use super::Snapshot;
 use super::keys::{Key, Table};
-use super::rows::{NodeRow, Page, Proto};
+use super::rows::{Contact, ExecutorRow, NodeRow, Page, Proto};
 use crate::Error;
 
 #[derive(Clone, Debug, Default)]
 pub struct NodeUse {
     pub allocated: Amounts,
+    pub shared_gpus: SharedGpus,
     pub runs: u32,
 }
 
 impl NodeUse {
-    pub fn add(&mut self, shape: &Shape) {
+    pub fn add(&mut self, shape: &Shape, device: u32) {
         resources::add(&mut self.allocated, &shape.requests);
+        self.shared_gpus.change(device, resources::amount(&shape.requests, GPU));
         self.runs += 1;
     }
 
-    pub fn remove(&mut self, shape: &Shape) {
+    pub fn remove(&mut self, shape: &Shape, device: u32) {
         resources::subtract(&mut self.allocated, &shape.requests);
+        self.shared_gpus.change(device, -resources::amount(&shape.requests, GPU));
         self.runs -= 1;
+    }
+
+    pub fn has_room(&self, shape: &Shape, device: u32, capacity: &Amounts) -> bool {
+        let gpus = |amounts| resources::amount(amounts, GPU);
+        resources::fits(&shape.requests, &self.allocated, capacity)
+            && self.shared_gpus.fits_on(gpus(capacity) - gpus(&self.allocated), gpus(&shape.requests), device)
+    }
+}
+
+impl NodeRow {
+    /// Absent if the node has left.
+    pub(crate) fn into_state(self, executor: Option<&ExecutorRow>) -> Option<NodeState> {
+        Some(NodeState {
+            place: self.place,
+            node: self.node?.0,
+            executor_cordoned: executor.is_some_and(|executor| executor.cordon.is_some()),
+            executor_silent: executor.is_some_and(|executor| executor.contact != Contact::Live),
+        })
     }
 }
 
@@ -71,9 +92,21 @@ impl Snapshot {
         }
     }
 
-    /// The reason for each cordoned executor.
-    pub fn cordons(&self) -> Result<BTreeMap<String, String>, Error> {
-        Ok(self.scan(&Table::Cordons.key()).collect(|mut key, reason| (key.name(), reason))?.into_iter().collect())
+    pub fn retry_policy(&self, name: &str) -> Result<Option<Arc<RetryPolicy>>, Error> {
+        Ok(self.get(&Table::RetryPolicies.key().name(name))?.map(|Proto(policy)| policy))
+    }
+
+    /// By name.
+    pub fn retry_policies(&self) -> Result<Vec<Arc<RetryPolicy>>, Error> {
+        self.scan(&Table::RetryPolicies.key()).collect(|_, Proto(policy)| policy)
+    }
+
+    pub fn executor(&self, name: &str) -> Result<Option<ExecutorRow>, Error> {
+        self.get(&Table::Executors.key().name(name))
+    }
+
+    pub fn executors(&self) -> Result<BTreeMap<String, ExecutorRow>, Error> {
+        Ok(self.scan(&Table::Executors.key()).collect(|mut key, row| (key.name(), row))?.into_iter().collect())
     }
 
     pub(crate) fn node_rows(&self) -> Result<Vec<NodeRow>, Error> {
@@ -81,9 +114,10 @@ impl Snapshot {
     }
 
     pub fn nodes(&self) -> Result<Vec<NodeState>, Error> {
-        let cordons = self.cordons()?;
-        let state = |NodeRow { place, node }| {
-            Some(NodeState { executor_cordoned: cordons.contains_key(&*place.executor), place, node: node?.0 })
+        let executors = self.executors()?;
+        let state = |row: NodeRow| {
+            let executor = executors.get(&*row.place.executor);
+            row.into_state(executor)
         };
         Ok(self.node_rows()?.into_iter().filter_map(state).collect())
     }
@@ -94,8 +128,8 @@ impl Snapshot {
         while let Some((key, ())) = pages.next()? {
             let first = JobId(key.last_id());
             let page = self.indexed_page(first)?;
-            for (id, job) in page.jobs_from(first).filter(|(_, job)| job.state.has_live_run()) {
-                runs.extend(LiveRun::of(id, job, &page.queue, shape_of(job.shape)?));
+            for (id, job, run) in page.jobs_from(first).filter_map(|(id, job)| Some((id, job, job.live_run()?))) {
+                runs.extend(LiveRun::of(id, job, &page.queue, shape_of(run.shape)?));
             }
         }
         Ok(runs)
@@ -104,7 +138,7 @@ impl Snapshot {
     pub fn node_use(&self) -> Result<HashMap<NodeId, NodeUse>, Error> {
         let mut uses = HashMap::<NodeId, NodeUse>::default();
         for run in self.live_runs()? {
-            uses.entry(run.place.id).or_default().add(&run.shape);
+            uses.entry(run.place.id).or_default().add(&run.shape, run.device);
         }
         Ok(uses)
     }
@@ -115,42 +149,5 @@ impl Snapshot {
             .scan(&Table::Lanes.key())
             .collect(|mut key, count| ((key.name().into(), ShapeId(key.number())), count));
         Ok(lanes?.into_iter().collect())
-    }
-
-    /// The changes that lead from nothing to this state, apart from its queued jobs.
-    pub fn as_changes(&self) -> Result<Vec<Change>, Error> {
-        let mut changes: Vec<_> = self.config.clone().map(Change::Config).into_iter().collect();
-        changes.extend(self.queues()?.into_iter().map(Change::QueuePut));
-        changes.extend(self.nodes()?.into_iter().map(Change::NodePut));
-        changes.extend(self.live_runs()?.into_iter().map(Change::RunStarted));
-        Ok(changes)
-    }
-
-    /// A cold scheduler's view.
-    pub fn view(&self) -> Result<View, Error> {
-        let (mut view, mut shape_of) = (View::default(), self.shape_reader());
-        self.as_changes()?.iter().for_each(|change| view.apply(change));
-        for ((queue, shape_id), count) in self.lanes()? {
-            view.load_lane(&Lane { queue, shape_id, shape: shape_of(shape_id)? }, count);
-        }
-        Ok(view)
-    }
-}
-
-impl Backlog for Snapshot {
-    type Error = Error;
-
-    fn page(&self, queue: &str, shape: ShapeId, after: Option<Ticket>, limit: usize) -> Result<Vec<Ticket>, Error> {
-        let lane = Table::Queued.lane(queue, shape);
-        let start = after.map_or_else(|| lane.clone(), |ticket| Table::queued(queue, shape, ticket));
-        let (mut rows, mut tickets) = (self.scan_from(&lane, &start), Vec::new());
-        while tickets.len() < limit
-            && let Some((mut key, bits)) = rows.next::<u64>()?
-        {
-            let first = Ticket { priority: key.number() as u32, position: key.number(), job: JobId(key.last_id()) };
-            let in_row = (0..Page::JOBS).filter(|slot| bits >> slot & 1 == 1).map(|slot| first.plus(slot));
-            tickets.extend(in_row.filter(|&ticket| Some(ticket) > after));
-        }
-        Ok(tickets)
     }
 }

@@ -3,11 +3,13 @@
 //! The write-ahead log is off and the column families are flushed atomically. A crash therefore leaves the state as
 //! of some earlier batch, position included, and the fold reads the rest from the journal again.
 
+mod gangs;
 mod jobs;
 pub mod keys;
 mod live;
 pub mod rows;
 mod snapshot;
+mod view;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,9 +21,10 @@ use muster_model::RecordId;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, Options, WriteBatch, WriteOptions};
-pub use rows::{JobCounts, Progress, Submission};
+pub use rows::{Contact, ExecutorRow, Gang, JobCounts, Progress, Submission};
 use serde::Serialize;
 pub use snapshot::Snapshot;
+pub(crate) use view::Account;
 
 use crate::Error;
 

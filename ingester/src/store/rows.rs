@@ -1,12 +1,15 @@
 //! The rows, which are stored with postcard. A change to one of them needs a new `FORMAT_VERSION`.
 
+use muster_model::change::FleetHistory;
+use muster_model::gang::{GangId, GangStatus};
 use std::sync::Arc;
 
 use muster_model::job::{Job, JobState, Place};
 use muster_model::{JobId, Name, Position, Time};
-use muster_proto::v1::{JobSpec, Node, Submit, SubmittedJob};
+use muster_proto::v1::{GangTerms, JobSpec, Node, Submit, SubmittedJob};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::keys::{Key, Table};
 use crate::chain;
 
 /// How far the fold has come.
@@ -22,6 +25,10 @@ pub struct Progress {
     pub level: u32,
     /// The position of the leading scheduler's claim.
     pub epoch: Position,
+    /// The time of that claim. Silence before it counts against no executor.
+    pub serving_since: Time,
+    pub fleet: FleetHistory,
+    pub gangs_numbered: u64,
     pub shapes_numbered: u64,
     pub nodes_numbered: u64,
     pub jobs: JobCounts,
@@ -49,6 +56,63 @@ pub struct NodeRow {
     pub place: Arc<Place>,
     /// Absent once the node has left. The row stays until its runs end.
     pub node: Option<Proto<Node>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ExecutorRow {
+    /// The reason, if it is cordoned.
+    pub cordon: Option<String>,
+    /// Coarse: most contacts write nothing.
+    pub last_seen: Time,
+    /// Of the replica that it last talked to.
+    pub address: String,
+    pub contact: Contact,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Contact {
+    #[default]
+    Live,
+    /// Its nodes take no jobs.
+    Silent,
+    /// Its runs have expired, too.
+    Lost,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Gang {
+    pub queue: Name,
+    pub terms: Proto<GangTerms>,
+    pub status: GangStatus,
+    pub created: Time,
+    /// Every job that ever joined, in order.
+    pub members: Vec<JobId>,
+    /// How many of them have not ended.
+    pub live: u32,
+}
+
+impl Gang {
+    /// When it times out, if it is waiting for that.
+    pub fn deadline(&self) -> Option<Time> {
+        let timeout = self.terms.0.timeout_seconds;
+        (timeout > 0 && self.status == GangStatus::Pending && self.live > 0).then(|| self.created.plus_seconds(timeout))
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Overdue {
+    /// The page that starts with this job has queued jobs that expire.
+    Page(JobId),
+    Gang(GangId),
+}
+
+impl Overdue {
+    pub fn key(self, time: Time) -> Key {
+        match self {
+            Self::Page(first) => Table::Deadlines.key().time(time).id(first.0),
+            Self::Gang(gang) => Table::Deadlines.key().time(time).number(gang.0),
+        }
+    }
 }
 
 /// Consecutive jobs of one submission. They tend to change together, so one row for them saves most of the puts.

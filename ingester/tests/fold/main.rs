@@ -1,6 +1,15 @@
 //! The real fold and the real round on RocksDB, without a log or a clock.
 
+mod explain;
+mod gangs;
 mod histories;
+mod invariants;
+mod pools;
+mod preemption;
+mod random;
 mod records;
+mod reservations;
+mod retries;
+mod scenarios;
 mod scheduling;
 mod world;

@@ -63,7 +63,7 @@ fn a_run_only_moves_forward() {
     let job = world.submit("q", vec![item("", "")])[0];
     world.settle();
     for kind in [Kind::Running, Kind::Pending, Kind::Running, Kind::Returned, Kind::Succeeded] {
-        world.write(report(job.run(1), kind)).unwrap();
+        world.report(job, kind, Default::default());
     }
     world.settle();
     for (attempt, kind) in [(1, Kind::Failed), (3, Kind::Failed), (2, Kind::Succeeded), (2, Kind::Failed)] {
@@ -91,7 +91,7 @@ fn a_preemption_falls_with_the_lease_that_it_makes_room_for() {
     world.settle();
     let urgent = world.submit("q", vec![item("", "")]);
     let decisions = world.decide();
-    assert_eq!(decisions[0].victims, [victim.run(1)]);
+    assert_eq!(decisions[0].victims()[0].run, victim.run(1));
     world.write(cancel("q", &urgent)).unwrap();
     world.write(world.round_record(&decisions)).unwrap();
     assert_eq!(world.job(victim).state, JobState::Leased);

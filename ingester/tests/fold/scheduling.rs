@@ -1,42 +1,15 @@
 //! Who starts, where, and at whose cost.
 
 use muster_model::job::JobState;
-use muster_proto::api::JobSubmitRequestItem;
+
 use muster_proto::v1::run_report::Kind;
 
-use crate::world::{World, item, report};
+use crate::world::{World, cores, item, node, report};
 
 fn with_nodes(nodes: &str) -> World {
     let mut world = World::new("");
     world.put_nodes(nodes);
     world
-}
-
-#[test]
-fn shares_follow_the_priority_factors() {
-    let mut world = with_nodes("{name: n, allocatable: {cpu: 16, memory: 256Gi}}");
-    world.put_queue("{name: light, priorityFactor: 3}");
-    let [heavy, light] = ["heavy", "light"].map(|queue| world.submit(queue, vec![item("", ""); 20]));
-    world.settle();
-    assert_eq!((world.running(&heavy[..12]), world.running(&light[..4])), (12, 4));
-}
-
-#[test]
-fn shares_follow_the_dominant_resource() {
-    let mut world = with_nodes("{name: n, allocatable: {cpu: 9, memory: 18Gi}}");
-    let a = world.submit("a", vec![item("cpu: 1, memory: 4Gi", ""); 9]);
-    let b = world.submit("b", vec![item("cpu: 3, memory: 1Gi", ""); 9]);
-    world.settle();
-    assert_eq!((world.running(&a), world.running(&b)), (3, 2));
-}
-
-#[test]
-fn lower_priority_numbers_go_first_and_a_misfit_is_passed_over() {
-    let mut world = with_nodes("{name: n, allocatable: {cpu: 8, memory: 64Gi}}");
-    let job = |(cpu, priority)| JobSubmitRequestItem { priority, ..item(&format!("cpu: {cpu}"), "") };
-    let jobs = world.submit("q", [(6, 5.0), (4, 1.0), (2, 9.0)].map(job).into());
-    world.settle();
-    assert_eq!(world.nodes_of(&jobs), ["-", "n", "n"]);
 }
 
 #[test]
@@ -74,8 +47,116 @@ fn an_urgent_job_takes_only_the_least_urgent_preemptible_runs_that_it_needs() {
 fn a_deep_backlog_is_leased_in_order() {
     let mut world = with_nodes("{name: n, allocatable: {cpu: 2500, memory: 8Ti}}");
     let jobs = world.submit("q", vec![item("memory: 1Mi, ephemeral-storage: 1", ""); 6000]);
-    assert!(world.settle().iter().map(|decision| decision.job).eq(jobs[..2500].iter().copied()));
-    world.write(report(jobs[7].run(1), Kind::Returned)).unwrap();
+    assert!(world.settle().iter().map(|decision| decision.placements()[0].job).eq(jobs[..2500].iter().copied()));
+    world.report(jobs[7], Kind::Returned, Default::default());
     world.write(report(jobs[8].run(1), Kind::Succeeded)).unwrap();
-    assert!(world.settle().iter().map(|decision| decision.job).eq([jobs[7], jobs[2500]]));
+    assert!(world.settle().iter().map(|decision| decision.placements()[0].job).eq([jobs[7], jobs[2500]]));
+}
+
+#[test]
+fn pod_slots_count_when_they_are_respected() {
+    for (setting, started) in [("respectNodePodLimits: true", 2), ("", 3)] {
+        let mut world = World::with(setting, &["{name: n, allocatable: {cpu: 8, memory: 8Gi, pods: 2}}".into()]);
+        let jobs = world.submit("q", vec![cores(1, "N"); 3]);
+        world.settle();
+        assert_eq!(world.running(&jobs), started);
+    }
+}
+
+#[test]
+fn a_queues_limits_are_laid_over_the_pools_and_the_classs() {
+    let by_class = |limits| format!("resourceLimitsByPriorityClassName: {{L: {limits}}}");
+    let in_pool =
+        "pools: [{name: default, maximumResourceFractionPerQueue: {L: {maximumResourceFraction: {cpu: 0.4}}}}]";
+    let own_here = "{maximumResourceFraction: {cpu: 0.3}, maximumResourceFractionByPool: {default: {maximumResourceFraction: {cpu: 0.2}}}}";
+    for (pools, queue, started) in [
+        ("", String::new(), (5, 4)),
+        (in_pool, String::new(), (4, 4)),
+        (in_pool, by_class("{maximumResourceFraction: {cpu: 0.3}}"), (3, 4)),
+        (in_pool, by_class(own_here), (2, 4)),
+        ("", "resourceLimits: {cpu: 0.7}".into(), (5, 2)),
+    ] {
+        let settings = format!("  L: {{priority: 1000, maximumResourceFractionPerQueue: {{cpu: 0.5}}}}\n{pools}");
+        let mut world = World::with(&settings, &[node("n", 10, "")]);
+        world.put_queue(&format!("{{name: q, priorityFactor: 1, {queue}}}"));
+        let (limited, others) = (world.submit("q", vec![cores(1, "L"); 8]), world.submit("q", vec![cores(1, "N"); 4]));
+        world.settle();
+        assert_eq!((world.running(&limited), world.running(&others)), started, "{pools} {queue}");
+    }
+}
+
+#[test]
+fn past_use_counts_until_it_has_faded() {
+    let after_a_pause = |setting, pause| {
+        let mut world = World::with(
+            &format!("{setting}\nexecutorTimeoutSeconds: 999999\nleaseTimeoutSeconds: 999999"),
+            &[node("n", 16, "")],
+        );
+        let earlier = world.submit("a", vec![cores(1, "N"); 16]);
+        world.settle();
+        world.wait(36_000);
+        world.succeed(&earlier);
+        world.wait(pause);
+        let [a, _] = ["a", "b"].map(|queue| world.submit(queue, vec![cores(1, "N"); 16]));
+        world.settle();
+        world.running(&a)
+    };
+    // Queue a has had all 16 cores, so half of that counts at first, and a quarter after one half-life.
+    assert_eq!([0, 3600, 360_000].map(|pause| after_a_pause("usageHalfLifeSeconds: 3600", pause)), [4, 6, 8]);
+    assert_eq!(after_a_pause("", 0), 8);
+}
+
+#[test]
+fn parts_of_a_gpu_must_fit_one_device() {
+    let mut world = with_nodes("{name: n, allocatable: {cpu: 64, memory: 64Gi, nvidia.com/gpu: 2}}");
+    let part = |amount| item(&format!("nvidia.com/gpu: {amount}"), "");
+    let jobs = world.submit("q", ["600m", "600m", "600m", "1", "400m"].map(part).into());
+    world.settle();
+    assert_eq!(world.letters(&jobs), "rrqqr");
+    world.succeed(&[jobs[0], jobs[1], jobs[4]]);
+    world.settle();
+    assert_eq!(world.letters(&jobs), "ssrrs");
+}
+
+#[test]
+fn placement_learns_not_to_strand_gpus() {
+    let mut world = with_nodes(
+        "{name: lean, allocatable: {cpu: 8, memory: 64Gi, nvidia.com/gpu: 2}},
+         {name: rich, allocatable: {cpu: 64, memory: 64Gi, nvidia.com/gpu: 4}}",
+    );
+    let gpu_job = item("cpu: 4, nvidia.com/gpu: 1", "");
+    let first = world.submit("q", vec![gpu_job.clone()]);
+    world.settle();
+    world.succeed(&first);
+    // The fullest node that fits is "lean", where this job would leave no core for either GPU.
+    let cpu_job = world.submit("q", vec![item("cpu: 8", "")]);
+    world.settle();
+    let gpu_jobs = world.submit("q", vec![gpu_job; 6]);
+    world.settle();
+    assert_eq!((world.nodes_of(&cpu_job), world.running(&gpu_jobs)), (vec!["rich".into()], 6));
+}
+
+#[test]
+fn no_job_is_rejected_while_its_node_may_still_come() {
+    let mut world = World::new("");
+    let early = world.submit("q", vec![cores(8, "N"), cores(99, "N")]);
+    world.wait(500);
+    world.settle();
+    world.put_nodes(&node("small", 1, ""));
+    world.settle();
+    assert_eq!((world.letters(&early), world.wake_at.map(|time| time.0)), ("qq".into(), Some(560_000)));
+    world.wait(30);
+    world.put_nodes(&node("large", 8, ""));
+    world.wait(60);
+    world.settle();
+    assert_eq!(world.letters(&early), "rx");
+
+    // A job that had a place when it came waits for that to come back.
+    let waiting = world.submit("q", vec![cores(8, "N")]);
+    world.settle();
+    world.put_nodes(&node("large", 2, ""));
+    let late = world.submit("q", vec![cores(8, "N")]);
+    world.wait(120);
+    world.settle();
+    assert_eq!(world.letters(&[waiting[0], late[0]]), "qx");
 }

@@ -1,18 +1,22 @@
 use bytes::Bytes;
 use muster_ingester::events::Cursor;
-use muster_ingester::{Error, Fold, Folded, Outcome, Refusal, Snapshot, Store, encode_record};
+use muster_ingester::{Error, Fold, Folded, Outcome, Refusal, Snapshot, Store, encode_record, retries, timekeeping};
 use muster_log::Entry;
 use muster_model::job::Job;
-use muster_model::{JobId, RecordId, RunId, admission, config, files};
+use muster_model::{JobId, RecordId, RunId, Time, admission, config, files, gang};
 use muster_proto::api::{EventStreamMessage, JobSubmitRequest, JobSubmitRequestItem};
 use muster_proto::v1::{self, record::Body, run_report::Kind};
 use muster_scheduler::{Decision, View};
 use tempfile::TempDir;
 
+/// Settings that start with two spaces add to these.
 pub const CLASSES: &str = "priorityClasses:
   low: {priority: 10, preemptible: true}
   middle: {priority: 100, preemptible: true}
   steady: {priority: 10}
+  P: {priority: 1000, preemptible: true}
+  N: {priority: 1000}
+  H: {priority: 2000, preemptible: true}
 ";
 
 pub struct World {
@@ -20,6 +24,9 @@ pub struct World {
     /// Has followed every change.
     pub warm: View,
     pub entries: Vec<Entry>,
+    /// The log's clock, in milliseconds.
+    pub clock: i64,
+    pub wake_at: Option<Time>,
     _directory: TempDir,
 }
 
@@ -30,6 +37,34 @@ pub fn parse<M: prost::Name + Default>(yaml: &str) -> M {
 /// `pod` is more of the pod's fields.
 pub fn item(requests: &str, pod: &str) -> JobSubmitRequestItem {
     parse(&format!("podSpec: {{containers: [{{resources: {{requests: {{{requests}}}}}}}], {pod}}}"))
+}
+
+/// So many cores, and next to no memory.
+pub fn cores(cpu: u32, class: &str) -> JobSubmitRequestItem {
+    cores_with(cpu, class, "")
+}
+
+pub fn cores_with(cpu: u32, class: &str, pod: &str) -> JobSubmitRequestItem {
+    item(&format!("cpu: {cpu}, memory: 1Mi, ephemeral-storage: 0"), &format!("priorityClassName: {class}, {pod}"))
+}
+
+pub fn annotated(mut job: JobSubmitRequestItem, annotations: &[(&str, &str)]) -> JobSubmitRequestItem {
+    job.annotations.extend(annotations.iter().map(|&(key, value)| (key.into(), value.into())));
+    job
+}
+
+pub fn gang_of(
+    name: &str,
+    size: usize,
+    member: JobSubmitRequestItem,
+    more: &[(&str, &str)],
+) -> Vec<JobSubmitRequestItem> {
+    vec![annotated(annotated(member, &[(gang::ID, name), (gang::CARDINALITY, &size.to_string())]), more); size]
+}
+
+/// `more` is more of the group's fields.
+pub fn node(name: &str, cpu: u32, more: &str) -> String {
+    format!("{{name: {name}, allocatable: {{cpu: {cpu}, memory: 64Gi}}, {more}}}")
 }
 
 pub fn report(run: RunId, kind: Kind) -> Body {
@@ -46,9 +81,40 @@ impl World {
     pub fn new(settings: &str) -> Self {
         let directory = TempDir::new().unwrap();
         let fold = Fold::open(Store::open(directory.path()).unwrap()).unwrap();
-        let mut world = Self { fold, warm: View::default(), entries: Vec::new(), _directory: directory };
+        let mut world =
+            Self { fold, warm: View::default(), entries: Vec::new(), clock: 0, wake_at: None, _directory: directory };
         world.write(Body::Configure(config::from_file([CLASSES, settings].concat().as_bytes()).unwrap())).unwrap();
         world
+    }
+
+    pub fn with(settings: &str, nodes: &[String]) -> Self {
+        let mut world = Self::new(settings);
+        world.put_nodes(&nodes.join(","));
+        world
+    }
+
+    /// Lets time pass, and writes what has fallen due, as a leader does.
+    pub fn wait(&mut self, seconds: i64) {
+        self.clock += seconds * 1000;
+        self.write(Body::Tick(v1::Tick {})).unwrap();
+        while timekeeping::next(self.state()).unwrap().is_some_and(|due| due <= self.state().progress.time) {
+            for record in timekeeping::due(self.state(), self.state().progress.epoch).unwrap() {
+                self.write(record).unwrap();
+            }
+        }
+    }
+
+    /// Reports on the job's latest run, as the executor API would.
+    pub fn report(&mut self, job: JobId, kind: Kind, detail: v1::RunDetail) {
+        let run = Some(job.run(self.job(job).attempts()).into());
+        let mut report = v1::RunReport { run, kind: kind.into(), detail: Some(detail.into()), ..Default::default() };
+        let nodes = self.state().nodes().unwrap();
+        retries::decide(self.state(), &mut report, Some(&|test| nodes.iter().any(|state| test(&state.node)))).unwrap();
+        self.write(Body::RunReports(v1::RunReports { executor: String::new(), reports: vec![report] })).unwrap();
+    }
+
+    pub fn succeed(&mut self, jobs: &[JobId]) {
+        jobs.iter().for_each(|&job| self.report(job, Kind::Succeeded, Default::default()));
     }
 
     pub fn state(&self) -> &Snapshot {
@@ -66,8 +132,7 @@ impl World {
 
     pub fn append(&mut self, bytes: Bytes) -> Result<Folded, Error> {
         let position = self.entries.len() as u64 + 1;
-        // The log's clock sometimes goes back.
-        self.entries.push(Entry { position, time: (1000 * position - 1500 * (position % 5 / 4)) as i64, bytes });
+        self.entries.push(Entry { position, time: self.clock, bytes });
         let folded = self.fold.apply(&self.entries[self.entries.len() - 1..])?;
         folded.changes.iter().for_each(|change| self.warm.apply(change));
         Ok(folded)
@@ -107,8 +172,20 @@ impl World {
     /// Also checks that a cold scheduler decides the same.
     pub fn decide(&mut self) -> Vec<Decision> {
         let state = self.fold.snapshot();
-        let decisions = muster_scheduler::round(&mut self.warm, &**state).unwrap();
-        assert_eq!(decisions, muster_scheduler::round(&mut state.view().unwrap(), &**state).unwrap());
+        let decisions = muster_scheduler::round(&mut self.warm, &**state, state.progress.time).unwrap();
+        assert_eq!(
+            decisions,
+            muster_scheduler::round(&mut state.view().unwrap(), &**state, state.progress.time).unwrap()
+        );
+        self.wake_at = decisions.wake_at;
+        decisions.list
+    }
+
+    pub fn round(&mut self) -> Vec<Decision> {
+        let decisions = self.decide();
+        if !decisions.is_empty() {
+            self.write(self.round_record(&decisions)).unwrap();
+        }
         decisions
     }
 
@@ -120,13 +197,11 @@ impl World {
     /// Runs rounds until one decides nothing, and gives all their decisions.
     pub fn settle(&mut self) -> Vec<Decision> {
         let mut all = Vec::new();
-        for _ in 0..1000 {
-            let decisions = self.decide();
-            if decisions.is_empty() {
-                return all;
+        for _ in 0..2000 {
+            match self.round() {
+                decisions if decisions.is_empty() => return all,
+                decisions => all.extend(decisions),
             }
-            self.write(self.round_record(&decisions)).unwrap();
-            all.extend(decisions);
         }
         panic!("the scheduler does not come to rest");
     }
@@ -142,6 +217,15 @@ impl World {
 
     pub fn running(&self, ids: &[JobId]) -> usize {
         ids.iter().filter(|&&id| self.job(id).state.has_live_run()).count()
+    }
+
+    /// A letter for each job: queued, running, succeeded, failed, cancelled, preempted or x for rejected.
+    pub fn letters(&self, ids: &[JobId]) -> String {
+        ids.iter().map(|&id| char::from(b"qrrrsfcpx"[self.job(id).state as usize])).collect()
+    }
+
+    pub fn ending(&self, id: JobId) -> String {
+        self.job(id).ending.map(|ending| ending.reason.clone()).unwrap_or_default()
     }
 
     pub fn events(&self, queue: &str) -> Vec<EventStreamMessage> {

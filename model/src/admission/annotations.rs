@@ -1,13 +1,11 @@
-//! The annotations that Armada gives a meaning.
+//! The annotations that have a meaning.
 
 use std::collections::BTreeMap;
 
-use crate::{Invalid, excerpt, require, spec};
+use muster_proto::v1::{Config, GangTerms, Shape};
 
-const GANG_ID: &str = "armadaproject.io/gangId";
-const GANG_CARDINALITY: &str = "armadaproject.io/gangCardinality";
-const GANG_MINIMUM_CARDINALITY: &str = "armadaproject.io/gangMinimumCardinality";
-const GANG_UNIFORMITY_LABEL: &str = "armadaproject.io/gangNodeUniformityLabel";
+use crate::{Invalid, check_name, excerpt, gang, require, spec};
+
 const PRICE_BAND: &str = "armadaproject.io/priceBand";
 
 type Annotations = BTreeMap<String, String>;
@@ -20,42 +18,60 @@ pub fn check_price_band(annotations: &Annotations) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// The gangs of one request, whose members must agree.
-#[derive(Default)]
-pub struct Gangs(BTreeMap<String, Terms>);
-
-#[derive(Clone, PartialEq)]
-struct Terms {
-    cardinality: u32,
-    minimum: u32,
-    priority_class: String,
-    uniformity_label: String,
+pub fn flag(annotations: &Annotations, key: &str) -> Result<bool, Invalid> {
+    let text = annotations.get(key).map_or("false", String::as_str);
+    text.to_lowercase().parse().map_err(|_| Invalid(format!("{key} is {:?}; it must be true or false", excerpt(text))))
 }
 
-impl Gangs {
-    pub fn add(&mut self, annotations: &mut Annotations, priority_class: &str) -> Result<(), Invalid> {
-        let Some(id) = annotations.get(GANG_ID) else { return Ok(()) };
-        require!(!id.is_empty(), "{GANG_ID} is empty");
-        let cardinality = count(annotations, GANG_CARDINALITY)?;
-        let cardinality = cardinality.ok_or_else(|| Invalid(format!("{GANG_ID} needs {GANG_CARDINALITY}")))?;
-        let minimum = count(annotations, GANG_MINIMUM_CARDINALITY)?.unwrap_or(cardinality);
-        require!(minimum <= cardinality, "{GANG_MINIMUM_CARDINALITY} is above {GANG_CARDINALITY}");
-        let terms = Terms {
-            cardinality,
-            minimum,
-            priority_class: priority_class.to_owned(),
-            uniformity_label: annotations.get(GANG_UNIFORMITY_LABEL).cloned().unwrap_or_default(),
-        };
-        require!(
-            *self.0.entry(id.clone()).or_insert_with(|| terms.clone()) == terms,
-            "the members of gang {:?} differ in cardinality, priority class or uniformity label",
-            excerpt(id)
-        );
-        if cardinality > 1 {
-            annotations.entry(spec::FAIL_FAST.into()).or_insert_with(|| "true".into());
-        }
-        Ok(())
+/// Nothing for a lone job, which a gang of one is. A member is marked to fail fast unless it says otherwise.
+pub fn gang_terms(annotations: &mut Annotations, shape: &Shape, config: &Config) -> Result<Option<GangTerms>, Invalid> {
+    let Some(id) = annotations.get(gang::ID).cloned() else { return Ok(None) };
+    check_name("gang id", &id)?;
+    let cardinality = count(annotations, gang::CARDINALITY)?;
+    let cardinality = cardinality.ok_or_else(|| Invalid(format!("{} needs {}", gang::ID, gang::CARDINALITY)))?;
+    require!(
+        cardinality <= gang::MAX_MEMBERS,
+        "the gang has {cardinality} members; the limit is {}",
+        gang::MAX_MEMBERS
+    );
+    let minimum = count(annotations, gang::MINIMUM)?.unwrap_or(cardinality);
+    require!(minimum <= cardinality, "{} is above {}", gang::MINIMUM, gang::CARDINALITY);
+    let timeout_seconds = count(annotations, gang::TIMEOUT)?.unwrap_or(0);
+    if cardinality == 1 && timeout_seconds == 0 {
+        return Ok(None);
     }
+    let text = |key| annotations.get(key).map_or("", String::as_str);
+    let uniformity = Some(text(gang::UNIFORMITY_LABEL)).filter(|label| !label.is_empty());
+    let uniformity = uniformity.unwrap_or(config.default_gang_node_uniformity_label());
+    let mut levels = Vec::new();
+    add_levels(&mut levels, uniformity.split(',').chain(text(gang::REQUIRED_TOPOLOGY).split(',')))?;
+    let required = levels.len();
+    add_levels(&mut levels, text(gang::PREFERRED_TOPOLOGY).split(','))?;
+    if !uniformity.is_empty() {
+        annotations.insert(gang::UNIFORMITY_LABEL.into(), uniformity.to_owned());
+    }
+    annotations.entry(spec::FAIL_FAST.into()).or_insert_with(|| "true".into());
+    Ok(Some(GangTerms {
+        id,
+        cardinality,
+        minimum,
+        priority_class: shape.priority_class.clone(),
+        preferred_topology: levels.split_off(required),
+        required_topology: levels,
+        timeout_seconds,
+        requeue_on_preemption: shape.requeue_on_preemption,
+    }))
+}
+
+fn add_levels<'a>(levels: &mut Vec<String>, labels: impl Iterator<Item = &'a str>) -> Result<(), Invalid> {
+    for label in labels.map(str::trim).filter(|label| !label.is_empty()) {
+        check_name("topology label", label)?;
+        if !levels.iter().any(|level| level == label) {
+            levels.push(label.to_owned());
+        }
+        require!(levels.len() <= gang::MAX_LEVELS, "the gang has more than {} topology levels", gang::MAX_LEVELS);
+    }
+    Ok(())
 }
 
 fn count(annotations: &Annotations, key: &str) -> Result<Option<u32>, Invalid> {

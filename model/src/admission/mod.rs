@@ -7,13 +7,14 @@ mod constraints;
 mod containers;
 mod pod;
 
+pub use constraints::tolerations;
 pub use containers::is_sidecar;
 use foldhash::HashMap;
 use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem};
-use muster_proto::v1::{Config, JobSpec, Submit, SubmittedJob};
+use muster_proto::v1::{Config, GangTerms, JobSpec, Submit, SubmittedJob};
 use prost::Message;
 
-use crate::{Invalid, MAX_NAME_BYTES, check_name, job, require, spec};
+use crate::{Invalid, MAX_NAME_BYTES, check_name, excerpt, gang, job, require, spec};
 
 pub const MAX_JOBS_PER_REQUEST: usize = 100_000;
 pub const MAX_CLIENT_ID_BYTES: usize = 100;
@@ -35,7 +36,7 @@ pub fn admit(request: JobSubmitRequest, config: &Config) -> Result<Submit, Inval
         submit: Submit { queue, job_set, jobs: Vec::with_capacity(items.len()), ..Default::default() },
         by_item: HashMap::default(),
         by_shape: HashMap::default(),
-        gangs: annotations::Gangs::default(),
+        by_gang: HashMap::default(),
     };
     for (index, item) in items.into_iter().enumerate() {
         admission.add(item).map_err(|error| error.within(format_args!("job {index}")))?;
@@ -47,10 +48,10 @@ struct Admission<'a> {
     config: &'a Config,
     minimums: crate::resources::Amounts,
     submit: Submit,
-    /// Spec and shape indexes, by the encoding of the part of an item that jobs can share.
-    by_item: HashMap<Vec<u8>, (u32, u32)>,
+    /// Spec, shape and gang, by the encoding of the part of an item that jobs can share.
+    by_item: HashMap<Vec<u8>, (u32, u32, u32)>,
     by_shape: HashMap<Vec<u8>, u32>,
-    gangs: annotations::Gangs,
+    by_gang: HashMap<String, u32>,
 }
 
 impl Admission<'_> {
@@ -67,7 +68,7 @@ impl Admission<'_> {
         require!(length <= MAX_NAME_BYTES, "externalJobUri has {length} bytes; the limit is {MAX_NAME_BYTES}");
 
         let shared = item.encode_to_vec();
-        let (spec, shape) = match self.by_item.get(&shared) {
+        let (spec, shape, gang) = match self.by_item.get(&shared) {
             Some(&indexes) => indexes,
             None => {
                 let indexes = self.add_spec(item)?;
@@ -75,18 +76,22 @@ impl Admission<'_> {
                 indexes
             }
         };
-        self.submit.jobs.push(SubmittedJob { spec, shape, priority, client_id, external_job_uri });
+        self.submit.jobs.push(SubmittedJob { spec, shape, gang, priority, client_id, external_job_uri });
         Ok(())
     }
 
-    fn add_spec(&mut self, mut item: JobSubmitRequestItem) -> Result<(u32, u32), Invalid> {
+    fn add_spec(&mut self, mut item: JobSubmitRequestItem) -> Result<(u32, u32, u32), Invalid> {
         let mut pods = item.pod_spec.into_iter().chain(item.pod_specs);
         let mut pod = pods.next().ok_or_else(|| Invalid("it has no podSpec".into()))?;
         require!(pods.next().is_none(), "it has more than one pod; give podSpec or one entry in podSpecs");
-        let shape = pod::complete(&mut pod, item.required_node_labels, self.config, &self.minimums)?;
+        let mut shape = pod::complete(&mut pod, item.required_node_labels, self.config, &self.minimums)?;
         pod::check_ingress(&item.ingress)?;
         annotations::check_price_band(&item.annotations)?;
-        self.gangs.add(&mut item.annotations, &shape.priority_class)?;
+        shape.requeue_on_preemption = annotations::flag(&item.annotations, spec::REQUEUE_ON_PREEMPTION)?;
+        let gang = match annotations::gang_terms(&mut item.annotations, &shape, self.config)? {
+            Some(terms) => self.add_gang(terms)?,
+            None => 0,
+        };
         if item.namespace.is_empty() {
             item.namespace = self.config.default_namespace().to_owned();
         }
@@ -106,6 +111,18 @@ impl Admission<'_> {
             shapes.push(shape);
             shapes.len() as u32 - 1
         });
-        Ok((specs.len() as u32 - 1, shape))
+        Ok((specs.len() as u32 - 1, shape, gang))
+    }
+
+    fn add_gang(&mut self, terms: GangTerms) -> Result<u32, Invalid> {
+        let gangs = &mut self.submit.gangs;
+        let number = *self.by_gang.entry(terms.id.clone()).or_insert_with(|| {
+            gangs.push(terms.clone());
+            gangs.len() as u32
+        });
+        if let Some(difference) = gang::difference(&gangs[number as usize - 1], &terms) {
+            return Err(Invalid(format!("the members of gang {:?} differ in {difference}", excerpt(&terms.id))));
+        }
+        Ok(number)
     }
 }

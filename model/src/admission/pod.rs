@@ -7,7 +7,8 @@ use muster_proto::v1::{Config, Shape};
 use prost::Message;
 
 use super::{constraints, containers};
-use crate::resources::Amounts;
+use crate::quantity::{MAX_AMOUNT, UNIT};
+use crate::resources::{self, Amounts, GPU, PODS};
 use crate::{Invalid, excerpt, require};
 
 /// Checks a pod, gives it its defaults, and works out its shape.
@@ -22,7 +23,17 @@ pub fn complete(
     let mut pod = encoded.to_pod_spec().map_err(|error| Invalid(format!("the pod spec is malformed: {error}")))?;
     require!(!pod.containers.is_empty(), "the pod has no container");
     check_ports(&pod)?;
-    let requests = containers::complete(encoded, &pod, &config.default_job_limits, minimums)?;
+    let mut requests = containers::complete(encoded, &pod, &config.default_job_limits, minimums)?;
+    let gpus = resources::amount(&requests, GPU);
+    require!(
+        gpus < UNIT || gpus % UNIT == 0,
+        "the pod asks for {} GPUs; ask for a part of one, or whole ones",
+        gpus as f64 / 1e3
+    );
+    require!(requests.values().all(|&amount| amount <= MAX_AMOUNT), "the containers together ask for more than 4Pi");
+    if config.respect_node_pod_limits() {
+        requests.insert(PODS.into(), UNIT);
+    }
 
     let class_name = Some(pod.priority_class_name()).filter(|name| !name.is_empty());
     let class_name = class_name.unwrap_or(config.default_priority_class_name()).to_owned();
@@ -50,14 +61,19 @@ pub fn complete(
     pod.tolerations.append(&mut defaults.tolerations);
     pod.node_selector.append(&mut defaults.node_selector);
 
+    let floating =
+        config.floating_resources.iter().filter_map(|resource| requests.remove_entry(&resource.name)).collect();
     Ok(Shape {
         requests,
+        floating,
+        deadline_seconds: pod.active_deadline_seconds.unwrap_or(deadline).max(0),
         affinity: constraints::affinity(&pod)?,
-        priority: pod.priority.map_or(class.priority, |asked| asked.min(class.priority)),
+        priority: pod.priority.map_or(class.priority, |asked| asked.min(class.priority).max(0)),
         tolerations: constraints::tolerations(pod.tolerations),
         node_selector: pod.node_selector,
         priority_class: class_name,
         preemptible: class.preemptible,
+        ..Default::default()
     })
 }
 

@@ -32,6 +32,15 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Invalid> {
 
 /// Every document of a YAML or JSON file, leaving out empty ones.
 pub fn parse_all<M: Name + Default>(bytes: &[u8]) -> Result<Vec<M>, Invalid> {
+    Ok(documents::<Parsed<M>>(bytes)?.into_iter().map(|parsed| parsed.0).collect())
+}
+
+/// The same, for a file whose schema is not known yet.
+pub fn parse_values(bytes: &[u8]) -> Result<Vec<serde_json::Value>, Invalid> {
+    documents(bytes)
+}
+
+fn documents<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Invalid> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         // Kubernetes reads a file mode such as 0644 as octal.
@@ -48,15 +57,14 @@ pub fn parse_all<M: Name + Default>(bytes: &[u8]) -> Result<Vec<M>, Invalid> {
         },
     };
     let text = decode(bytes)?;
-    let documents = serde_saphyr::from_multiple_with_options::<Parsed<M>>(&text, options).map_err(|error| {
+    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
         let no_break = text
             .lines()
             .position(|line| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}'));
         let hint =
             no_break.map(|line| format!("; line {} has a no-break space where YAML needs a plain one", line + 1));
         Invalid(format!("{error}{}", hint.unwrap_or_default()))
-    })?;
-    Ok(documents.into_iter().map(|parsed| parsed.0).collect())
+    })
 }
 
 pub fn parse_one<M: Name + Default>(bytes: &[u8]) -> Result<M, Invalid> {

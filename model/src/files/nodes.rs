@@ -7,7 +7,7 @@ use muster_proto::v1::{Node, NodeFile, NodeGroup};
 use super::table::{Row, Table};
 use crate::node::{self, DEFAULT_POOL, HOSTNAME_LABEL};
 use crate::quantity::UNIT;
-use crate::resources::{self, Amounts, CPU, GPU, MEMORY, STORAGE};
+use crate::resources::{self, Amounts, CPU, GPU, MEMORY, PODS, STORAGE};
 use crate::{Invalid, excerpt, require};
 
 pub const MAX_NODES: usize = 1_000_000;
@@ -17,6 +17,7 @@ pub const GPU_MODEL_LABEL: &str = "nvidia.com/gpu.product";
 
 /// Every job asks for storage by default, so a node that states none gets plenty.
 const DEFAULT_STORAGE: i64 = (1 << 42) * UNIT;
+const DEFAULT_PODS: i64 = 1_000_000 * UNIT;
 
 pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, Invalid> {
     let mut nodes = Vec::new();
@@ -41,6 +42,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, Invalid> {
 /// A node in the default pool, with its hostname label.
 pub fn named(name: String, mut capacity: Amounts) -> Node {
     capacity.entry(STORAGE.into()).or_insert(DEFAULT_STORAGE);
+    capacity.entry(PODS.into()).or_insert(DEFAULT_PODS);
     capacity.retain(|_, amount| *amount > 0);
     let labels = [(HOSTNAME_LABEL.into(), name.clone())].into();
     Node { name, pool: DEFAULT_POOL.into(), labels, capacity, ..Default::default() }

@@ -16,6 +16,11 @@ const TIME: &str = "k8s.io.apimachinery.pkg.apis.meta.v1.Time";
 const FIELDS_V1: &str = "k8s.io.apimachinery.pkg.apis.meta.v1.FieldsV1";
 const TIMESTAMP: &str = "google.protobuf.Timestamp";
 
+/// Whether a file may use this key for one of the message's fields.
+pub fn has_field<M: Name>(key: &str) -> bool {
+    descriptor_of::<M>().fields().any(|field| read::same_name(field.name(), key))
+}
+
 fn descriptor_of<M: Name>() -> MessageDescriptor {
     crate::descriptors().get_message_by_name(&M::full_name()).expect("every generated message has a descriptor")
 }

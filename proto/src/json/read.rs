@@ -72,7 +72,7 @@ fn places(message: &MessageDescriptor) -> impl Iterator<Item = Place> {
     })
 }
 
-fn same_name(left: &str, right: &str) -> bool {
+pub(super) fn same_name(left: &str, right: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = u8> {
         name.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase())
     }
@@ -86,10 +86,12 @@ impl<'de> DeserializeSeed<'de> for Key<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
         let key = String::deserialize(deserializer)?;
-        // armadactl's files wrap these two messages slightly differently from the API.
+        // armadactl's files wrap these messages slightly differently from the API.
         let wanted = match self.0.full_name() {
             "api.JobSubmitRequest" if same_name(&key, "jobs") => "job_request_items",
-            "api.Queue" if same_name(&key, "apiVersion") || same_name(&key, "kind") => return Ok(None),
+            "api.Queue" | "api.RetryPolicy" if same_name(&key, "apiVersion") || same_name(&key, "kind") => {
+                return Ok(None);
+            }
             _ if key.starts_with("x-") => return Ok(None),
             _ => &key,
         };
@@ -191,9 +193,13 @@ impl<'de> DeserializeSeed<'de> for Single<'_> {
             }
             Kind::Enum(values) => {
                 let given = Json::deserialize(input)?;
+                // A name may leave out the prefix that repeats its enum's, as in "Retry" for RETRY_ACTION_RETRY.
                 let known = values.values().find(|value| {
                     given.as_i64() == Some(value.number().into())
-                        || given.as_str().is_some_and(|name| same_name(name, value.name()))
+                        || given.as_str().is_some_and(|name| {
+                            same_name(name, value.name())
+                                || same_name(&format!("{}{name}", values.name()), value.name())
+                        })
                 });
                 let known = known.ok_or_else(|| {
                     let names: Vec<_> = values.values().map(|value| value.name().to_owned()).collect();

@@ -8,7 +8,8 @@ use foldhash::HashMap;
 use muster_model::job::NodeId;
 use muster_proto::v1::Taint;
 
-use super::{Host, Offer, PoolSlot};
+use super::{Host, Offer};
+use crate::pools::PoolSlot;
 
 pub type ClassSlot = usize;
 
@@ -24,6 +25,8 @@ pub struct Classes {
     keys: BTreeSet<String>,
     slots: HashMap<Traits, ClassSlot>,
     pub members: Vec<BTreeSet<Rank>>,
+    /// By class, the sum of its nodes' free GPU, CPU and memory, with its pool.
+    pub free: Vec<(PoolSlot, [i128; 3])>,
     /// Every label of every node that takes jobs.
     pub by_label: HashMap<String, BTreeMap<String, BTreeSet<NodeId>>>,
 }
@@ -38,17 +41,36 @@ struct Traits {
 
 impl Classes {
     pub fn join(&mut self, id: NodeId, host: &mut Host) {
-        let offer = host.offer.as_ref().expect("only a node that takes jobs has a class");
+        let Some(offer) = host.open() else { return };
         for (key, value) in &offer.state.node.labels {
             self.by_label.entry(key.clone()).or_default().entry(value.clone()).or_default().insert(id);
         }
         self.classify(id, host);
     }
 
-    pub fn leave(&mut self, id: NodeId, host: &mut Host, offer: &Offer) {
-        if let Some((class, rank)) = host.ranked.take() {
-            self.members[class].remove(&rank);
+    pub fn rank_again(&mut self, id: NodeId, host: &mut Host) {
+        let rank = host.rank(id);
+        if let Some((class, old)) = &mut host.ranked
+            && *old != rank
+        {
+            self.remove(*class, std::mem::replace(old, rank));
+            self.insert(*class, rank);
         }
+    }
+
+    fn insert(&mut self, class: ClassSlot, rank: Rank) {
+        self.members[class].insert(rank);
+        (0..3).for_each(|dimension| self.free[class].1[dimension] += i128::from(rank.0[dimension]));
+    }
+
+    fn remove(&mut self, class: ClassSlot, rank: Rank) {
+        self.members[class].remove(&rank);
+        (0..3).for_each(|dimension| self.free[class].1[dimension] -= i128::from(rank.0[dimension]));
+    }
+
+    pub fn leave(&mut self, id: NodeId, host: &mut Host) {
+        let (Some((class, rank)), Some(offer)) = (host.ranked.take(), &host.offer) else { return };
+        self.remove(class, rank);
         for (key, value) in &offer.state.node.labels {
             let values = self.by_label.get_mut(key).expect("the node's labels are indexed");
             if values.get_mut(value).is_some_and(|nodes| nodes.remove(&id) && nodes.is_empty()) {
@@ -79,13 +101,14 @@ impl Classes {
         if changed {
             self.slots.clear();
             self.members.clear();
+            self.free.clear();
             nodes.iter_mut().for_each(|(&id, host)| self.classify(id, host));
         }
         changed
     }
 
     fn classify(&mut self, id: NodeId, host: &mut Host) {
-        let Some(Offer { state, pool, capacity }) = &host.offer else { return };
+        let Some(Offer { state, pool, capacity }) = host.open() else { return };
         let traits = Traits {
             pool: *pool,
             taints: state.node.taints.clone(),
@@ -94,10 +117,11 @@ impl Classes {
         };
         let class = *self.slots.entry(traits).or_insert_with(|| {
             self.members.push(BTreeSet::new());
+            self.free.push((*pool, [0; 3]));
             self.members.len() - 1
         });
         let rank = host.rank(id);
-        self.members[class].insert(rank);
+        self.insert(class, rank);
         host.ranked = Some((class, rank));
     }
 }

@@ -1,22 +1,25 @@
 //! The nodes, their free room, and the search for the best one.
 
 mod classes;
+mod packing;
+mod room;
 mod search;
+mod waste;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use classes::{ClassSlot, Classes, Rank};
 use foldhash::HashMap;
 use muster_model::change::NodeState;
-use muster_model::job::{NodeId, ShapeId};
-use muster_model::{RunId, Time};
+use muster_model::gang::GangId;
+use muster_model::job::NodeId;
+use muster_model::{RunId, Time, matching};
+use muster_proto::v1::Shape;
+pub use room::Room;
 
-use crate::needs::{Need, Sparse, Vector};
-use crate::shares::QueueSlot;
-
-/// A pool's index in the view. It depends on history, so it orders nothing.
-pub type PoolSlot = usize;
+use crate::needs::{Need, Sparse};
+use crate::pools::{Group, PoolSlot};
+use crate::queues::QueueSlot;
 
 #[derive(Default)]
 pub struct Fleet {
@@ -24,24 +27,25 @@ pub struct Fleet {
     classes: Classes,
     /// Nodes whose rank in their class is out of date. A node that takes many jobs in a row is ranked again once.
     unranked: Vec<NodeId>,
-    /// The nodes that have a preemptible run, by the run's priority.
-    preemptible: BTreeMap<i32, BTreeSet<NodeId>>,
-    memos: HashMap<ShapeId, search::Memo>,
+    /// By a need's serial.
+    memos: HashMap<u64, search::Memo>,
     /// The last search's answer, which stays the answer while only that node fills up.
-    last_fit: Option<(ShapeId, PoolSlot, NodeId)>,
+    last_fit: Option<(u64, PoolSlot, NodeId)>,
     /// Rises whenever a shape that did not fit might.
     room_version: u64,
+    mix: Arc<[(Arc<Shape>, u32)]>,
+    /// Made when a placement first needs it.
+    packing: Option<packing::Packing>,
 }
 
 /// A node, or what remains of one that has left while it has runs.
 #[derive(Default)]
 pub struct Host {
-    /// Set while the node takes jobs.
     pub offer: Option<Offer>,
-    /// Capacity less use. Negative where a node shrank or left under its runs.
-    free: Vector<i64>,
-    runs: u32,
+    pub room: Room,
+    /// In an order that depends on history.
     pub tenants: Vec<Tenant>,
+    /// Set while the node takes jobs.
     ranked: Option<(ClassSlot, Rank)>,
     unranked: bool,
 }
@@ -52,33 +56,59 @@ pub struct Offer {
     pub capacity: Sparse,
 }
 
-/// A preemptible run.
+/// A run.
 #[derive(Clone)]
 pub struct Tenant {
     pub run: RunId,
+    pub node: NodeId,
     pub queue: QueueSlot,
+    /// The pool that it counts against.
     pub pool: PoolSlot,
+    pub node_pool: PoolSlot,
     pub need: Arc<Need>,
     pub leased: Time,
+    pub device: u32,
+    pub gang: Option<GangId>,
+    /// It took reserved room, at the risk of being preempted.
+    pub backfilled: bool,
+    /// The current round has placed it.
+    pub drafted: bool,
+}
+
+impl Tenant {
+    pub fn is_preemptible(&self) -> bool {
+        self.need.shape.preemptible && !self.drafted
+    }
+
+    pub fn group(&self) -> Group {
+        Group {
+            priority: self.need.shape.priority,
+            backfilled: self.backfilled,
+            pool: self.pool,
+            queue: self.queue,
+            class: self.need.class,
+        }
+    }
+
+    pub fn deadline(&self) -> Time {
+        self.leased.plus_deadline(self.need.shape.deadline_seconds)
+    }
+}
+
+impl Offer {
+    pub fn allows(&self, need: &Need, pool: PoolSlot) -> bool {
+        self.pool == pool && matching::allows(&need.shape, &self.state.node)
+    }
 }
 
 impl Host {
-    pub fn free(&self, dimension: usize) -> i64 {
-        self.free.get(dimension)
-    }
-
-    fn has_room(&self, need: &Need) -> bool {
-        need.amounts.iter().all(|&(dimension, amount)| amount <= self.free(dimension))
+    /// What it offers, if it takes jobs.
+    pub fn open(&self) -> Option<&Offer> {
+        self.offer.as_ref().filter(|offer| offer.state.takes_jobs())
     }
 
     fn rank(&self, id: NodeId) -> Rank {
-        ([0, 1, 2].map(|dimension| self.free(dimension).max(0)), id)
-    }
-
-    fn change_free(&mut self, amounts: &Sparse, sign: i64) {
-        for &(dimension, amount) in amounts {
-            *self.free.at(dimension) += sign * amount;
-        }
+        ([0, 1, 2].map(|dimension| self.room.free.get(dimension).max(0)), id)
     }
 }
 
@@ -87,82 +117,63 @@ impl Fleet {
         &self.nodes[&id]
     }
 
+    /// The listed nodes, in an order that depends on history.
+    pub fn hosts(&self) -> impl Iterator<Item = (NodeId, &Host, &Offer)> {
+        self.nodes.iter().filter_map(|(&id, host)| Some((id, host, host.offer.as_ref()?)))
+    }
+
+    /// Whether a node of the pool could hold the job, if it were empty and took jobs.
+    pub fn could_hold(&self, need: &Need, pool: PoolSlot) -> bool {
+        let is_large_enough = |offer: &Offer| Room::empty(&offer.capacity).fits(need);
+        self.hosts().any(|(_, _, offer)| offer.pool == pool && is_large_enough(offer) && offer.allows(need, pool))
+    }
+
     /// Replaces what a node offers, and returns what it offered before.
     pub fn set_offer(&mut self, id: NodeId, offer: Option<Offer>) -> Option<Offer> {
         let host = self.nodes.entry(id).or_default();
+        self.classes.leave(id, host);
         let before = std::mem::replace(&mut host.offer, offer);
-        if let Some(before) = &before {
-            host.change_free(&before.capacity, -1);
-            self.classes.leave(id, host, before);
-        }
-        if let Some(capacity) = host.offer.as_ref().map(|offer| offer.capacity.clone()) {
-            host.change_free(&capacity, 1);
-            self.classes.join(id, host);
-        } else if host.runs == 0 {
+        before.iter().for_each(|before| host.room.change(&before.capacity, -1));
+        host.offer.iter().for_each(|offer| host.room.change(&offer.capacity, 1));
+        self.classes.join(id, host);
+        if host.offer.is_none() && host.tenants.is_empty() {
             self.nodes.remove(&id);
         }
-        self.forget_searches();
+        self.packing = None;
         before
     }
 
+    pub fn set_mix(&mut self, mix: Arc<[(Arc<Shape>, u32)]>) {
+        (self.mix, self.packing, self.last_fit) = (mix, None, None);
+    }
+
     pub fn forget_searches(&mut self) {
-        if !self.memos.is_empty() {
-            self.memos = HashMap::default();
-        }
-        self.last_fit = None;
+        (self.memos, self.last_fit) = Default::default();
     }
 
-    pub fn occupy(&mut self, id: NodeId, need: &Need) {
-        let host = self.touch(id);
-        host.change_free(&need.amounts, -1);
-        host.runs += 1;
-        self.last_fit = self.last_fit.filter(|&(_, _, node)| node == id);
+    pub fn occupy(&mut self, tenant: Tenant) {
+        self.last_fit = self.last_fit.filter(|&(_, _, node)| node == tenant.node);
+        let host = self.touch(tenant.node);
+        host.room.take(&tenant.need, tenant.device);
+        host.tenants.push(tenant);
     }
 
-    pub fn vacate(&mut self, id: NodeId, need: &Need) {
+    pub fn vacate(&mut self, id: NodeId, run: RunId) -> Tenant {
         let host = self.touch(id);
-        host.change_free(&need.amounts, 1);
-        host.runs -= 1;
-        if host.runs == 0 && host.offer.is_none() {
+        let index = host.tenants.iter().rposition(|tenant| tenant.run == run).expect("a tenant of the node");
+        let tenant = host.tenants.swap_remove(index);
+        host.room.give_back(&tenant.need, tenant.device);
+        if host.offer.is_none() && host.tenants.is_empty() {
             self.nodes.remove(&id);
         }
         self.last_fit = None;
         self.room_version += 1;
-    }
-
-    /// Marks a run that already occupies the node as preemptible.
-    pub fn add_tenant(&mut self, id: NodeId, tenant: Tenant) {
-        let priority = tenant.need.shape.priority;
-        let tenants = &mut self.nodes.get_mut(&id).expect("an occupied node").tenants;
-        if !tenants.iter().rev().any(|other| other.need.shape.priority == priority) {
-            self.preemptible.entry(priority).or_default().insert(id);
-        }
-        tenants.push(tenant);
-    }
-
-    pub fn remove_tenant(&mut self, id: NodeId, run: RunId) -> Tenant {
-        let tenants = &mut self.nodes.get_mut(&id).expect("an occupied node").tenants;
-        let tenant =
-            tenants.swap_remove(tenants.iter().position(|tenant| tenant.run == run).expect("a tenant of the node"));
-        let priority = tenant.need.shape.priority;
-        if !tenants.iter().any(|other| other.need.shape.priority == priority) {
-            let nodes = self.preemptible.entry(priority).or_default();
-            nodes.remove(&id);
-            if nodes.is_empty() {
-                self.preemptible.remove(&priority);
-            }
-        }
         tenant
-    }
-
-    /// From the lowest up, each priority below `priority` that a preemptible run has, with the nodes that hold one.
-    pub fn preemptible_below(&self, priority: i32) -> impl Iterator<Item = (i32, &BTreeSet<NodeId>)> {
-        self.preemptible.range(..priority).map(|(&priority, nodes)| (priority, nodes))
     }
 
     fn touch(&mut self, id: NodeId) -> &mut Host {
         let host = self.nodes.entry(id).or_default();
-        if host.offer.is_some() && !std::mem::replace(&mut host.unranked, true) {
+        if host.ranked.is_some() && !std::mem::replace(&mut host.unranked, true) {
             self.unranked.push(id);
         }
         host

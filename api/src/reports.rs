@@ -1,0 +1,76 @@
+//! Armada's `SchedulerReporting`: the facts of `muster explain` as free text.
+
+use muster_ingester::{Error, Snapshot, explain};
+use muster_model::JobId;
+use muster_proto::schedulerobjects::scheduler_reporting_server::SchedulerReporting;
+use muster_proto::schedulerobjects::scheduling_report_request::Filter;
+use muster_proto::schedulerobjects::{
+    JobReport, JobReportRequest, QueueReport, QueueReportRequest, SchedulingReport, SchedulingReportRequest,
+};
+use muster_proto::v1::{Explanation, Reason};
+use tonic::{Request, Status};
+
+use crate::{Api, Reply, invalid, reply};
+
+impl Api {
+    async fn with_a_view<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        let turn = self.explanations.clone().acquire_owned().await.map_err(|_| Error::Stopping)?;
+        self.read_at_length(move |snapshot| read(snapshot).inspect(|_| drop(turn))).await
+    }
+
+    pub(crate) async fn explanation(&self, id: JobId) -> Result<Option<Explanation>, Status> {
+        self.with_a_view(move |snapshot| {
+            snapshot.job(id)?.map(|listed| explain::explain(snapshot, &listed)).transpose()
+        })
+        .await
+    }
+
+    async fn job_report(&self, id: &str) -> Result<String, Status> {
+        let id = id.parse().map_err(invalid)?;
+        Ok(match self.explanation(id).await? {
+            Some(found) => {
+                format!("Job {id} is {}.\n{}", found.state().as_str_name().to_lowercase(), lines(&found.reasons))
+            }
+            None => format!("Job {id} is unknown.\n"),
+        })
+    }
+
+    async fn queue_report(&self, only: Option<String>) -> Result<String, Status> {
+        let describe = move |snapshot: &Snapshot| {
+            Ok(muster_scheduler::describe_queue(&mut snapshot.view()?, snapshot.progress.time, only.as_deref()))
+        };
+        let reasons = self.with_a_view(describe).await?;
+        Ok(if reasons.is_empty() { "No job is running or could run.\n".into() } else { lines(&reasons) })
+    }
+}
+
+fn lines(reasons: &[Reason]) -> String {
+    let line = |reason: &Reason| match reason.pool.as_str() {
+        "" => format!("{}\n", reason.text),
+        pool => format!("Pool {pool}: {}\n", reason.text),
+    };
+    reasons.iter().map(line).collect()
+}
+
+#[tonic::async_trait]
+impl SchedulerReporting for Api {
+    async fn get_job_report(&self, request: Request<JobReportRequest>) -> Reply<JobReport> {
+        reply(JobReport { report: self.job_report(&request.get_ref().job_id).await? })
+    }
+
+    async fn get_queue_report(&self, request: Request<QueueReportRequest>) -> Reply<QueueReport> {
+        reply(QueueReport { report: self.queue_report(Some(request.into_inner().queue_name)).await? })
+    }
+
+    async fn get_scheduling_report(&self, request: Request<SchedulingReportRequest>) -> Reply<SchedulingReport> {
+        let report = match request.into_inner().filter {
+            Some(Filter::MostRecentForJob(job)) => self.job_report(&job.job_id).await?,
+            Some(Filter::MostRecentForQueue(queue)) => self.queue_report(Some(queue.queue_name)).await?,
+            None => self.queue_report(None).await?,
+        };
+        reply(SchedulingReport { report })
+    }
+}

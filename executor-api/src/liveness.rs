@@ -1,0 +1,49 @@
+//! Only coarse liveness reaches the journal.
+
+use std::time::{Duration, SystemTime};
+
+use muster_ingester::{Contact, Error, Snapshot, retries};
+use muster_proto::v1::{Heartbeat, record::Body};
+
+use crate::Hub;
+
+fn heartbeat_interval(snapshot: &Snapshot) -> Duration {
+    Duration::from_secs(snapshot.config.as_ref().map_or(0, |config| config.executor_timeout_seconds()).max(1).into())
+        / 4
+}
+
+impl Hub {
+    /// Appends a heartbeat if the folded one is a quarter of the timeout old. Gives how long it is until the next is due.
+    pub(crate) async fn note_contact(&self, executor: &str) -> Result<Duration, Error> {
+        let snapshot = self.journal.snapshot();
+        let (interval, row) = (heartbeat_interval(&snapshot), snapshot.executor(executor)?.unwrap_or_default());
+        // The log's clock may differ from ours, so whichever is further on counts.
+        let own_clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
+        let age = Duration::from_millis((own_clock.max(snapshot.progress.time.0) - row.last_seen.0).max(0) as u64);
+        let just_wrote = self
+            .roster()
+            .executors
+            .get(executor)
+            .and_then(|known| known.heartbeat)
+            .is_some_and(|at| at.elapsed() < interval / 2);
+        if row.contact == Contact::Live && !row.address.is_empty() && (age < interval || just_wrote) {
+            return Ok(interval.saturating_sub(age).max(interval / 4));
+        }
+        drop(snapshot);
+        let heartbeat = Heartbeat { executor: executor.to_owned(), address: self.address.to_string() };
+        let (position, _) = self.journal.write(Body::Heartbeat(heartbeat)).await?;
+        self.reach(position).await?;
+        if let Some(known) = self.roster().executors.get_mut(executor) {
+            known.heartbeat = Some(std::time::Instant::now());
+        }
+        Ok(interval)
+    }
+}
+
+/// For how long an executor that is cut off may go on running the queue's jobs, or 0 if an expiry would not retry them.
+/// The last heartbeat may be one interval older than the cut, and half of the rest is left for noticing and stopping.
+pub fn max_silence_seconds(snapshot: &Snapshot, queue: &str) -> Result<u32, Error> {
+    let lease_timeout = snapshot.config.as_ref().map_or(0, |config| config.lease_timeout_seconds());
+    let limit = (lease_timeout.saturating_sub(heartbeat_interval(snapshot).as_secs() as u32) / 2).max(1);
+    Ok(if retries::is_retried_on_expiry(snapshot, queue)? { limit } else { 0 })
+}

@@ -1,0 +1,147 @@
+//! Why a job is as it is: why it waits, why it was placed or preempted, and what a stuck run is waiting for.
+
+use muster_model::job::{JobState, Run, RunEnd};
+use muster_model::{JobId, Time};
+use muster_proto::v1::{Explanation, Reason, Shape, lease, reason::Code};
+use muster_scheduler::{WaitingJob, explain_waiting, reason};
+
+use crate::{Contact, Error, ListedJob, Snapshot, timekeeping};
+
+/// For a queued job this builds a view, so it costs as much as the fleet and its runs are large.
+pub fn explain(snapshot: &Snapshot, listed: &ListedJob) -> Result<Explanation, Error> {
+    let (job, shape) = (&listed.job, snapshot.shape(listed.job.shape)?);
+    let mut reasons = Vec::new();
+    if job.state == JobState::Queued {
+        let waiting = WaitingJob {
+            ticket: listed.ticket(),
+            queue: &listed.queue,
+            shape_id: job.shape,
+            shape: shape.clone(),
+            gang: job.gang,
+        };
+        reasons = explain_waiting(&mut snapshot.view()?, snapshot, snapshot.progress.time, &waiting)?;
+        let timeout = job.gang.map(|gang| snapshot.gang(gang)).transpose()?.and_then(|gang| gang.deadline());
+        let deadlines =
+            [(job.expires, "it is cancelled if it is still queued"), (timeout, "its gang fails if it has not started")];
+        reasons.extend(next_deadline(deadlines));
+    }
+    if let Some(run) = job.runs.last() {
+        reasons.extend(placement(run, &*snapshot.shape(run.shape)?, &shape));
+        match run.ended {
+            Some((time, end)) => reasons.extend(ending(run, time, end)),
+            None => reasons.extend(outlook(snapshot, run, &shape)?),
+        }
+    }
+    if job.state.is_finished() {
+        let why = job.ending.as_ref().map(|ending| ending.reason.trim()).filter(|reason| !reason.is_empty());
+        let is_told = |why: &&str| reasons.iter().any(|reason| reason.text.contains(why));
+        let why = why.filter(|why| !is_told(why)).map(|why| format!(" {why}")).unwrap_or_default();
+        let who = job.ending.as_ref().map_or("", |ending| &ending.requestor);
+        let by = if who.is_empty() { String::new() } else { format!(", at the request of {who}") };
+        reasons.push(at(
+            job.changed,
+            Code::JobEnded,
+            who,
+            format!("It ended as {} at {}{by}.{why}", job.state.name(), job.changed),
+        ));
+    }
+    let state = muster_proto::api::JobState::from(job.state).into();
+    Ok(Explanation { job_id: listed.id.text(), state, position: snapshot.progress.position, reasons })
+}
+
+fn at(time: Time, code: Code, subject: &str, text: String) -> Reason {
+    Reason { time: Some(time.into()), ..reason(code, subject, 0, text) }
+}
+
+fn placement(run: &Run, run_shape: &Shape, job_shape: &Shape) -> Vec<Reason> {
+    let (place, (victims, named)) =
+        (&run.place, run.notes.as_ref().map(|notes| notes.displaced.clone()).unwrap_or_default());
+    let named: Vec<_> = named.into_iter().map(JobId::text).collect();
+    let (code, how) = match run.reason() {
+        _ if victims > 0 => {
+            let more = if victims as usize > named.len() {
+                format!(" and {} more", victims as usize - named.len())
+            } else {
+                String::new()
+            };
+            (Code::PlacedByPreemption, format!("in place of {}{more}", named.join(", ")))
+        }
+        lease::Reason::ShortBackfill => {
+            (Code::Backfilled, "on room reserved for a gang, because its deadline comes first".into())
+        }
+        lease::Reason::PreemptibleBackfill => {
+            (Code::Backfilled, "on room reserved for a gang, which may preempt it".into())
+        }
+        lease::Reason::Reservation => (Code::Placed, "on the room that its gang had reserved".into()),
+        lease::Reason::FreeRoom | lease::Reason::AfterPreemption => {
+            (Code::Placed, "on free room, when its queue's turn came".into())
+        }
+    };
+    let text = format!("It was placed on node {} of executor {} at {}, {how}.", place.node, place.executor, run.leased);
+    let mut reasons = vec![Reason {
+        pool: place.pool.to_string(),
+        count: victims.into(),
+        jobs: named,
+        ..at(run.leased, code, &place.node, text)
+    }];
+    if !run_shape.borrowing_pool.is_empty() {
+        let text = format!(
+            "Pool {} has borrowed that node, so any job of pool {} may preempt it.",
+            run_shape.borrowing_pool, place.pool
+        );
+        reasons.push(reason(Code::PlacedAway, &run_shape.borrowing_pool, 0, text));
+    } else if run_shape.priority < job_shape.priority {
+        let text = format!(
+            "Its own nodes were full, so it runs away from home at priority {} instead of {}.",
+            run_shape.priority, job_shape.priority
+        );
+        reasons.push(reason(Code::PlacedAway, "", 0, text));
+    }
+    reasons
+}
+
+fn ending(run: &Run, time: Time, end: RunEnd) -> Option<Reason> {
+    let (code, what) = match end {
+        RunEnd::Succeeded | RunEnd::Cancelled => return None,
+        RunEnd::Preempted => (Code::Preempted, "was preempted"),
+        RunEnd::Failed => (Code::RunEnded, "failed"),
+        RunEnd::Expired => (Code::RunEnded, "expired"),
+        RunEnd::Returned { .. } => (Code::RunEnded, "was given back by its executor"),
+    };
+    let jobs = run.notes.iter().filter_map(|notes| notes.preempted_for).map(JobId::text).collect();
+    let text = format!("That run {what} at {time}. {}", run.message().trim());
+    Some(Reason { jobs, ..at(time, code, &run.place.node, text.trim_end().into()) })
+}
+
+/// Of a live run.
+fn outlook(snapshot: &Snapshot, run: &Run, shape: &Shape) -> Result<Vec<Reason>, Error> {
+    let (name, mut reasons) = (&*run.place.executor, Vec::new());
+    let executor = snapshot.executor(name)?.unwrap_or_default();
+    let silent = if executor.contact == Contact::Live {
+        "Only some of its contacts are recorded"
+    } else {
+        "It counts as silent"
+    };
+    let text = format!("Executor {name} was last recorded at {}. {silent}.", executor.last_seen);
+    reasons.push(at(executor.last_seen, Code::ExecutorContact, name, text));
+    if run.started.is_none() {
+        let text = match (run.message(), run.pending) {
+            ("", None) => "The executor has not reported on the lease yet.".into(),
+            ("", Some(time)) => format!("The pod has been pending since {time}, and the executor has given no reason."),
+            (message, _) => format!("The pod has not started: {message}"),
+        };
+        reasons.push(reason(Code::PodWaiting, name, 0, text));
+    }
+    let expiry = timekeeping::silence_deadline(snapshot, &crate::ExecutorRow { contact: Contact::Silent, ..executor });
+    let deadline = run.started.or(run.pending).map(|start| start.plus_deadline(shape.deadline_seconds));
+    reasons.extend(next_deadline([
+        (expiry, "the lease expires if the executor stays silent"),
+        (deadline, "it reaches its activeDeadlineSeconds"),
+    ]));
+    Ok(reasons)
+}
+
+fn next_deadline(deadlines: [(Option<Time>, &str); 2]) -> Option<Reason> {
+    let (time, what) = deadlines.into_iter().filter_map(|(time, what)| Some((time?, what))).min()?;
+    (time < Time::NEVER).then(|| at(time, Code::NextDeadline, "", format!("At {time} {what}.")))
+}

@@ -1,0 +1,73 @@
+//! Executors' cordons and liveness.
+
+use muster_model::change::Change;
+use muster_model::check_name;
+use muster_proto::v1::{CordonExecutor, Heartbeat, Silence};
+
+use super::{Fold, Refusal};
+use crate::Error;
+use crate::store::keys::Table;
+use crate::store::{Contact, ExecutorRow};
+
+impl Fold {
+    pub(super) fn heartbeat(&mut self, Heartbeat { executor, address }: Heartbeat) -> Result<(), Error> {
+        check_name("executor name", &executor)?;
+        self.hear_from(&executor, Some(address));
+        Ok(())
+    }
+
+    pub(super) fn hear_from(&mut self, executor: &str, address: Option<String>) {
+        let now = self.progress.time;
+        self.change_executor(executor, |row| {
+            (row.last_seen, row.contact) = (now, Contact::Live);
+            row.address = address.unwrap_or(std::mem::take(&mut row.address));
+        });
+    }
+
+    pub(super) fn silence(&mut self, silence: Silence) -> Result<(), Error> {
+        let Silence { epoch, executor, last_seen, expiries, all_expired } = silence;
+        if epoch != self.progress.epoch {
+            return Err(Refusal::OldEpoch.into());
+        }
+        if self.fleet.executors.get(&executor).is_some_and(|row| row.last_seen.0 == last_seen) {
+            self.apply_reports(&executor, expiries)?;
+            self.change_executor(&executor, |row| {
+                row.contact = if all_expired { Contact::Lost } else { Contact::Silent }
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) fn cordon_executor(&mut self, cordon: CordonExecutor) -> Result<(), Error> {
+        check_name("executor name", &cordon.executor)?;
+        self.change_executor(&cordon.executor, |row| row.cordon = cordon.cordoned.then_some(cordon.reason));
+        Ok(())
+    }
+
+    pub(super) fn delete_executor(&mut self, executor: &str) {
+        self.fleet.nodes_of(executor).into_iter().for_each(|id| self.remove_node(id));
+        if self.fleet.executors.contains_key(executor) {
+            self.change_executor(executor, |_| ());
+        }
+    }
+
+    /// An executor with no node, no run and no cordon is forgotten, unless it has just been heard from.
+    fn change_executor(&mut self, name: &str, change: impl FnOnce(&mut ExecutorRow)) {
+        let bars = |row: &ExecutorRow| (row.cordon.is_some(), row.contact != Contact::Live);
+        let (key, nodes) = (Table::Executors.key().name(name), self.fleet.nodes_of(name));
+        let row = self.fleet.executors.entry(name.to_owned()).or_default();
+        let before = bars(row);
+        change(row);
+        let has_changed = bars(row) != before;
+        if nodes.is_empty() && row.cordon.is_none() && row.last_seen != self.progress.time {
+            self.fleet.executors.remove(name);
+            self.batch.delete(&key);
+        } else {
+            self.batch.put(&key, row);
+        }
+        if has_changed {
+            self.changes.extend(nodes.into_iter().filter_map(|id| self.fleet.state(id)).map(Change::NodePut));
+        }
+        self.changes.push(Change::Contact(name.into()));
+    }
+}

@@ -1,0 +1,139 @@
+//! Whether a job whose run ended badly runs again. A writer decides this and puts it into its record.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use muster_model::failure::{INTERNAL, LEASE_EXPIRED, MAX_RUNS_EXCEEDED};
+use muster_model::job::{Job, RunEnd};
+use muster_model::resources::{self, Amounts, MEMORY};
+use muster_model::{RunId, admission, matching, retry, spec};
+use muster_proto::api::RetryPolicy;
+use muster_proto::v1::{Node, Pool, Retry, RunDetail, RunReport, Shape, run_report::Kind};
+
+use crate::{Error, ListedJob, Snapshot};
+
+/// Says whether any node passes a test.
+pub type AnyNode<'a> = &'a dyn Fn(&dyn Fn(&Node) -> bool) -> bool;
+
+/// Fills in `retry` or `give_up_reason`. Without `nodes`, nothing speaks against the run's node, and the job stays as
+/// it is.
+pub fn decide(snapshot: &Snapshot, report: &mut RunReport, nodes: Option<AnyNode>) -> Result<(), Error> {
+    let (kind @ (Kind::Failed | Kind::Returned | Kind::Expired), Some(run)) = (report.kind(), report.run) else {
+        return Ok(());
+    };
+    let Some(listed) = snapshot.job(RunId::from(run).job())? else { return Ok(()) };
+    let detail = report.detail.get_or_insert_default();
+    let Some(last) = listed.job.runs.last() else { return Ok(()) };
+    let (shape, run_shape) = (snapshot.shape(listed.job.shape)?, snapshot.shape(last.shape)?);
+    let verdict = match kind {
+        Kind::Returned => after_return(snapshot, &listed, detail)?,
+        _ => by_policy(snapshot, &listed, detail, &shape)?.ok_or_else(String::new),
+    };
+    let verdict = verdict.and_then(|retry| match nodes {
+        _ if listed.job.attempts() == RunId::MAX_ATTEMPT => Err(format!("The job has had {} runs", RunId::MAX_ATTEMPT)),
+        Some(nodes) if !has_a_place(snapshot, &run_shape, &last.place.node, retry, nodes) => {
+            Err("No node that is left to try could hold the job".into())
+        }
+        Some(_) => Ok(retry),
+        None => Ok(Retry::default()),
+    });
+    detail.retry = verdict.clone().ok();
+    if let (Err(cause), Kind::Returned) = (verdict, kind) {
+        (detail.failure_category, detail.failure_subcategory) = (INTERNAL.into(), MAX_RUNS_EXCEEDED.into());
+        detail.give_up_reason =
+            if detail.message.is_empty() { cause } else { format!("{cause}. The last cause: {}", detail.message) };
+    }
+    Ok(())
+}
+
+/// The report that ends a run of a silent executor.
+pub fn expiry(snapshot: &Snapshot, run: RunId) -> Result<RunReport, Error> {
+    let detail = RunDetail {
+        message: "Lease expired".into(),
+        failure_category: INTERNAL.into(),
+        failure_subcategory: LEASE_EXPIRED.into(),
+        ..Default::default()
+    };
+    let mut report = RunReport {
+        run: Some(run.into()),
+        kind: Kind::Expired.into(),
+        detail: Some(detail.into()),
+        ..Default::default()
+    };
+    decide(snapshot, &mut report, None).map(|()| report)
+}
+
+/// Whether the queue's lone jobs may run again after their lease expires.
+pub fn is_retried_on_expiry(snapshot: &Snapshot, queue: &str) -> Result<bool, Error> {
+    Ok(policy_of(snapshot, queue)?
+        .is_some_and(|it| it.retry_limit > 0 && retry::decide(&it, INTERNAL, LEASE_EXPIRED, 0).is_some()))
+}
+
+/// The policy that decides on a queue's failed jobs, if any does.
+fn policy_of(snapshot: &Snapshot, queue: &str) -> Result<Option<Arc<RetryPolicy>>, Error> {
+    let Some(settings) =
+        snapshot.config.as_ref().and_then(|config| config.retry_policy.as_ref()).filter(|it| it.enabled())
+    else {
+        return Ok(None);
+    };
+    let own = snapshot.queue(queue)?.and_then(|queue| queue.retry_policies.first().cloned());
+    snapshot.retry_policy(own.as_deref().unwrap_or(settings.default_policy_name()))
+}
+
+fn fails_fast(snapshot: &Snapshot, listed: &ListedJob) -> Result<bool, Error> {
+    Ok(spec::fails_fast(snapshot.submission(listed.id)?.spec(listed.id)))
+}
+
+fn earlier_runs(job: &Job, counts: impl Fn(RunEnd) -> bool) -> u32 {
+    job.runs.iter().filter(|run| run.ended.is_some_and(|(_, end)| counts(end))).count() as u32
+}
+
+fn after_return(snapshot: &Snapshot, listed: &ListedJob, detail: &RunDetail) -> Result<Result<Retry, String>, Error> {
+    let attempts =
+        earlier_runs(&listed.job, |end| end == RunEnd::Returned { attempted: true }) + u32::from(detail.attempted);
+    let max_retries = snapshot.config.as_ref().map_or(0, |config| config.max_retries());
+    Ok(if fails_fast(snapshot, listed)? {
+        Err("The lease was returned, and the job is marked failFast".into())
+    } else if attempts > max_retries {
+        Err(format!("The job was attempted {attempts} times, and maxRetries is {max_retries}"))
+    } else {
+        Ok(Retry { avoid_node: detail.attempted, memory: 0 })
+    })
+}
+
+fn by_policy(
+    snapshot: &Snapshot,
+    listed: &ListedJob,
+    detail: &RunDetail,
+    shape: &Shape,
+) -> Result<Option<Retry>, Error> {
+    let Some(policy) = policy_of(snapshot, &listed.queue)? else { return Ok(None) };
+    let most = snapshot
+        .config
+        .as_ref()
+        .and_then(|config| config.retry_policy.as_ref())
+        .map_or(0, |it| it.global_max_retries());
+    let retries = earlier_runs(&listed.job, |end| matches!(end, RunEnd::Failed | RunEnd::Expired));
+    if listed.job.gang.is_some() || retries >= policy.retry_limit.min(most) || fails_fast(snapshot, listed)? {
+        return Ok(None);
+    }
+    let memory = resources::amount(&shape.requests, MEMORY);
+    Ok(retry::decide(&policy, &detail.failure_category, &detail.failure_subcategory, memory))
+}
+
+/// The run's shape has the tolerations of the route that it took, and each pool adds its own.
+fn has_a_place(snapshot: &Snapshot, run_shape: &Shape, last_node: &str, retry: Retry, nodes: AnyNode) -> bool {
+    let mut shape = run_shape.clone();
+    shape.avoided_nodes.extend(retry.avoid_node.then(|| last_node.to_owned()));
+    shape.requests.extend((retry.memory > 0).then(|| (MEMORY.into(), retry.memory)));
+    let in_pool = |pool: &Pool| {
+        let defaults = admission::tolerations(pool.job_defaults.clone().unwrap_or_default().tolerations);
+        (pool.name.clone(), Shape { tolerations: [&shape.tolerations[..], &defaults].concat(), ..shape.clone() })
+    };
+    let by_pool: BTreeMap<_, _> = snapshot.config.iter().flat_map(|config| &config.pools).map(in_pool).collect();
+    let could_hold = |node: &Node| {
+        matching::allows(by_pool.get(&node.pool).unwrap_or(&shape), node)
+            && resources::fits(&shape.requests, &Amounts::new(), &node.capacity)
+    };
+    retry == Retry::default() || nodes(&could_hold)
+}

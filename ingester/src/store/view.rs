@@ -1,0 +1,83 @@
+//! The state as a scheduler reads it: a cold view, and pages of the backlog.
+
+use muster_model::change::{Change, Lane, Ticket};
+use muster_model::job::{JobState, ShapeId};
+use muster_model::pace::Pace;
+use muster_model::usage::UsageHistory;
+use muster_model::{JobId, Name};
+use muster_scheduler::{Backlog, View};
+
+use super::Snapshot;
+use super::keys::Table;
+use super::rows::Page;
+use crate::Error;
+
+/// A pool and a queue.
+pub(crate) type Account = (Name, Name);
+
+impl Snapshot {
+    pub(crate) fn paces(&self) -> Result<Vec<(Name, Pace)>, Error> {
+        self.scan(&Table::Paces.key()).collect(|mut key, pace| (key.name().into(), pace))
+    }
+
+    pub(crate) fn usage(&self) -> Result<Vec<(Account, UsageHistory)>, Error> {
+        self.scan(&Table::Usage.key()).collect(|mut key, history| ((key.name().into(), key.name().into()), history))
+    }
+
+    /// The changes that lead from nothing to this state's nodes and live runs.
+    pub fn fleet_as_changes(&self) -> Result<Vec<Change>, Error> {
+        let nodes = self.nodes()?.into_iter().map(Change::NodePut);
+        Ok(nodes.chain(self.live_runs()?.into_iter().map(Change::RunStarted)).collect())
+    }
+
+    fn gangs_as_changes(&self) -> Result<Vec<Change>, Error> {
+        let (mut changes, mut shape_of) = (Vec::new(), self.shape_reader());
+        for (id, gang) in self.live_gangs()? {
+            changes.push(Change::GangPut(gang.state(id)));
+            for listed in self.jobs(gang.members)?.iter().filter(|listed| listed.job.state == JobState::Queued) {
+                let (ticket, shape_id) = (listed.ticket(), listed.job.shape);
+                changes.push(Change::MemberQueued { gang: id, ticket, shape_id, shape: shape_of(shape_id)? });
+            }
+        }
+        let reserved = |(pool, gang): (String, _)| Change::Reserved { pool: pool.into(), gang: Some(gang) };
+        changes.extend(self.reservations()?.into_iter().map(reserved));
+        Ok(changes)
+    }
+
+    /// A cold scheduler's view.
+    pub fn view(&self) -> Result<View, Error> {
+        let (mut view, mut shape_of) = (View::default(), self.shape_reader());
+        let mix: Vec<(ShapeId, u32)> = self.get(&Table::Mix.key().number(1))?.unwrap_or_default();
+        let mix = mix.into_iter().map(|(shape, count)| Ok((shape_of(shape)?, count))).collect::<Result<_, Error>>()?;
+        (self.config.clone().map(Change::Config).into_iter())
+            .chain([Change::FleetHistory(self.progress.fleet), Change::Mix(mix)])
+            .chain(self.queues()?.into_iter().map(Change::QueuePut))
+            .chain(self.paces()?.into_iter().map(|(queue, pace)| Change::Pace(queue, pace)))
+            .chain(self.usage()?.into_iter().map(|((pool, queue), history)| Change::Usage { pool, queue, history }))
+            .chain(self.gangs_as_changes()?)
+            .chain(self.fleet_as_changes()?)
+            .for_each(|change| view.apply(&change));
+        for ((queue, shape_id), count) in self.lanes()? {
+            view.load_lane(&Lane { queue, shape_id, shape: shape_of(shape_id)? }, count);
+        }
+        Ok(view)
+    }
+}
+
+impl Backlog for Snapshot {
+    type Error = Error;
+
+    fn page(&self, queue: &str, shape: ShapeId, after: Option<Ticket>, limit: usize) -> Result<Vec<Ticket>, Error> {
+        let lane = Table::Queued.lane(queue, shape);
+        let start = after.map_or_else(|| lane.clone(), |ticket| Table::queued(queue, shape, ticket));
+        let (mut rows, mut tickets) = (self.scan_from(&lane, &start), Vec::new());
+        while tickets.len() < limit
+            && let Some((mut key, bits)) = rows.next::<u64>()?
+        {
+            let first = Ticket { priority: key.number() as u32, position: key.number(), job: JobId(key.last_id()) };
+            let in_row = (0..Page::JOBS).filter(|slot| bits >> slot & 1 == 1).map(|slot| first.plus(slot));
+            tickets.extend(in_row.filter(|&ticket| Some(ticket) > after));
+        }
+        Ok(tickets)
+    }
+}

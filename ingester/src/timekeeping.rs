@@ -1,0 +1,78 @@
+//! What falls due with time: jobs' queue TTLs, gangs' timeouts, and executors' silence. The leader writes these
+//! records, so the fold needs no clock.
+
+use muster_model::job::JobState;
+use muster_model::{Position, Time};
+use muster_proto::v1::{Cancel, Config, GangTimeouts, Silence, cancel::Scope, record::Body};
+
+use crate::store::keys::Table;
+use crate::store::rows::Overdue;
+use crate::{Contact, Error, ExecutorRow, Snapshot, retries};
+
+/// What is left over is still due at the next call.
+const DEADLINES_AT_ONCE: usize = 256;
+const EXPIRIES_AT_ONCE: usize = 10_000;
+
+/// When an executor that stays silent is next dealt with.
+pub fn silence_deadline(snapshot: &Snapshot, executor: &ExecutorRow) -> Option<Time> {
+    let config: &Config = snapshot.config.as_ref()?;
+    let since = executor.last_seen.max(snapshot.progress.serving_since);
+    match executor.contact {
+        Contact::Live => Some(since.plus_seconds(config.executor_timeout_seconds())),
+        Contact::Silent => Some(since.plus_seconds(config.lease_timeout_seconds())),
+        Contact::Lost => None,
+    }
+}
+
+/// The earliest time at which something is due.
+pub fn next(snapshot: &Snapshot) -> Result<Option<Time>, Error> {
+    let first = snapshot.scan(&Table::Deadlines.key()).next::<Overdue>()?.map(|(mut key, _)| Time(key.number() as i64));
+    Ok(snapshot.executors()?.values().filter_map(|executor| silence_deadline(snapshot, executor)).chain(first).min())
+}
+
+/// The records for what is due at the state's own time.
+pub fn due(snapshot: &Snapshot, epoch: Position) -> Result<Vec<Body>, Error> {
+    let now = snapshot.progress.time;
+    let (mut records, mut gangs) = (Vec::new(), Vec::new());
+    let mut deadlines = snapshot.scan(&Table::Deadlines.key());
+    while records.len() + gangs.len() < DEADLINES_AT_ONCE
+        && let Some((mut key, overdue)) = deadlines.next()?
+        && Time(key.number() as i64) <= now
+    {
+        let first = match overdue {
+            Overdue::Page(first) => first,
+            Overdue::Gang(gang) => {
+                gangs.push(gang.0);
+                continue;
+            }
+        };
+        let page = snapshot.indexed_page(first)?;
+        let expired = page
+            .jobs_from(first)
+            .filter(|(_, job)| job.state == JobState::Queued && job.expires.is_some_and(|at| at <= now));
+        records.push(Body::Cancel(Cancel {
+            queue: page.queue.to_string(),
+            job_set: page.job_set.to_string(),
+            jobs: expired.map(|(id, _)| id.into()).collect(),
+            reason: "It was still queued at the end of its queueTtlSeconds".into(),
+            scope: Scope::Queued.into(),
+            announce: true,
+        }));
+    }
+    records.extend((!gangs.is_empty()).then_some(Body::GangTimeouts(GangTimeouts { gangs })));
+
+    for (executor, row) in snapshot.executors()? {
+        if silence_deadline(snapshot, &row).is_none_or(|deadline| deadline > now) {
+            continue;
+        }
+        let mut silence = Silence { epoch, executor, last_seen: row.last_seen.0, ..Default::default() };
+        if row.contact == Contact::Silent {
+            let mut runs = snapshot.live_runs()?.into_iter().filter(|run| *run.place.executor == silence.executor);
+            let expiries = runs.by_ref().take(EXPIRIES_AT_ONCE).map(|run| retries::expiry(snapshot, run.id));
+            silence.expiries = expiries.collect::<Result<_, _>>()?;
+            silence.all_expired = runs.next().is_none();
+        }
+        records.push(Body::Silence(silence));
+    }
+    Ok(records)
+}

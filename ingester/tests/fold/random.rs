@@ -1,0 +1,195 @@
+//! Seeded random fleets, settings and histories.
+
+use muster_model::{JobId, gang, spec};
+use muster_proto::api::JobSubmitRequestItem;
+use muster_proto::v1::{self, RunDetail, record::Body, run_report::Kind};
+use rand::prelude::*;
+use rand::rngs::StdRng;
+
+use crate::world::{World, annotated, cancel, gang_of, item, parse};
+
+pub const QUEUES: [&str; 3] = ["a", "b", "c"];
+
+const ALWAYS: &str =
+    "  roving: {priority: 1000, preemptible: true, awayNodeTypes: [{priority: 50, wellKnownNodeTypeName: special}]}
+  capped: {priority: 1000, maximumResourceFractionPerQueue: {cpu: 0.2}}
+wellKnownNodeTypes: [{name: special, taints: [{key: special, value: '*'}]}]
+floatingResources: [{name: licence, pools: [{name: default, quantity: 5}]}]
+retryPolicy: {defaultPolicyName: again}
+executorTimeoutSeconds: 150
+leaseTimeoutSeconds: 300
+gangPatienceSeconds: 100
+";
+
+const SOMETIMES: [&str; 7] = [
+    "pools: [{name: default, awayPools: [other]}]",
+    "usageHalfLifeSeconds: 60",
+    "minimumRunTimeSeconds: 15",
+    "protectedFractionOfFairShare: 0.5",
+    "maximumPerQueueSchedulingRate: 2\nmaximumPerQueueSchedulingBurst: 30",
+    "maximumResourceFractionToSchedule: {cpu: 0.1}",
+    "maxDecisionsPerRound: 7",
+];
+
+pub struct History {
+    pub world: World,
+    pub random: StdRng,
+    pub jobs: Vec<(&'static str, JobId)>,
+    /// Above 32 values, the scheduler indexes the hostname label in another way.
+    node_names: u32,
+}
+
+impl History {
+    pub fn new(seed: u64) -> Self {
+        let mut random = StdRng::seed_from_u64(seed);
+        let settings: Vec<_> = SOMETIMES.into_iter().filter(|_| random.random_bool(0.3)).collect();
+        let mut world = World::new(&[ALWAYS, &settings.join("\n")].concat());
+        world.write(Body::PutRetryPolicy(parse("{name: again, retryLimit: 1, defaultAction: Retry}"))).unwrap();
+        let mut history = Self { world, node_names: random.random_range(2..50), random, jobs: Vec::new() };
+        (0..history.node_names).for_each(|_| history.put_node());
+        history
+    }
+
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        *choices.choose(&mut self.random).unwrap()
+    }
+
+    fn node_name(&mut self) -> String {
+        format!("n{}", self.random.random_range(0..self.node_names))
+    }
+
+    fn put_node(&mut self) {
+        let (name, cpu, memory) = (self.node_name(), self.pick(&[2, 4, 7]), self.pick(&[4, 16]));
+        let device = self.pick(&["", "nvidia.com/gpu: 1", "nvidia.com/gpu: 4", "example.com/fpga: 1"]);
+        let (disk, rack) = (self.pick(&["ssd", "hdd"]), name.bytes().last().unwrap() % 3);
+        let traits = self.pick(&[
+            "",
+            "",
+            "",
+            "taints: [{key: special}]",
+            "pool: other",
+            "pool: other, taints: [{key: special}]",
+        ]);
+        let allocatable = format!("{{cpu: {cpu}, memory: {memory}Gi, {device}}}");
+        self.world.put_nodes(&format!(
+            "{{name: {name}, labels: {{disk: {disk}, rack: r{rack}}}, allocatable: {allocatable}, {traits}}}"
+        ));
+    }
+
+    fn job(&mut self, class: &str) -> JobSubmitRequestItem {
+        let requests = ["cpu: 500m", "cpu: 1", "cpu: 1", "cpu: 3, memory: 3Gi", "licence: 2", "example.com/fpga: 1"];
+        let gpus = [
+            "nvidia.com/gpu: 1",
+            "nvidia.com/gpu: 2",
+            "cpu: 100m, nvidia.com/gpu: 300m",
+            "cpu: 100m, nvidia.com/gpu: 600m",
+        ];
+        let requests = self.pick(&[&requests[..], &gpus].concat());
+        let pinned = format!("nodeSelector: {{kubernetes.io/hostname: {}}}", self.node_name());
+        let not_ssd = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: \
+                       {nodeSelectorTerms: [{matchExpressions: [{key: disk, operator: NotIn, values: [ssd]}]}]}}}";
+        let constraint = self.pick(&[
+            "",
+            "",
+            "",
+            "",
+            "nodeSelector: {disk: ssd}",
+            "tolerations: [{operator: Exists}]",
+            &pinned,
+            not_ssd,
+        ]);
+        let pod = format!(
+            "priorityClassName: {class}, activeDeadlineSeconds: {}, {constraint}",
+            self.pick(&[10, 100, 100_000])
+        );
+        JobSubmitRequestItem {
+            priority: self.pick(&[0.0, 0.0, 1.0, 2.0]),
+            queue_ttl_seconds: self.pick(&[0, 0, 0, 40]),
+            ..item(requests, &pod)
+        }
+    }
+
+    fn jobs(&mut self) -> Vec<JobSubmitRequestItem> {
+        let class = self.pick(&["low", "middle", "steady", "N", "P", "P", "P", "roving", "capped"]);
+        let requeue = (spec::REQUEUE_ON_PREEMPTION, self.pick(&["true", "true", "false"]));
+        let mut job = annotated(self.job(class), &[requeue]);
+        if self.random.random_bool(0.6) {
+            job.client_id = if self.random.random_bool(0.1) { self.node_name() } else { String::new() };
+            return vec![job; self.pick(&[1, 2, 5, 20, 70])];
+        }
+        let (name, size) = (format!("g{}", self.random.random::<u32>()), self.pick(&[2, 3, 6, 12]));
+        let topology = self.pick(&[
+            ("none", ""),
+            ("none", ""),
+            (gang::REQUIRED_TOPOLOGY, "rack"),
+            (gang::PREFERRED_TOPOLOGY, "rack,disk"),
+        ]);
+        let terms =
+            [topology, self.pick(&[("none", ""), ("none", ""), (gang::MINIMUM, "2"), (gang::TIMEOUT, "60")]), requeue];
+        let mut members = gang_of(&name, size, job, &terms);
+        if self.random.random_bool(0.2) {
+            members[0] = gang_of(&name, size, self.job(class), &terms).remove(0);
+        }
+        members
+    }
+
+    fn report_some(&mut self) {
+        for run in self.world.state().live_runs().unwrap().sample(&mut self.random, 8).collect::<Vec<_>>() {
+            let kind = self.pick(&[
+                Kind::Running,
+                Kind::Succeeded,
+                Kind::Succeeded,
+                Kind::Succeeded,
+                Kind::Failed,
+                Kind::Returned,
+            ]);
+            self.world.report(run.id.job(), kind, RunDetail { attempted: self.random.random(), ..Default::default() });
+        }
+    }
+
+    /// Anything but a round.
+    pub fn disturb(&mut self) {
+        let (queue, executor) = (self.pick(&QUEUES), "cluster".to_owned());
+        let some: Vec<_> =
+            self.jobs.sample(&mut self.random, 6).filter(|job| job.0 == queue).map(|job| job.1).collect();
+        let jobs = some.iter().map(|&job| job.into()).collect();
+        // The log's clock sometimes goes back.
+        self.world.clock += self.pick(&[0, 0, 1, 700, -300]);
+        let body = match self.random.random_range(0..32) {
+            0..8 => {
+                let items = [self.jobs(), self.jobs()].concat();
+                return self.jobs.extend(self.world.submit(queue, items).into_iter().map(|job| (queue, job)));
+            }
+            8 => return self.put_node(),
+            9 => {
+                let (factor, cordoned) = (self.pick(&[1.0, 1.5, 3.0]), self.random.random_bool(0.2));
+                let limits = self.pick(&["", "", "resourceLimits: {cpu: 0.5}"]);
+                return self.world.put_queue(&format!(
+                    "{{name: {queue}, priorityFactor: {factor}, cordoned: {cordoned}, {limits}}}"
+                ));
+            }
+            10 => Body::DeleteQueue(v1::DeleteQueue { name: queue.into() }),
+            11 => Body::NodeChanges(v1::NodeChanges { executor, put: Vec::new(), removed: vec![self.node_name()] }),
+            12 => Body::CordonExecutor(v1::CordonExecutor {
+                executor,
+                cordoned: self.random.random_bool(0.1),
+                ..Default::default()
+            }),
+            13 => cancel(queue, &some),
+            14..16 => Body::Reprioritize(v1::Reprioritize {
+                queue: queue.into(),
+                jobs,
+                priority: self.pick(&[0, 3]),
+                ..Default::default()
+            }),
+            16 => Body::Preempt(v1::Preempt { queue: queue.into(), jobs, ..Default::default() }),
+            17..20 => Body::Heartbeat(v1::Heartbeat { executor, address: "here".into() }),
+            20..24 => {
+                let seconds = self.pick(&[1, 5, 20, 20, 160]);
+                return self.world.wait(seconds);
+            }
+            _ => return self.report_some(),
+        };
+        self.world.write(body).unwrap();
+    }
+}

@@ -1,0 +1,114 @@
+//! First come, first served, with EASY backfilling (Lifka, 1995).
+//!
+//! The first job that does not fit gets a reservation at the time when enough running jobs will have reached their
+//! requested run times. A later job may start if it will end by then, or needs only processors that are left over.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use muster_ingester::Snapshot;
+use muster_model::change::{Change, NodeState};
+use muster_model::gang::GangId;
+use muster_model::job::Place;
+use muster_model::resources::{self, Amounts};
+use muster_model::{JobId, RunId, Time, require};
+use muster_proto::v1::Shape;
+use muster_scheduler::{Decision, Decisions};
+
+use crate::Error;
+use crate::simulate::cell::Scheduler;
+
+#[derive(Default)]
+pub struct Easy {
+    nodes: Vec<NodeState>,
+    /// What every job asks for: one processor. Known from the first job.
+    processor: Option<Amounts>,
+    has_other_jobs: bool,
+    free: Vec<Arc<Place>>,
+    waiting: VecDeque<Job>,
+    /// By when each will have had its requested time.
+    running: BTreeSet<(Time, RunId)>,
+}
+
+struct Job {
+    gang: Option<GangId>,
+    members: Vec<JobId>,
+    requested_seconds: i64,
+}
+
+impl Easy {
+    fn queue(&mut self, id: JobId, gang: Option<GangId>, shape: &Shape) {
+        let processor = self.processor.get_or_insert_with(|| {
+            for NodeState { node, place, .. } in &self.nodes {
+                let each = shape.requests.iter().map(|(name, amount)| resources::amount(&node.capacity, name) / amount);
+                self.free.extend(std::iter::repeat_n(place.clone(), each.fold(1 << 20, i64::min) as usize));
+            }
+            shape.requests.clone()
+        });
+        self.has_other_jobs |=
+            *processor != shape.requests || !shape.node_selector.is_empty() || !shape.affinity.is_empty();
+        match self.waiting.back_mut().filter(|last| gang.is_some() && last.gang == gang) {
+            Some(last) => last.members.push(id),
+            None => self.waiting.push_back(Job { gang, members: vec![id], requested_seconds: shape.deadline_seconds }),
+        }
+    }
+
+    fn start(&mut self, job: Job, now: Time) -> Decision {
+        let end = now.plus_deadline(job.requested_seconds);
+        self.running.extend(job.members.iter().map(|member| (end, member.run(1))));
+        let places = self.free.split_off(self.free.len() - job.members.len());
+        Decision::start(job.members.into_iter().zip(places).map(|(member, place)| (member, place, 0)))
+    }
+}
+
+impl Scheduler for Easy {
+    fn apply(&mut self, change: &Change) {
+        match change {
+            Change::NodePut(state) => self.nodes.push(state.clone()),
+            Change::Queued { lane, first, count } => {
+                (0..*count).for_each(|offset| self.queue(first.plus(offset).job, None, &lane.shape))
+            }
+            Change::MemberQueued { gang, ticket, shape, .. } => self.queue(ticket.job, Some(*gang), shape),
+            Change::RunEnded(run) => {
+                self.running.remove(&(run.leased.plus_deadline(run.shape.deadline_seconds), run.id));
+                self.free.push(run.place.clone());
+            }
+            _ => {}
+        }
+    }
+
+    fn decide(&mut self, state: &Snapshot) -> Result<Decisions, Error> {
+        require!(
+            !self.has_other_jobs,
+            "EASY counts processors, so every job must ask for the same, and for no particular node"
+        );
+        let (now, all, mut list) = (state.progress.time, self.free.len() + self.running.len(), Vec::new());
+        for job in std::mem::take(&mut self.waiting) {
+            match job.members.len() > all {
+                true => {
+                    list.push(Decision::Reject { jobs: job.members, reason: "It is larger than the machine".into() })
+                }
+                false => self.waiting.push_back(job),
+            }
+        }
+        while let Some(job) = self.waiting.pop_front_if(|job| job.members.len() <= self.free.len()) {
+            list.push(self.start(job, now));
+        }
+        if let Some(head) = self.waiting.front().map(|job| job.members.len()) {
+            let &(shadow, _) = self.running.iter().nth(head - self.free.len() - 1).expect("the machine holds the job");
+            let mut extra = self.free.len() + self.running.iter().take_while(|(end, _)| *end <= shadow).count() - head;
+            let mut index = 1;
+            while let Some(job) = self.waiting.get(index) {
+                let (size, is_short) = (job.members.len(), now.plus_deadline(job.requested_seconds) <= shadow);
+                if size <= self.free.len() && (is_short || size <= extra) {
+                    extra -= if is_short { 0 } else { size };
+                    let job = self.waiting.remove(index).expect("it was just read");
+                    list.push(self.start(job, now));
+                } else {
+                    index += 1;
+                }
+            }
+        }
+        Ok(Decisions { list, wake_at: None })
+    }
+}

@@ -1,0 +1,187 @@
+//! Plays submitters and executors: time jumps from one submission or ending to the next.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use foldhash::HashMap;
+use muster_model::change::Change;
+use muster_model::job::JobState;
+use muster_model::{Invalid, JobId, RecordId, RunId, Time, gang, spec};
+use muster_proto::v1::{RunReport, RunReports, Tick, record::Body, run_report::Kind};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+
+use super::cell::{self, Cell};
+use super::measures::{Meter, Unit};
+use super::{Outcome, Policy, Scenario};
+use crate::Error;
+
+const JOBS_PER_RECORD: u32 = 10_000;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Event {
+    End(RunId),
+    Submit(usize),
+}
+
+struct Engine<'a> {
+    scenario: &'a Scenario,
+    cell: Cell,
+    meter: Meter,
+    /// Run times are drawn apart from these, so that every policy meets the same ones.
+    delays: StdRng,
+    events: BinaryHeap<Reverse<(Time, Event)>>,
+    /// The first unit of each submission.
+    submissions: HashMap<RecordId, usize>,
+    /// Whether each live run has been reported as succeeded.
+    live: HashMap<RunId, bool>,
+    /// For each batch: its units that have not succeeded, the batches that it waits for, and those that wait for it.
+    progress: Vec<(u32, usize, Vec<usize>)>,
+    succeeded: u64,
+}
+
+/// `report` gets how many lone jobs and gangs have succeeded, and of how many.
+pub fn simulate(scenario: &Scenario, policy: Policy, mut report: impl FnMut(u64, u64)) -> Result<Outcome, Error> {
+    let batches = &scenario.workload.batches;
+    if batches.iter().any(|batch| batch.run_time.is_none()) {
+        return Err(Invalid("the job file has no times, so it suits only --experiment packing".into()).into());
+    }
+    let mut engine = Engine {
+        scenario,
+        cell: Cell::new(scenario, &scenario.fleet, policy)?,
+        meter: Meter::new(scenario),
+
+        delays: StdRng::seed_from_u64(scenario.seed),
+        events: BinaryHeap::new(),
+        submissions: HashMap::default(),
+        live: HashMap::default(),
+        progress: batches.iter().map(|batch| (batch.units, batch.after.0.len(), Vec::new())).collect(),
+        succeeded: 0,
+    };
+    for (index, batch) in batches.iter().enumerate() {
+        batch.after.0.iter().for_each(|&earlier| engine.progress[earlier].2.push(index));
+        engine.events.extend(batch.after.0.is_empty().then_some(Reverse((Time(batch.earliest), Event::Submit(index)))));
+    }
+    let total = batches.iter().map(|batch| u64::from(batch.units)).sum();
+    while let Some(now) =
+        engine.events.peek().map(|Reverse((time, _))| *time).into_iter().chain(engine.cell.wake_at).min()
+    {
+        if let Some(until) = scenario.until.filter(|&until| now.0 > until) {
+            engine.meter.advance_to(Time(until));
+            break;
+        }
+        engine.step(now)?;
+        report(engine.succeeded, total);
+    }
+    let rejected = engine.cell.state().progress.jobs.of(JobState::Rejected);
+    Ok(engine.meter.finish(policy, total, rejected))
+}
+
+impl Engine<'_> {
+    fn step(&mut self, now: Time) -> Result<(), Error> {
+        let (mut reports, mut due) = (Vec::new(), Vec::new());
+        while self.events.peek().is_some_and(|Reverse((time, _))| *time == now) {
+            match self.events.pop().expect("it was just seen").0.1 {
+                Event::End(run) if self.live.contains_key(&run) => {
+                    self.live.insert(run, true);
+                    reports.push(RunReport {
+                        run: Some(run.into()),
+                        kind: Kind::Succeeded.into(),
+                        ..Default::default()
+                    });
+                }
+                Event::End(_) => {}
+                Event::Submit(batch) => due.push(batch),
+            }
+        }
+        if reports.is_empty() && due.is_empty() && self.cell.wake_at != Some(now) {
+            return Ok(());
+        }
+        self.cell.now = now;
+        self.meter.advance_to(now);
+        if !reports.is_empty() {
+            self.cell.append(Body::RunReports(RunReports { executor: String::new(), reports }));
+        } else if due.is_empty() {
+            self.cell.append(Body::Tick(Tick {}));
+        }
+        due.into_iter().try_for_each(|batch| self.submit(batch))?;
+        let changes = self.cell.settle()?;
+        self.follow(&changes);
+        Ok(())
+    }
+
+    fn submit(&mut self, index: usize) -> Result<(), Error> {
+        let Scenario { config, workload, seed, .. } = self.scenario;
+        let (batch, mut random) = (&workload.batches[index], StdRng::seed_from_u64(seed ^ (index as u64 + 1) << 32));
+        let mut job = batch.job.clone();
+        job.annotations.insert(spec::REQUEUE_ON_PREEMPTION.into(), "true".into());
+        for first in (0..batch.units).step_by((JOBS_PER_RECORD / batch.members).max(1) as usize) {
+            let (first_unit, mut items) = (self.meter.units.len(), Vec::new());
+            for _ in first..batch.units.min(first + (JOBS_PER_RECORD / batch.members).max(1)) {
+                if batch.members > 1 {
+                    job.annotations.insert(gang::ID.into(), self.meter.units.len().to_string());
+                    job.annotations.insert(gang::CARDINALITY.into(), batch.members.to_string());
+                }
+                items.extend(std::iter::repeat_n(job.clone(), batch.members as usize));
+                let run_time = batch.run_time.unwrap_or_default().draw(&mut random);
+                self.meter.submitted(Unit::new(index, batch, self.cell.now, run_time));
+            }
+            let submit = cell::admit(config, &workload.queues[batch.queue].0, items)
+                .map_err(|error| error.within(format_args!("entry {}", index + 1)))?;
+            self.submissions.insert(self.cell.append(Body::Submit(submit)), first_unit);
+            let changes = self.cell.fold_if_long()?;
+            self.follow(&changes);
+        }
+        Ok(())
+    }
+
+    fn unit_of(&self, job: JobId) -> usize {
+        let first = self.submissions[&job.record()];
+        first + (job.index() / self.meter.units[first].members) as usize
+    }
+
+    fn follow(&mut self, changes: &[Change]) {
+        for change in changes {
+            match change {
+                Change::RunStarted(run) => {
+                    let unit = self.unit_of(run.id.job());
+                    let delay = || self.scenario.fleet.start_delay.draw(&mut self.delays);
+                    let end = self.meter.run_started(unit, run, delay);
+                    self.live.insert(run.id, false);
+                    self.events.push(Reverse((end, Event::End(run.id))));
+                }
+                Change::RunEnded(run) => {
+                    let (unit, has_succeeded) = (self.unit_of(run.id.job()), self.live.remove(&run.id) == Some(true));
+                    if self.meter.run_ended(unit, run, has_succeeded) {
+                        self.unit_succeeded(self.meter.units[unit].batch);
+                    }
+                }
+                Change::Dequeued { ticket, .. } | Change::MemberDequeued { ticket, .. } => {
+                    self.meter.count_waiting(self.unit_of(ticket.job), -1)
+                }
+                Change::Queued { first, count, .. } => {
+                    self.meter.count_waiting(self.unit_of(first.job), (*count).into())
+                }
+                Change::MemberQueued { ticket, .. } => self.meter.count_waiting(self.unit_of(ticket.job), 1),
+                _ => {}
+            }
+        }
+    }
+
+    fn unit_succeeded(&mut self, batch: usize) {
+        self.succeeded += 1;
+        self.progress[batch].0 -= 1;
+        if self.progress[batch].0 > 0 {
+            return;
+        }
+        for next in std::mem::take(&mut self.progress[batch].2) {
+            self.progress[next].1 -= 1;
+            if self.progress[next].1 == 0 {
+                let batch = &self.scenario.workload.batches[next];
+                let ready =
+                    self.cell.now.0 + self.scenario.fleet.dependency_delay.draw(&mut self.delays).max(batch.after.1);
+                self.events.push(Reverse((Time(ready.max(batch.earliest)), Event::Submit(next))));
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Keeps a gang's members close together.
+//!
+//! The nodes form a tree by their values of the required and then the preferred labels. A gang takes the finest domain
+//! that holds it, and among those the one with the least room. Inside it, the roomiest parts are filled first, and the
+//! rest goes to the tightest part that holds it.
+
+use std::cmp::Reverse;
+
+use muster_model::job::NodeId;
+use muster_proto::v1::Node;
+
+use super::draft::Draft;
+use super::gang::Squad;
+use super::preemption::Claim;
+use crate::fleet::Host;
+use crate::gangs::Gang;
+
+/// How many domains are tried. Where the members are alike and preempt nobody, the first works.
+const DOMAINS_TRIED: usize = 16;
+
+struct Site<'a> {
+    /// An absent label is empty.
+    path: Vec<&'a str>,
+    id: NodeId,
+    /// For how many of the largest members.
+    room: usize,
+}
+
+/// A node's values of these labels.
+pub fn path<'a, 'b>(node: &'a Node, labels: impl IntoIterator<Item = &'b String>) -> Vec<&'a str> {
+    labels.into_iter().map(|label| node.labels.get(label).map_or("", String::as_str)).collect()
+}
+
+fn domains<'a, 'b>(sites: &'a [Site<'b>], depth: usize) -> impl Iterator<Item = &'a [Site<'b>]> {
+    sites.chunk_by(move |one, other| one.path[..depth] == other.path[..depth])
+}
+
+fn room_in(sites: &[Site]) -> usize {
+    sites.iter().map(|site| site.room).sum()
+}
+
+/// Adds the domain's nodes in the order in which `wanted` members should fill them.
+fn fill_order(sites: &[Site], depth: usize, mut wanted: usize, order: &mut Vec<NodeId>) {
+    let mut parts: Vec<_> = match sites {
+        [site] => return order.push(site.id),
+        _ if depth >= sites[0].path.len() => sites.chunks(1).map(|part| (part[0].room, part)).collect(),
+        _ => domains(sites, depth + 1).map(|part| (room_in(part), part)).collect(),
+    };
+    parts.sort_by_key(|&(room, _)| Reverse(room));
+    for next in 0..parts.len() {
+        if (1..=parts[next].0).contains(&wanted) {
+            let holding = parts[next..].iter().enumerate().take_while(|(_, part)| part.0 >= wanted);
+            let tightest = holding.min_by_key(|(_, part)| part.0).map_or(0, |(index, _)| index);
+            parts[next..=next + tightest].rotate_right(1);
+        }
+        let (room, part) = parts[next];
+        fill_order(part, depth + 1, wanted.min(room), order);
+        wanted = wanted.saturating_sub(room);
+    }
+}
+
+impl Draft<'_> {
+    /// Seats the squads in one domain, and gives its nodes.
+    pub fn seat_in_a_domain(&mut self, claim: &Claim, gang: &Gang, squads: &[Squad]) -> Option<Vec<NodeId>> {
+        let on_free_room = self.domains_to_try(gang, squads, |_| 0);
+        if let Some(nodes) = on_free_room.into_iter().find(|nodes| self.seat_all(claim, squads, Some(nodes), false)) {
+            return Some(nodes);
+        }
+        let largest = &squads[0];
+        let claimant = largest.routes.iter().find_map(|route| self.claimant(claim, route))?;
+        let by_preemption = self.domains_to_try(gang, squads, |host| {
+            let (mut room, preemptible) =
+                (host.room.clone(), host.tenants.iter().filter(|tenant| tenant.is_preemptible()));
+            for tenant in preemptible
+                .filter(|it| self.ground(&it.group(), self.cost_of(&it.group(), &claimant), &claimant).is_some())
+            {
+                room.give_back(&tenant.need, tenant.device);
+            }
+            room.count(&largest.need)
+        });
+        let mark = self.steps.len();
+        let victims_in = |nodes: Vec<NodeId>| {
+            let victims = self.seat_all(claim, squads, Some(&nodes), true).then(|| self.victims_since(mark));
+            self.roll_back_to(mark);
+            Some((victims?, nodes))
+        };
+        let (_, nodes) = by_preemption.into_iter().filter_map(victims_in).min_by_key(|(victims, _)| *victims)?;
+        self.seat_all(claim, squads, Some(&nodes), true).then_some(nodes)
+    }
+
+    /// The best first, each as its nodes in filling order. `more_room` may count a node's room as larger than it is.
+    fn domains_to_try(&self, gang: &Gang, squads: &[Squad], more_room: impl Fn(&Host) -> usize) -> Vec<Vec<NodeId>> {
+        let (terms, largest, fleet) = (&gang.state.terms, &squads[0], &self.ledger.fleet);
+        let (levels, required) =
+            (terms.required_topology.iter().chain(&terms.preferred_topology), terms.required_topology.len());
+        let minimum = self.ledger.minimum_run_time(largest.need.class);
+        let mut sites = Vec::new();
+        for (id, host, offer) in fleet.hosts().filter(|(_, host, _)| host.open().is_some()) {
+            let allows = |squad: &Squad| squad.routes.iter().any(|route| offer.allows(&route.need, route.nodes));
+            let path = path(&offer.state.node, levels.clone());
+            if squads.iter().any(allows) && !path[..required].contains(&"") {
+                let held =
+                    self.holds.get(&id).map_or(usize::MAX, |hold| hold.room_for(&largest.need, self.now, minimum));
+                let room =
+                    if allows(largest) { host.room.count(&largest.need).max(more_room(host)).min(held) } else { 0 };
+                sites.push(Site { path, id, room });
+            }
+        }
+        sites.sort_unstable_by(|one, other| (&one.path, one.id).cmp(&(&other.path, other.id)));
+
+        // Running members tie the others to their required domain, and to as fine a one as they all share.
+        let anchors = gang.running.values().filter_map(|run| fleet.host(run.node).offer.as_ref());
+        let anchors: Vec<_> = anchors.map(|offer| path(&offer.state.node, levels.clone())).collect();
+        let is_eligible = |domain: &[Site], depth: usize| {
+            let name = &domain[0].path[..depth];
+            !name.contains(&"") && anchors.iter().all(|anchor| anchor[..depth] == *name)
+        };
+        let mut chosen = Vec::new();
+        for depth in (required..=levels.count()).rev() {
+            let mut whole: Vec<_> = domains(&sites, depth)
+                .filter(|it| is_eligible(it, depth) && room_in(it) >= gang.queued.len())
+                .collect();
+            whole.sort_by_cached_key(|domain| room_in(domain));
+            chosen.extend(whole.into_iter().map(|domain| (domain, depth)));
+        }
+        // Where not every member fits, or the others are smaller than the largest, the most room is best.
+        let may_do = |domain: &&[Site]| {
+            is_eligible(domain, required) && (largest.jobs.len()..gang.queued.len()).contains(&room_in(domain))
+        };
+        let mut partial: Vec<_> = domains(&sites, required).filter(may_do).collect();
+        partial.sort_by_cached_key(|domain| Reverse(room_in(domain)));
+        chosen.extend(partial.into_iter().map(|domain| (domain, required)));
+
+        let order = |(domain, depth)| {
+            let mut order = Vec::new();
+            fill_order(domain, depth, gang.queued.len(), &mut order);
+            order
+        };
+        chosen.into_iter().take(DOMAINS_TRIED).map(order).collect()
+    }
+}
