@@ -24,13 +24,20 @@ done
 say "burst-armada: three runs on the embedded log, then three on Kafka"
 for _ in 1 2 3; do burst_armada embedded; done
 for run in 1 2 3; do burst_armada "$kafka-$$-$run" "$MUSTER_KAFKA_PID"; done
-for workload in round-fill round-steady round-reclaim; do
-    "$binary" bench "$workload" --output json
-done
+everything=(--config benches/everything.yaml --output json)
+say "burst with every feature on: on the embedded log, then on Kafka"
+"$binary" bench burst "${everything[@]}"
+"$binary" bench burst "${everything[@]}" --log "$kafka" --pids "$MUSTER_KAFKA_PID"
+
+rounds() {
+    say "$1 with the defaults, then with every feature on"
+    "$binary" bench "$@" --output json
+    "$binary" bench "$@" "${everything[@]}"
+}
+for workload in round-fill round-steady round-reclaim; do rounds "$workload"; done
 if [[ -z ${MUSTER_TRACES:-} ]]; then
     say "Set MUSTER_TRACES to the folder of the public traces for round-mixed and the simulations"
     exit
 fi
-"$binary" bench round-mixed --output json \
-    --nodes "$MUSTER_TRACES/openb_node_list_all_node.csv" --jobs "$MUSTER_TRACES/openb_pod_list_default.csv"
+rounds round-mixed --nodes "$MUSTER_TRACES/openb_node_list_all_node.csv" --jobs "$MUSTER_TRACES/openb_pod_list_default.csv"
 MUSTER_BINARY=$binary target/venv/bin/python tests/published_results.py "$MUSTER_TRACES"

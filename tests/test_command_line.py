@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness import BINARY, ROOT, Server, command_job, lasting_address, muster, submit
+from harness import BINARY, ROOT, Server, command_job, json_lines, lasting_address, muster, submit
 from rig import eventually
 
 EXAMPLES = ROOT / "examples"
@@ -130,5 +130,7 @@ def test_mistakes_have_their_exit_status_and_cause(up):
 )
 def test_each_benchmark_passes_its_own_check(workload):
     count = {"latency": 3, "idle": 1}.get(workload, 2600)
-    report = json.loads(muster("bench", workload, "--count", count, "--runs", 1, "--output", "json").stdout)
+    report = json_lines(
+        "bench", workload, "--count", count, "--runs", 1, "--config", ROOT / "benches" / "everything.yaml"
+    )[0]
     assert report["workload"] == workload and len(report) > 3

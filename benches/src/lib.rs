@@ -12,9 +12,10 @@ mod subject;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use muster_log::Location;
+use muster_model::config;
 use muster_replay::simulate::{Fleet, Workload as Jobs};
 use serde_json::{Map, Value as Json};
 
@@ -50,6 +51,8 @@ pub struct Settings {
     /// Other processes whose CPU time counts.
     pub pids: Vec<u32>,
     pub count: Option<u32>,
+    /// A configuration file.
+    pub config: Option<PathBuf>,
     /// For `RoundMixed`.
     pub trace: Option<(Fleet, Jobs)>,
     /// Gets how much of a run is done, and of how much.
@@ -60,7 +63,11 @@ type Figures = Vec<(&'static str, f64)>;
 
 /// The median of each figure over the runs.
 pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Result<Json> {
-    let mut all = Vec::new();
+    let read = |path: &PathBuf| anyhow::Ok(config::from_file(&std::fs::read(path)?)?);
+    let (config, mut all) = (
+        settings.config.as_ref().map(read).transpose().context("the configuration")?.unwrap_or_else(config::defaults),
+        Vec::new(),
+    );
     for _ in 0..runs {
         all.push(match workload {
             Workload::Burst => burst::run(&settings, burst::Jobs::Equal).await?,
@@ -68,10 +75,10 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::Latency => latency::run(&settings).await?,
             Workload::Backlog => backlog::run(&settings).await?,
             Workload::Idle => idle::run(&settings).await?,
-            Workload::RoundFill => rounds::fill()?,
-            Workload::RoundSteady => rounds::steady(&settings)?,
-            Workload::RoundReclaim => rounds::reclaim()?,
-            Workload::RoundMixed => rounds::mixed(&settings)?,
+            Workload::RoundFill => rounds::fill(&config)?,
+            Workload::RoundSteady => rounds::steady(&settings, &config)?,
+            Workload::RoundReclaim => rounds::reclaim(&config)?,
+            Workload::RoundMixed => rounds::mixed(&settings, &config)?,
         });
     }
     let name = workload.to_possible_value().expect("every workload has a name");

@@ -6,10 +6,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use muster_client::api::{JobSubmitRequest, JobSubmitRequestItem, Queue};
-use muster_client::v1::Shape;
+use muster_client::v1::{Config, Shape};
+use muster_model::admission;
 use muster_model::quantity::UNIT;
 use muster_model::resources::{self, Amounts, GPU};
-use muster_model::{admission, config};
 use muster_scheduler::Decision;
 use muster_scheduler::sandbox::Sandbox;
 
@@ -19,13 +19,13 @@ use crate::{Figures, Settings};
 const SLOTS: usize = NODES * NODE_CORES as usize;
 const COPIES: usize = 10;
 
-fn shape_of(job: JobSubmitRequestItem) -> Result<Shape> {
+fn shape_of(config: &Config, job: JobSubmitRequestItem) -> Result<Shape> {
     let request = JobSubmitRequest { queue: "any".into(), job_set_id: "any".into(), job_request_items: vec![job] };
-    Ok(admission::admit(request, &config::defaults())?.shapes.remove(0))
+    Ok(admission::admit(request, config)?.shapes.remove(0))
 }
 
-fn preemptible() -> Result<Shape> {
-    shape_of(fleet::standard_job().priority_class("armada-preemptible").into())
+fn preemptible(config: &Config) -> Result<Shape> {
+    shape_of(config, fleet::standard_job().priority_class("armada-preemptible").into())
 }
 
 fn add_queue(sandbox: &mut Sandbox, name: String, shape: &Shape, jobs: usize) {
@@ -35,8 +35,8 @@ fn add_queue(sandbox: &mut Sandbox, name: String, shape: &Shape, jobs: usize) {
     sandbox.put_queue(Queue { name, priority_factor: 1.0, ..Default::default() });
 }
 
-fn loaded(nodes: usize, shape: &Shape, jobs: usize) -> Sandbox {
-    let mut sandbox = Sandbox::new(config::defaults());
+fn loaded(config: &Config, nodes: usize, shape: &Shape, jobs: usize) -> Sandbox {
+    let mut sandbox = Sandbox::new(config.clone());
     (0..nodes).for_each(|index| sandbox.add_node("bench", fleet::node(index)));
     (0..QUEUES).for_each(|index| add_queue(&mut sandbox, format!("queue-{index}"), shape, jobs / QUEUES));
     sandbox
@@ -70,17 +70,17 @@ fn check_full_and_fair(sandbox: &Sandbox, nodes: usize, queues: usize) -> Result
     Ok(())
 }
 
-pub fn fill() -> Result<Figures> {
-    let mut sandbox = loaded(NODES, &shape_of(fleet::standard_job().into())?, 10 * SLOTS);
+pub fn fill(config: &Config) -> Result<Figures> {
+    let mut sandbox = loaded(config, NODES, &shape_of(config, fleet::standard_job().into())?, 10 * SLOTS);
     let (_, microseconds) = settle(&mut sandbox);
     check_full_and_fair(&sandbox, NODES, QUEUES)?;
     Ok(vec![("placements", SLOTS as f64), ("us_per_placement", microseconds / SLOTS as f64)])
 }
 
-pub fn steady(settings: &Settings) -> Result<Figures> {
+pub fn steady(settings: &Settings, config: &Config) -> Result<Figures> {
     let rounds = settings.count.map_or(10_000, |count| count as usize).min(SLOTS / 2);
     let [small, large] = [NODES, 10 * NODES].map(|nodes| {
-        let mut sandbox = loaded(nodes, &preemptible()?, nodes * NODE_CORES as usize + SLOTS);
+        let mut sandbox = loaded(config, nodes, &preemptible(config)?, nodes * NODE_CORES as usize + SLOTS);
         let mut running: VecDeque<_> =
             settle(&mut sandbox).0.iter().flat_map(Decision::placements).map(|it| it.job).collect();
         let start = Instant::now();
@@ -100,10 +100,11 @@ pub fn steady(settings: &Settings) -> Result<Figures> {
     Ok(vec![("rounds", rounds as f64), ("us_per_round", small?), ("us_per_round_on_ten_times_the_fleet", large?)])
 }
 
-pub fn reclaim() -> Result<Figures> {
-    let shape = preemptible()?;
-    let mut sandbox = loaded(NODES, &shape, 2 * SLOTS);
+pub fn reclaim(config: &Config) -> Result<Figures> {
+    let shape = preemptible(config)?;
+    let mut sandbox = loaded(config, NODES, &shape, 2 * SLOTS);
     settle(&mut sandbox);
+    sandbox.pass_time(config.minimum_run_time_seconds());
     add_queue(&mut sandbox, "newcomer".into(), &shape, SLOTS / QUEUES);
     let (decisions, microseconds) = settle(&mut sandbox);
     let victims = decisions.iter().flat_map(Decision::victims).count();
@@ -113,10 +114,10 @@ pub fn reclaim() -> Result<Figures> {
 }
 
 /// Each copy of the jobs is a queue.
-pub fn mixed(settings: &Settings) -> Result<Figures> {
+pub fn mixed(settings: &Settings, config: &Config) -> Result<Figures> {
     let (fleet, jobs) = settings.trace.as_ref().context("this workload needs nodes and jobs")?;
-    let shapes = jobs.batches.iter().map(|batch| shape_of(batch.job.clone())).collect::<Result<Vec<_>>>()?;
-    let (mut sandbox, mut capacities) = (Sandbox::new(config::defaults()), HashMap::default());
+    let shapes = jobs.batches.iter().map(|batch| shape_of(config, batch.job.clone())).collect::<Result<Vec<_>>>()?;
+    let (mut sandbox, mut capacities) = (Sandbox::new(config.clone()), HashMap::default());
     for copy in 0..COPIES {
         for (executor, node) in &fleet.nodes {
             capacities.insert((format!("{executor}-{copy}"), node.name.clone()), &node.capacity);

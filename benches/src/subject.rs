@@ -43,6 +43,7 @@ impl<'a> Subject<'a> {
         command
             .args(["serve", "--listen", &self.address, "--log", &self.log.to_string(), "--data"])
             .arg(self.data.path());
+        command.args(self.settings.config.iter().flat_map(|path| ["--config".as_ref(), path.as_os_str()]));
         let mut child = command.env("MUSTER_LOG_LEVEL", "error").stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let line = BufReader::new(child.stdout.take().expect("it is piped")).lines().next_line().await?;
         let address = line.as_deref().and_then(|line| line.strip_prefix("listening on "));

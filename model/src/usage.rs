@@ -29,7 +29,10 @@ impl UsageHistory {
             self.at = now;
         }
         for (name, &amount) in amounts {
-            *self.excess.entry(name.clone()).or_default() -= sign * i128::from(amount);
+            match self.excess.get_mut(name) {
+                Some(excess) => *excess -= sign * i128::from(amount),
+                None => drop(self.excess.insert(name.clone(), -sign * i128::from(amount))),
+            }
         }
     }
 }

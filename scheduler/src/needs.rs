@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 /// Amounts by dimension; missing ones are zero.
 #[derive(Clone, Debug, Default)]
-pub struct Vector<T>(SmallVec<[T; 5]>);
+pub struct Vector<T>(SmallVec<[T; 6]>);
 
 impl<T: Copy + Default> Vector<T> {
     pub fn get(&self, dimension: usize) -> T {
@@ -42,7 +42,7 @@ impl Vector<i128> {
 }
 
 /// The non-zero amounts of a request or a capacity, each with its dimension.
-pub type Sparse = SmallVec<[(usize, i64); 4]>;
+pub type Sparse = SmallVec<[(usize, i64); 5]>;
 
 pub fn sum<'a>(parts: impl IntoIterator<Item = &'a Sparse>) -> Sparse {
     let mut total = Sparse::new();

@@ -1,6 +1,7 @@
 //! The real view and round over a backlog in memory, with no journal: for timing a round alone. It has lone jobs only.
 
 use muster_model::resources::GPU;
+use muster_model::usage::UsageHistory;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use muster_model::change::{Change, Lane, LiveRun, NodeState, Ticket};
 use muster_model::job::{NodeId, Place, ShapeId};
-use muster_model::{JobId, Position, RecordId, RunId, Time};
+use muster_model::{JobId, Name, Position, RecordId, RunId, Time};
 use muster_proto::api::Queue;
 use muster_proto::v1::{Config, Node, Shape};
 
@@ -17,12 +18,15 @@ use crate::{Backlog, Decision, Placement, View};
 #[derive(Default)]
 pub struct Sandbox {
     view: View,
-    /// Counts submissions and rounds, and stands in for both position and time.
+    /// Counts submissions and rounds, and stands in for both position and time, in milliseconds.
     step: Position,
     nodes: u64,
     shapes: Vec<Arc<Shape>>,
     submissions: Submissions,
     runs: HashMap<RunId, LiveRun>,
+    usage_half_life_seconds: u32,
+    /// By pool and queue, with whether the view has yet to be told.
+    usage: HashMap<(Name, Name), (UsageHistory, bool)>,
 }
 
 #[derive(Default)]
@@ -38,7 +42,7 @@ struct Submission {
 
 impl Sandbox {
     pub fn new(config: Config) -> Self {
-        let mut sandbox = Self::default();
+        let mut sandbox = Self { usage_half_life_seconds: config.usage_half_life_seconds(), ..Self::default() };
         sandbox.view.apply(&Change::Config(Arc::new(config)));
         sandbox
     }
@@ -93,6 +97,11 @@ impl Sandbox {
     pub fn round(&mut self) -> Vec<Decision> {
         self.step += 1;
         let now = Time(self.step as i64);
+        for ((pool, queue), (history, is_news)) in &mut self.usage {
+            if std::mem::take(is_news) {
+                self.view.apply(&Change::Usage { pool: pool.clone(), queue: queue.clone(), history: history.clone() });
+            }
+        }
         let Ok(decisions) = crate::round(&mut self.view, &self.submissions, now);
         for decision in &decisions.list {
             decision.victims().iter().for_each(|victim| self.finish(victim.run.job()));
@@ -114,6 +123,7 @@ impl Sandbox {
                     reason,
                 };
                 self.view.apply(&Change::RunStarted(run.clone()));
+                self.record_usage(&run, 1);
                 self.runs.insert(run.id, run);
             }
         }
@@ -121,7 +131,21 @@ impl Sandbox {
     }
 
     pub fn finish(&mut self, job: JobId) {
-        self.view.apply(&Change::RunEnded(self.runs.remove(&job.run(1)).expect("a running job")));
+        let run = self.runs.remove(&job.run(1)).expect("a running job");
+        self.record_usage(&run, -1);
+        self.view.apply(&Change::RunEnded(run));
+    }
+
+    pub fn pass_time(&mut self, seconds: u32) {
+        self.step += u64::from(seconds) * 1000;
+    }
+
+    fn record_usage(&mut self, run: &LiveRun, sign: i128) {
+        if self.usage_half_life_seconds > 0 {
+            let (history, is_news) = self.usage.entry((run.place.pool.clone(), run.queue.clone())).or_default();
+            history.record(Time(self.step as i64), self.usage_half_life_seconds, &run.shape.requests, sign);
+            *is_news = true;
+        }
     }
 
     /// In no particular order.

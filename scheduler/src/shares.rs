@@ -1,5 +1,7 @@
 //! Dominant-resource shares within a pool, in integers.
 
+use std::cell::RefCell;
+
 use foldhash::HashMap;
 use muster_model::Time;
 use muster_model::usage::Decay;
@@ -24,8 +26,21 @@ pub struct Shares {
     /// Of all queues together.
     pub allocated: Vector<i128>,
     accounts: Vec<Account>,
-    /// By how much each queue's average use was above its allocation, and when.
-    pub history: HashMap<QueueSlot, (Time, Vector<i128>)>,
+    pub history: HashMap<QueueSlot, History>,
+}
+
+/// By how much a queue's average use was above its allocation, and when.
+pub struct History {
+    at: Time,
+    excess: Vector<i128>,
+    /// Half of what is left of it, for the time and the half-life that were last asked about.
+    faded: RefCell<((Time, u32), Vector<i128>)>,
+}
+
+impl History {
+    pub fn new(at: Time, excess: Vector<i128>) -> Self {
+        Self { at, excess, faded: RefCell::default() }
+    }
 }
 
 #[derive(Default)]
@@ -91,13 +106,16 @@ impl Shares {
         now: Time,
         half_life: u32,
     ) -> Cost {
-        let Some((then, excess)) = self.history.get(&queue).filter(|_| half_life > 0) else {
+        let Some(history) = self.history.get(&queue).filter(|_| half_life > 0) else {
             return self.cost(queue, factor, more);
         };
-        let (mut blend, decay) = (self.allocation(queue), Decay::between(*then, now, half_life));
-        for (dimension, excess) in excess.iter() {
-            *blend.at(dimension) = (blend.get(dimension) + decay.of(excess) / 2).max(0);
+        let (asked, faded) = &mut *history.faded.borrow_mut();
+        if std::mem::replace(asked, (now, half_life)) != (now, half_life) {
+            let decay = Decay::between(history.at, now, half_life);
+            history.excess.iter().for_each(|(dimension, excess)| *faded.at(dimension) = decay.of(excess) / 2);
         }
+        let mut blend = self.allocation(queue);
+        faded.iter().for_each(|(dimension, excess)| *blend.at(dimension) = (blend.get(dimension) + excess).max(0));
         self.cost_of(&blend, factor, more)
     }
 

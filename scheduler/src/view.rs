@@ -8,6 +8,7 @@ use crate::gangs::Gangs;
 use crate::lanes::Lane;
 use crate::ledger::Ledger;
 use crate::needs::Vector;
+use crate::shares::History;
 
 /// Only queues that have queued lone jobs, so that idle ones cost a round nothing.
 pub type Waiting = BTreeMap<Name, BTreeMap<ShapeId, Lane>>;
@@ -90,7 +91,7 @@ impl View {
             Change::Usage { pool, queue, history } => {
                 let (pool, queue, mut excess) = (ledger.pools.slot(pool), ledger.queues.slot(queue), Vector::default());
                 history.excess.iter().for_each(|(name, &amount)| *excess.at(ledger.needs.dimensions.of(name)) = amount);
-                ledger.pools[pool].shares.history.insert(queue, (history.at, excess));
+                ledger.pools[pool].shares.history.insert(queue, History::new(history.at, excess));
             }
             Change::Mix(mix) => ledger.fleet.set_mix(mix.clone()),
             Change::Contact(_) | Change::Deadline(_) => {}

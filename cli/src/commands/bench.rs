@@ -19,6 +19,9 @@ pub struct Bench {
     /// Load this running server instead. The queues, jobs and events stay in its journal
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "log")]
     against: Option<String>,
+    /// Settings for the server or the scheduler that is measured
+    #[arg(long, value_name = "FILE", conflicts_with = "against")]
+    config: Option<PathBuf>,
     /// Other processes whose CPU time counts as the server's, such as the Kafka broker
     #[arg(long, value_delimiter = ',', value_name = "PID")]
     pids: Vec<u32>,
@@ -38,7 +41,7 @@ pub struct Bench {
 
 impl Bench {
     pub async fn run(self, output: Output) -> Result<()> {
-        let Self { workload, log, against, pids, count, runs, nodes, jobs } = self;
+        let Self { workload, log, against, config, pids, count, runs, nodes, jobs } = self;
         let read = |(nodes, jobs): (PathBuf, PathBuf)| {
             anyhow::Ok((
                 read_file(&nodes, inputs::read_fleet)?,
@@ -48,7 +51,8 @@ impl Bench {
         let trace = nodes.zip(jobs).map(read).transpose()?;
         let shown = Mutex::new(Progress::new("measuring"));
         let progress = Arc::new(move |done, total| shown.lock().iter_mut().for_each(|shown| shown.set(done, total)));
-        let settings = Settings { binary: std::env::current_exe()?, log, against, pids, count, trace, progress };
+        let settings =
+            Settings { binary: std::env::current_exe()?, log, against, pids, count, config, trace, progress };
         let stop = stop_signal()?;
         let figures = tokio::select! {
             figures = muster_bench::measure(workload, settings, runs) => figures?,

@@ -10,6 +10,7 @@ use muster_model::pace::{Pace, RateLimit};
 use muster_model::{JobId, RunId, Time};
 use muster_proto::v1::{lease, preemption};
 
+use super::limits::Limit;
 use super::preemption::Claim;
 use super::reservation::Hold;
 use crate::fleet::Tenant;
@@ -48,6 +49,8 @@ pub struct Pass {
     pub pool: PoolSlot,
     pub borrowing: bool,
     pub scheduled: Vector<i128>,
+    /// By a queue and a need's serial.
+    pub limits: HashMap<(QueueSlot, u64), Vec<(Limit, i64)>>,
     /// The gangs that found no room, and the queues of the lone jobs that found none.
     pub passed_over: (Vec<GangId>, Vec<QueueSlot>),
     /// The queues that fair share takes nothing from. Worked out when it first matters.
@@ -147,7 +150,7 @@ impl<'a> Draft<'a> {
 
     pub fn start_job(&mut self, queue: QueueSlot, job: JobId, need: &Arc<Need>) -> Result<(), Refusal> {
         let routes = self.ledger.routes(need, self.pass.pool);
-        if self.pass.routes(&routes).is_empty() || self.is_limited(queue, need, &need.charge, 1) {
+        if self.pass.routes(&routes).is_empty() || self.is_job_limited(queue, need) {
             return Err(Refusal::Barred);
         }
         let (mark, search) = (self.steps.len(), Search { within: None, may_preempt: true });

@@ -6,9 +6,11 @@ use muster_model::Time;
 use muster_model::pace::RateLimit;
 
 use super::draft::Draft;
+use crate::ledger::Ledger;
 use crate::needs::{ClassIndex, Need, Sparse, Vector};
 use crate::queues::QueueSlot;
 
+#[derive(Clone, Copy)]
 pub enum Limit {
     /// On a queue's jobs of one priority class, or on all its jobs.
     Queue {
@@ -32,15 +34,16 @@ fn part_of(total: i128, fraction: f64) -> i128 {
 }
 
 impl Draft<'_> {
-    /// The job or gang that crosses this limit still starts.
-    pub fn has_reached_round_limit(&self) -> bool {
-        let own = Some(&self.pool().settings.maximum_resource_fraction_to_schedule).filter(|own| !own.is_empty());
-        let fractions = own.unwrap_or(&self.ledger.config.maximum_resource_fraction_to_schedule);
-        !fractions.is_empty()
-            && self.pass.scheduled.iter().any(|(dimension, amount)| {
-                let fraction = fractions.get(&self.ledger.needs.dimensions.names[dimension]);
-                fraction.is_some_and(|&fraction| amount > part_of(self.pool().shares.total.get(dimension), fraction))
-            })
+    /// The most of each limited resource that one round hands out in this pool. What crosses it still starts.
+    pub fn round_limits(&mut self) -> Vec<(usize, i128)> {
+        let Ledger { pools, config, needs, .. } = &mut *self.ledger;
+        let pool = &pools[self.pass.pool];
+        let own = Some(&pool.settings.maximum_resource_fraction_to_schedule).filter(|own| !own.is_empty());
+        let limit = |(name, &fraction): (&String, &f64)| {
+            let dimension = needs.dimensions.of(name);
+            (dimension, part_of(pool.shares.total.get(dimension), fraction))
+        };
+        own.unwrap_or(&config.maximum_resource_fraction_to_schedule).iter().map(limit).collect()
     }
 
     /// The most of a resource that a queue may have in this pool, in one class or in all, if it is limited.
@@ -80,31 +83,65 @@ impl Draft<'_> {
         fraction.map(|fraction| part_of(total.get(dimension), fraction))
     }
 
+    fn has_amount_limits(&self, queue: QueueSlot, need: &Need) -> bool {
+        let ledger = &*self.ledger;
+        ledger.config_has_caps
+            || ledger.queues[queue].has_caps()
+            || !(ledger.config.floating_resources.is_empty() && need.shape.floating.is_empty())
+    }
+
+    /// The limits on the resources of `charge`, each with the amount that is asked for.
+    fn amount_limits(&self, queue: QueueSlot, need: &Need, charge: &Sparse, total: &Vector<i128>) -> Vec<(Limit, i64)> {
+        let mut limits = Vec::new();
+        for &(dimension, amount) in charge {
+            let name = &self.ledger.needs.dimensions.names[dimension];
+            if need.shape.floating.contains_key(name)
+                || self.ledger.config.floating_resources.iter().any(|it| it.name == *name)
+            {
+                limits.push((Limit::Floating { dimension, cap: total.get(dimension) }, amount));
+            }
+            for class in [Some(need.class), None] {
+                limits.extend(
+                    self.cap(queue, class, dimension, total)
+                        .map(|cap| (Limit::Queue { dimension, class, cap }, amount)),
+                );
+            }
+        }
+        limits
+    }
+
+    fn first_passed(&self, queue: QueueSlot, limits: &[(Limit, i64)], from_nothing: bool) -> Option<Limit> {
+        let shares = &self.pool().shares;
+        let is_passed = |&&(limit, amount): &&(Limit, i64)| {
+            let (used, cap) = match limit {
+                Limit::Queue { dimension, class, cap } => (shares.amount(queue, class, dimension), cap),
+                Limit::Floating { dimension, cap } => (shares.allocated.get(dimension), cap),
+                Limit::Rate { .. } => return false,
+            };
+            i128::from(amount) + if from_nothing { 0 } else { used } > cap
+        };
+        limits.iter().find(is_passed).map(|&(limit, _)| limit)
+    }
+
     /// The first limit on amounts that `charge` would pass. `from_nothing` asks whether it ever could be within them.
     pub fn amount_limit(&self, queue: QueueSlot, need: &Need, charge: &Sparse, from_nothing: bool) -> Option<Limit> {
-        let (ledger, pool) = (&*self.ledger, self.pool());
-        let has_caps = ledger.config_has_caps || ledger.queues[queue].has_caps();
-        if !has_caps && ledger.config.floating_resources.is_empty() && need.shape.floating.is_empty() {
-            return None;
-        }
-        let total = if from_nothing { &pool.potential } else { &pool.shares.total };
-        charge.iter().find_map(|&(dimension, amount)| {
-            let passes = |used: i128, cap: i128| i128::from(amount) + if from_nothing { 0 } else { used } > cap;
-            let name = &ledger.needs.dimensions.names[dimension];
-            let floats = need.shape.floating.contains_key(name)
-                || ledger.config.floating_resources.iter().any(|it| it.name == *name);
-            if floats && passes(pool.shares.allocated.get(dimension), total.get(dimension)) {
-                return Some(Limit::Floating { dimension, cap: total.get(dimension) });
+        let total = if from_nothing { &self.pool().potential } else { &self.pool().shares.total };
+        let limits = self.has_amount_limits(queue, need).then(|| self.amount_limits(queue, need, charge, total))?;
+        self.first_passed(queue, &limits, from_nothing)
+    }
+
+    /// [`Self::is_limited`] for a lone job. A lane's limits are looked up once in a pass.
+    pub fn is_job_limited(&mut self, queue: QueueSlot, need: &Need) -> bool {
+        if self.has_amount_limits(queue, need) {
+            let lane = (queue, need.serial);
+            if !self.pass.limits.contains_key(&lane) {
+                self.pass.limits.insert(lane, self.amount_limits(queue, need, &need.charge, &self.pool().shares.total));
             }
-            [Some(need.class), None].into_iter().find_map(|class| {
-                let cap = self.cap(queue, class, dimension, total)?;
-                passes(pool.shares.amount(queue, class, dimension), cap).then_some(Limit::Queue {
-                    dimension,
-                    class,
-                    cap,
-                })
-            })
-        })
+            if self.first_passed(queue, &self.pass.limits[&lane], false).is_some() {
+                return true;
+            }
+        }
+        self.must_pause(queue, 1)
     }
 
     pub fn rate_limit(&self, queue: QueueSlot, jobs: usize) -> Option<Limit> {
@@ -120,10 +157,12 @@ impl Draft<'_> {
     }
 
     pub fn is_limited(&self, queue: QueueSlot, need: &Need, charge: &Sparse, jobs: usize) -> bool {
-        let limit = self.amount_limit(queue, need, charge, false).or_else(|| self.rate_limit(queue, jobs));
-        if let Some(Limit::Rate { until, .. }) = limit {
-            self.wake_at(until);
-        }
-        limit.is_some()
+        self.amount_limit(queue, need, charge, false).is_some() || self.must_pause(queue, jobs)
+    }
+
+    fn must_pause(&self, queue: QueueSlot, jobs: usize) -> bool {
+        let Some(Limit::Rate { until, .. }) = self.rate_limit(queue, jobs) else { return false };
+        self.wake_at(until);
+        true
     }
 }

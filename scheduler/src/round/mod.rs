@@ -46,8 +46,10 @@ impl<'a> Draft<'a> {
     fn fill<B: Backlog>(&mut self, pass: Pass, line: &mut Line<'a>, backlog: &B) -> Result<(), B::Error> {
         self.pass = pass;
         line.restart(self, backlog)?;
-        let mut holder = self.holder();
-        while self.decisions_left > 0 && !self.has_reached_round_limit() {
+        let (mut holder, limits) = (self.holder(), self.round_limits());
+        while self.decisions_left > 0
+            && limits.iter().all(|&(dimension, most)| self.pass.scheduled.get(dimension) <= most)
+        {
             let evictions = self.evictions;
             if let Some(gang) = holder.take_if(|gang| line.next_priority().is_none_or(|next| next <= gang.priority())) {
                 self.serve_holder(gang);
