@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use muster_model::change::{Change, LiveRun, NodeState};
 use muster_model::job::{NodeId, Place};
-use muster_model::{Name, check_name, require};
+use muster_model::{Name, Position, check_name, require};
 use muster_proto::v1::{Node, NodeChanges};
 
 use super::{Fold, amounts_are_sane};
@@ -39,7 +39,7 @@ impl Fleet {
         Ok(fleet)
     }
 
-    pub fn find(&self, executor: &str, node: &str) -> Option<NodeId> {
+    fn find(&self, executor: &str, node: &str) -> Option<NodeId> {
         self.ids.get(executor)?.get(node).copied()
     }
 
@@ -47,6 +47,12 @@ impl Fleet {
     pub fn state(&self, id: NodeId) -> Option<NodeState> {
         let row = &self.hosts.get(&id)?.row;
         row.clone().into_state(self.executors.get(&*row.place.executor))
+    }
+
+    /// The node, if it takes jobs and is still what a scheduler saw at that position, apart from its capacity.
+    pub fn as_seen_at(&self, executor: &str, node: &str, position: Position) -> Option<NodeState> {
+        let id = self.find(executor, node).filter(|id| self.hosts[id].row.traits_since <= position)?;
+        self.state(id).filter(NodeState::takes_jobs)
     }
 
     pub fn used(&mut self, id: NodeId) -> &mut NodeUse {
@@ -103,7 +109,13 @@ impl Fold {
             NodeId(self.progress.nodes_numbered)
         });
         let place = Arc::new(Place { id, executor: executor.clone(), node: name, pool: (*node.pool).into() });
-        let row = NodeRow { place, node: Some(Proto(Arc::new(node))) };
+        let is_alike = |Proto(known): &Proto<Node>| {
+            (&known.pool, &known.labels, &known.taints) == (&node.pool, &node.labels, &node.taints)
+        };
+        let unchanged =
+            self.fleet.hosts.get(&id).map(|host| &host.row).filter(|row| row.node.as_ref().is_some_and(is_alike));
+        let traits_since = unchanged.map_or(self.progress.position, |row| row.traits_since);
+        let row = NodeRow { place, node: Some(Proto(Arc::new(node))), traits_since };
         self.batch.put(&Table::Nodes.key().number(id.0), &row);
         let before = self.fleet.hosts.remove(&id);
         match before.as_ref().is_some_and(|host| host.row.node.is_some()) {

@@ -21,7 +21,7 @@ const DISPLACED_NAMED: usize = 8;
 
 /// What a round's decisions refer to by index.
 struct Tables {
-    /// Each if it takes jobs.
+    /// Each if a lease may still land on it.
     nodes: Vec<Option<NodeState>>,
     shapes: Vec<Shape>,
 }
@@ -40,7 +40,7 @@ impl Fold {
             return Err(Refusal::OldEpoch.into());
         }
         let nodes = (round.nodes.iter())
-            .map(|node| self.fleet.state(self.fleet.find(&node.executor, &node.name)?).filter(NodeState::takes_jobs))
+            .map(|node| self.fleet.as_seen_at(&node.executor, &node.name, round.position_read))
             .collect();
         let (tables, mut overtaken) = (Tables { nodes, shapes: round.shapes }, 0);
         for group in round.decisions.chunk_by(|_, next| next.joins_previous) {

@@ -56,6 +56,8 @@ pub struct NodeRow {
     pub place: Arc<Place>,
     /// Absent once the node has left. The row stays until its runs end.
     pub node: Option<Proto<Node>>,
+    /// When it was listed, or its pool, labels or taints last changed.
+    pub traits_since: Position,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

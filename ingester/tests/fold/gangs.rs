@@ -4,7 +4,7 @@ use muster_ingester::units;
 use muster_model::{JobId, gang};
 use muster_proto::v1::{self, Unit, record::Body, run_report::Kind, unit::Status};
 
-use crate::world::{World, cancel, cores, gang_of, node};
+use crate::world::{World, cancel, cores, cores_with, gang_of, item, node};
 
 fn unit(world: &World, key: &str) -> Unit {
     units::by_key(world.state(), key).unwrap()
@@ -234,4 +234,35 @@ fn a_gang_preempts_in_the_domain_where_that_costs_least() {
     let ids = world.submit("q", gang_of("g", 2, cores(2, "N"), &[(gang::UNIFORMITY_LABEL, "rack")]));
     world.settle();
     assert_eq!([world.letters(&small), world.letters(&large), world.letters(&ids)], ["rrrr", "pp", "rr"]);
+}
+
+#[test]
+fn a_member_with_few_nodes_to_choose_from_chooses_first() {
+    let mut world = World::with("", &[node("front", 2, "labels: {role: front}"), node("other", 4, "")]);
+    let members = [cores(2, "N"), cores_with(1, "N", "nodeSelector: {role: front}")];
+    let ids = world.submit("q", members.map(|member| gang_of("g", 2, member, &[]).remove(0)).into());
+    world.settle();
+    assert_eq!(world.nodes_of(&ids), ["other", "front"]);
+}
+
+#[test]
+fn a_gang_is_not_rejected_merely_because_no_packing_was_found() {
+    // It fits as 5 + 3 + 2 and 4 + 4 + 2, which neither best fit nor first fit finds.
+    let mut world = World::with("", &[node("n", 10, "count: 2")]);
+    let member = |name: &'static str, size| move |cpu| gang_of(name, size, cores(cpu, "N"), &[]).remove(0);
+    let fitting = world.submit("q", [5, 4, 4, 3, 2, 2].map(member("g", 6)).into());
+    let too_large = world.submit("q", [10, 9, 2].map(member("h", 3)).into());
+    world.settle();
+    assert!(!world.letters(&fitting).contains('x'));
+    assert_eq!(world.letters(&too_large), "xxx");
+}
+
+#[test]
+fn a_gang_starts_on_the_room_that_it_has_reserved_even_if_best_fit_would_choose_otherwise() {
+    let sized = |name, cpu, memory| format!("{{name: {name}, allocatable: {{cpu: {cpu}, memory: {memory}Gi}}}}");
+    let mut world = World::with("", &[sized("a", 4, 8), sized("b", 5, 3)]);
+    let members = ["cpu: 3, memory: 3Gi", "cpu: 2, memory: 3Gi", "cpu: 2, memory: 3Gi"];
+    let ids = world.submit("q", members.map(|requests| gang_of("g", 3, item(requests, ""), &[]).remove(0)).into());
+    world.settle();
+    assert_eq!(world.nodes_of(&ids), ["b", "a", "a"]);
 }

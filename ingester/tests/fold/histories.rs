@@ -41,7 +41,7 @@ impl History {
             };
             let node = after.node(run.place.id).unwrap();
             after.assert_not_overfull(node, &run.shape);
-            assert!(overtaken || matching::allows(&run.shape, &node.node));
+            assert!(matching::allows(&run.shape, &node.node));
             assert!(
                 overtaken || !after.would_pass_a_limit(state, (&run.queue, run.pool()), &run.shape, 0),
                 "{run:?} passed a limit"

@@ -85,6 +85,19 @@ fn decisions_that_were_overtaken_are_passed_over() {
 }
 
 #[test]
+fn no_lease_lands_on_a_node_whose_pool_labels_or_taints_have_changed_meanwhile() {
+    for change in ["pool: other", "labels: {rack: other}", "taints: [{key: broken}]"] {
+        let mut world = with_one_core();
+        let jobs = world.submit("q", vec![item("", "")]);
+        let decisions = world.decide();
+        let round = world.round_record(&decisions);
+        world.put_nodes(&format!("{{name: n, allocatable: {{cpu: 1, memory: 8Gi}}, {change}}}"));
+        world.write(round).unwrap();
+        assert_eq!(world.letters(&jobs), "q", "{change}");
+    }
+}
+
+#[test]
 fn a_preemption_falls_with_the_lease_that_it_makes_room_for() {
     let mut world = with_one_core();
     let victim = world.submit("q", vec![item("", "priorityClassName: low")])[0];

@@ -7,7 +7,9 @@ use muster_model::JobId;
 use muster_model::job::NodeId;
 
 use super::draft::{Draft, Refusal, Search, Step};
+use super::outlook::MAX_SQUADS;
 use super::preemption::Claim;
+use crate::fleet::Offer;
 use crate::gangs::Gang;
 use crate::needs::{self, Need, Sparse};
 use crate::routes::{Route, Routes};
@@ -21,8 +23,14 @@ pub struct Squad {
     pub routes: Vec<Route>,
 }
 
+impl Squad {
+    pub fn may_use(&self, offer: &Offer) -> bool {
+        self.routes.iter().any(|route| offer.allows(&route.need, route.nodes))
+    }
+}
+
 impl Draft<'_> {
-    /// The largest members come first, since they are the hardest to place.
+    /// The hardest to place come first: those with the fewest nodes to choose from, and then the largest.
     pub fn squads<'a>(&mut self, members: impl Iterator<Item = (JobId, &'a Arc<Need>)>, is_gang: bool) -> Vec<Squad> {
         let mut members: Vec<_> = members.collect();
         members.sort_by_key(|(_, need)| (Reverse(need.ranked), need.id));
@@ -33,7 +41,13 @@ impl Draft<'_> {
                 self.pass.routes(&routes).iter().filter(|route| may_go_away || !route.is_away).cloned().collect();
             Squad { need: members[0].1.clone(), jobs: members.iter().map(|&(job, _)| job).collect(), routes }
         };
-        members.chunk_by(|one, other| one.1.id == other.1.id).map(squad).collect()
+        let mut squads: Vec<_> = members.chunk_by(|one, other| one.1.id == other.1.id).map(squad).collect();
+        if (2..=MAX_SQUADS).contains(&squads.len()) {
+            squads.sort_by_cached_key(|squad| {
+                self.ledger.fleet.hosts().filter(|(_, _, offer)| squad.may_use(offer)).count()
+            });
+        }
+        squads
     }
 
     pub fn starting_squads(&mut self, gang: &Gang) -> Vec<Squad> {
@@ -80,11 +94,20 @@ impl Draft<'_> {
             true => self.seat_all(&claim, &squads, None, true).then_some(None),
             false => self.seat_in_a_domain(&claim, gang, &squads).map(Some),
         };
+        let domain =
+            domain.or_else(|| holds_reservation.then(|| self.seat_as_planned(&claim, gang, &squads))?.map(Some));
         let domain = domain.ok_or(Refusal::NoRoom)?;
         self.seat_extras(&claim, gang, domain.as_deref(), next, &mut charge);
         self.commit(mark, queue, &charge);
         self.settled.insert(gang.state.id);
         Ok(())
+    }
+
+    /// The search above is greedy. A gang that it fails must still take the room that is held for it, once that is free.
+    fn seat_as_planned(&mut self, claim: &Claim, gang: &Gang, squads: &[Squad]) -> Option<Vec<NodeId>> {
+        let outlook = (squads.len() > 1).then(|| self.outlook_of(gang))?.filter(|outlook| outlook.start <= self.now)?;
+        let nodes: Vec<_> = outlook.nodes.into_iter().map(|(node, _)| node).collect();
+        self.seat_all(claim, squads, Some(&nodes), true).then_some(nodes)
     }
 
     /// All of them, or none.

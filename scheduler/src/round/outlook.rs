@@ -8,23 +8,15 @@ use muster_model::job::NodeId;
 
 use super::gang::Squad;
 use super::topology;
-use crate::fleet::{Fleet, Room, Tenant};
+use crate::fleet::{Fleet, Host, Offer, Room, Tenant};
 
 /// A gang with more shapes than this has no outlook, since the work grows with their number.
 pub const MAX_SQUADS: usize = u64::BITS as usize;
 
 pub struct Outlook {
     pub start: Time,
-    /// The nodes that it would take from, each with what would be left there.
+    /// The nodes that it would take from, in the order in which it would fill them, each with what would be left there.
     pub nodes: Vec<(NodeId, Room)>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Assume<'a> {
-    /// Every node takes jobs and has none.
-    EmptyFleet,
-    /// From this time on, each run ends when the function says.
-    RunsEnd(Time, &'a dyn Fn(&Tenant) -> Time),
 }
 
 struct Site {
@@ -44,22 +36,37 @@ struct Survey<'a> {
     domains: Vec<(Vec<usize>, Vec<usize>)>,
 }
 
+/// Whether some domain, if it were empty and took jobs, would have room for each squad. If not, they can never run.
 /// `required` are the labels on which the nodes must agree.
-pub fn outlook(fleet: &Fleet, squads: &[Squad], required: &[String], assume: Assume) -> Option<Outlook> {
-    let mut survey = Survey::new(fleet, Some(squads).filter(|squads| squads.len() <= MAX_SQUADS)?, required, assume);
-    let (mut start, mut endings) = (Time::default(), BinaryHeap::new());
-    if let Assume::RunsEnd(now, end_of) = assume {
-        start = now;
-        let of_site = |(site, it): (usize, &Site)| {
-            fleet
-                .host(it.id)
-                .tenants
-                .iter()
-                .enumerate()
-                .map(move |(index, tenant)| Reverse((end_of(tenant).max(now), site, index)))
-        };
-        endings = survey.sites.iter().enumerate().flat_map(of_site).collect();
-    }
+pub fn might_ever_fit(fleet: &Fleet, squads: &[Squad], required: &[String]) -> bool {
+    let survey = || Survey::new(fleet, squads, required, |_, offer| Some(Room::empty(&offer.capacity)));
+    squads.len() > MAX_SQUADS || survey().domains.iter().any(|(_, counts)| has_room_for_each(squads, counts))
+}
+
+fn has_room_for_each(squads: &[Squad], counts: &[usize]) -> bool {
+    squads.iter().zip(counts).all(|(squad, &count)| count >= squad.jobs.len())
+}
+
+/// Each run ends when `end_of` says, and not before `now`.
+pub fn outlook(
+    fleet: &Fleet,
+    squads: &[Squad],
+    required: &[String],
+    now: Time,
+    end_of: impl Fn(&Tenant) -> Time,
+) -> Option<Outlook> {
+    let squads = Some(squads).filter(|squads| squads.len() <= MAX_SQUADS)?;
+    let mut survey = Survey::new(fleet, squads, required, |host, _| host.open().map(|_| host.room.clone()));
+    let (mut start, end_of) = (now, &end_of);
+    let of_site = |(site, it): (usize, &Site)| {
+        fleet
+            .host(it.id)
+            .tenants
+            .iter()
+            .enumerate()
+            .map(move |(index, tenant)| Reverse((end_of(tenant).max(now), site, index)))
+    };
+    let mut endings: BinaryHeap<_> = survey.sites.iter().enumerate().flat_map(of_site).collect();
     let mut changed: Vec<_> = (0..survey.domains.len()).collect();
     loop {
         while let Some(&Reverse((_, site, index))) = endings.peek().filter(|Reverse((end, ..))| *end <= start) {
@@ -77,16 +84,17 @@ pub fn outlook(fleet: &Fleet, squads: &[Squad], required: &[String], assume: Ass
 }
 
 impl<'a> Survey<'a> {
-    fn new(fleet: &Fleet, squads: &'a [Squad], required: &[String], assume: Assume) -> Self {
+    fn new(
+        fleet: &Fleet,
+        squads: &'a [Squad],
+        required: &[String],
+        room_of: impl Fn(&Host, &Offer) -> Option<Room>,
+    ) -> Self {
         let mut by_path = BTreeMap::<_, Vec<Site>>::new();
         for (id, host, offer) in fleet.hosts() {
-            let room = match assume {
-                Assume::EmptyFleet => Room::empty(&offer.capacity),
-                Assume::RunsEnd(..) if offer.state.takes_jobs() => host.room.clone(),
-                Assume::RunsEnd(..) => continue,
-            };
-            let allows = |squad: &Squad| squad.routes.iter().any(|route| offer.allows(&route.need, route.nodes));
-            let allowed = squads.iter().enumerate().map(|(index, squad)| u64::from(allows(squad)) << index).sum();
+            let Some(room) = room_of(host, offer) else { continue };
+            let allowed =
+                squads.iter().enumerate().map(|(index, squad)| u64::from(squad.may_use(offer)) << index).sum();
             let path = topology::path(&offer.state.node, required);
             if allowed != 0 && !path.contains(&"") {
                 let room_at_first = squads.iter().map(|squad| room.count(&squad.need)).sum();
@@ -121,7 +129,7 @@ impl<'a> Survey<'a> {
 
     fn seat_in(&self, domain: usize) -> Option<Vec<(NodeId, Room)>> {
         let (sites, counts) = &self.domains[domain];
-        if self.squads.iter().zip(counts).any(|(squad, &count)| count < squad.jobs.len()) {
+        if !has_room_for_each(self.squads, counts) {
             return None;
         }
         let mut taken = BTreeMap::<NodeId, Room>::new();
@@ -139,6 +147,6 @@ impl<'a> Survey<'a> {
                 return None;
             }
         }
-        Some(taken.into_iter().collect())
+        Some(sites.iter().filter_map(|&site| taken.remove_entry(&self.sites[site].id)).collect())
     }
 }

@@ -10,7 +10,7 @@ use muster_model::{JobId, Position};
 
 use super::draft::{Draft, Pass};
 use super::gang::Squad;
-use super::outlook::{Assume, MAX_SQUADS, outlook};
+use super::outlook::might_ever_fit;
 use crate::Decision;
 use crate::gangs::Gang;
 use crate::lanes::Backlog;
@@ -96,9 +96,8 @@ impl Draft<'_> {
             self.pass = pass;
             let squads = self.squads(jobs.clone(), gang.is_some());
             let fits_together = |gang: &Gang| {
-                squads.len() > MAX_SQUADS
-                    || outlook(&self.ledger.fleet, &squads, &gang.state.terms.required_topology, Assume::EmptyFleet)
-                        .is_some()
+                charge.iter().all(|&(dimension, amount)| i128::from(amount) <= self.pool().potential.get(dimension))
+                    && might_ever_fit(&self.ledger.fleet, &squads, &gang.state.terms.required_topology)
             };
             let is_within_limits = |squad: &Squad| self.amount_limit(queue, &squad.need, &charge, true).is_none();
             squads.iter().all(|squad| !squad.routes.is_empty() && is_within_limits(squad))

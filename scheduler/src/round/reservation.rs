@@ -10,7 +10,7 @@ use muster_model::gang::GangId;
 use muster_proto::v1::lease::Reason;
 
 use super::draft::{Draft, Refusal};
-use super::outlook::{Assume, Outlook, outlook};
+use super::outlook::{Outlook, outlook};
 use crate::Decision;
 use crate::fleet::{Room, Tenant};
 use crate::gangs::Gang;
@@ -87,7 +87,7 @@ impl<'a> Draft<'a> {
     pub fn outlook_of(&mut self, gang: &Gang) -> Option<Outlook> {
         let (squads, priority) = (self.starting_squads(gang), gang.priority());
         let end_of = |tenant: &Tenant| self.end_for(tenant, priority);
-        outlook(&self.ledger.fleet, &squads, &gang.state.terms.required_topology, Assume::RunsEnd(self.now, &end_of))
+        outlook(&self.ledger.fleet, &squads, &gang.state.terms.required_topology, self.now, end_of)
     }
 
     /// When a run will be out of the way of a reservation at this priority.

@@ -35,6 +35,10 @@ fn domains<'a, 'b>(sites: &'a [Site<'b>], depth: usize) -> impl Iterator<Item = 
     sites.chunk_by(move |one, other| one.path[..depth] == other.path[..depth])
 }
 
+fn largest(squads: &[Squad]) -> &Squad {
+    squads.iter().min_by_key(|squad| Reverse(squad.need.ranked)).expect("a ready gang has a member")
+}
+
 fn room_in(sites: &[Site]) -> usize {
     sites.iter().map(|site| site.room).sum()
 }
@@ -66,7 +70,7 @@ impl Draft<'_> {
         if let Some(nodes) = on_free_room.into_iter().find(|nodes| self.seat_all(claim, squads, Some(nodes), false)) {
             return Some(nodes);
         }
-        let largest = &squads[0];
+        let largest = largest(squads);
         let claimant = largest.routes.iter().find_map(|route| self.claimant(claim, route))?;
         let by_preemption = self.domains_to_try(gang, squads, |host| {
             let (mut room, preemptible) =
@@ -90,13 +94,13 @@ impl Draft<'_> {
 
     /// The best first, each as its nodes in filling order. `more_room` may count a node's room as larger than it is.
     fn domains_to_try(&self, gang: &Gang, squads: &[Squad], more_room: impl Fn(&Host) -> usize) -> Vec<Vec<NodeId>> {
-        let (terms, largest, fleet) = (&gang.state.terms, &squads[0], &self.ledger.fleet);
+        let (terms, largest, fleet) = (&gang.state.terms, largest(squads), &self.ledger.fleet);
         let (levels, required) =
             (terms.required_topology.iter().chain(&terms.preferred_topology), terms.required_topology.len());
         let minimum = self.ledger.minimum_run_time(largest.need.class);
         let mut sites = Vec::new();
         for (id, host, offer) in fleet.hosts().filter(|(_, host, _)| host.open().is_some()) {
-            let allows = |squad: &Squad| squad.routes.iter().any(|route| offer.allows(&route.need, route.nodes));
+            let allows = |squad: &Squad| squad.may_use(offer);
             let path = path(&offer.state.node, levels.clone());
             if squads.iter().any(allows) && !path[..required].contains(&"") {
                 let held =

@@ -15,7 +15,7 @@ pub use words::reason;
 use words::{counted, percent};
 
 use super::draft::{Draft, Pass};
-use super::outlook::{Assume, outlook};
+use super::outlook::outlook;
 use super::preemption::Claim;
 use crate::fleet::Tenant;
 use crate::gangs::Gang;
@@ -219,7 +219,7 @@ impl Draft<'_> {
             Some(gang) => self.outlook_of(gang)?.start,
             None => {
                 let squads = self.squads([(job, need)].into_iter(), false);
-                outlook(&self.ledger.fleet, &squads, &[], Assume::RunsEnd(self.now, &Tenant::deadline))?.start
+                outlook(&self.ledger.fleet, &squads, &[], self.now, Tenant::deadline)?.start
             }
         };
         let unless = if is_holder { "a more urgent job takes it" } else { "other work takes it first" };
