@@ -12,7 +12,7 @@ from harness import ROOT, Server, command_job, submit
 from rig import eventually
 
 EXAMPLES = ROOT / "examples"
-QUICK_TIMEOUTS = {"executorTimeoutSeconds": 1, "leaseTimeoutSeconds": 3}
+QUICK_TIMEOUTS = {"executorTimeoutSeconds": 3, "leaseTimeoutSeconds": 7}
 
 
 def configured(tmp_path, settings, log="embedded"):

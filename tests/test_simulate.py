@@ -87,6 +87,8 @@ def test_packing_beats_best_fit_on_a_mix_that_is_not_alibabas(tmp_path):
     ("text", "cause"),
     [
         ("1 2 3\n", "line 1 has 3 fields"),
+        ("", "the file is empty"),
+        ("cpu_milli,memory_mib,num_gpu,gpu_milli,qos\n1,1,0,0,ls\n1,1,0,0,LS.\n", "line 3: qos"),
         ("; MaxProcs: 4\n", "lists no jobs"),
         ("queues: [{name: a, jobTemplates: []}]", "needs a weight"),
         ("queues: [{name: a, weight: 1, jobTemplates: [{number: 1, earliestSubmitTime: soon}]}]", "not a duration"),

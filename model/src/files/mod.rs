@@ -69,6 +69,7 @@ fn documents<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Inv
 
 pub fn parse_one<M: Name + Default>(bytes: &[u8]) -> Result<M, Invalid> {
     let mut documents = parse_all(bytes)?;
+    require!(!documents.is_empty(), "the file is empty");
     require!(documents.len() == 1, "the file has {} documents, but must have one", documents.len());
     Ok(documents.remove(0))
 }

@@ -6,7 +6,7 @@ use muster_model::files::nodes::GPU_MODEL_LABEL;
 use muster_model::files::table::{Row, Table};
 use muster_model::quantity::UNIT;
 use muster_model::resources::{self, CPU, GPU, MEMORY};
-use muster_model::{Invalid, require};
+use muster_model::{Invalid, excerpt, require};
 use muster_proto::core::{Affinity, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, PodSpec};
 
 use super::job;
@@ -29,7 +29,7 @@ pub fn workload(table: &Table) -> Result<Workload, Invalid> {
             [(CPU.into(), row.count("cpu_milli")?.into()), (MEMORY.into(), memory), (GPU.into(), devices * part)];
         let (earliest, run_time) = times(&row)?.unzip();
         let batch = Batch {
-            queue: workload.queue_named(Some(row.text("qos")).filter(|qos| !qos.is_empty()).unwrap_or("default")),
+            queue: workload.queue_named(quality_of_service(&row)?),
             job: job(
                 resources::to_quantities(&requests.into()),
                 PodSpec { affinity: models(row.text("gpu_spec")), ..Default::default() },
@@ -43,6 +43,15 @@ pub fn workload(table: &Table) -> Result<Workload, Invalid> {
         workload.batches.push(batch);
     }
     Ok(workload)
+}
+
+fn quality_of_service(row: &Row) -> Result<&'static str, Invalid> {
+    let given = Some(row.text("qos")).filter(|qos| !qos.is_empty()).unwrap_or("default");
+    let known =
+        ["LS", "BE", "Burstable", "Guaranteed", "default"].into_iter().find(|qos| qos.eq_ignore_ascii_case(given));
+    known.ok_or_else(|| {
+        Invalid(format!("line {}: qos is {:?}; it must be LS, BE, Burstable or Guaranteed", row.line(), excerpt(given)))
+    })
 }
 
 /// A pod that was never scheduled runs for as long as it existed.
