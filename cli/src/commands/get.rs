@@ -7,6 +7,9 @@ use crate::output::Output;
 /// A table names this many of a unit's running members. JSON has them all.
 const MEMBERS_NAMED: usize = 3;
 
+/// A page of large gangs has few units, so pages are gathered into tables of about this many rows.
+const ROWS_ALIGNED: usize = 10_000;
+
 #[derive(clap::Subcommand)]
 pub enum Get {
     /// Every gang and lone job, with its status and its running members
@@ -35,11 +38,14 @@ impl Get {
         }
         let (queue, job_set) = (queue.unwrap_or_default(), job_set.unwrap_or_default());
         let mut request = ListUnitsRequest { queue, job_set, page_size: u32::MAX, page_token: String::new() };
+        let mut units = Vec::new();
         loop {
             let page = client.list_units(request.clone()).await?;
-            output.list(&page.units, header.take(), cells)?;
+            units.extend(page.units);
             if page.next_page_token.is_empty() {
-                return Ok(());
+                return output.list(&units, header, cells);
+            } else if units.len() >= ROWS_ALIGNED {
+                output.list(&std::mem::take(&mut units), header.take(), cells)?;
             }
             request.page_token = page.next_page_token;
         }
