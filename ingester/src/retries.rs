@@ -123,9 +123,7 @@ fn by_policy(
 
 /// The run's shape has the tolerations of the route that it took, and each pool adds its own.
 fn has_a_place(snapshot: &Snapshot, run_shape: &Shape, last_node: &str, retry: Retry, nodes: AnyNode) -> bool {
-    let mut shape = run_shape.clone();
-    shape.avoided_nodes.extend(retry.avoid_node.then(|| last_node.to_owned()));
-    shape.requests.extend((retry.memory > 0).then(|| (MEMORY.into(), retry.memory)));
+    let shape = retry::next_shape(run_shape, last_node, retry);
     let in_pool = |pool: &Pool| {
         let defaults = admission::tolerations(pool.job_defaults.clone().unwrap_or_default().tolerations);
         (pool.name.clone(), Shape { tolerations: [&shape.tolerations[..], &defaults].concat(), ..shape.clone() })

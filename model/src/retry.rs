@@ -1,10 +1,11 @@
 //! Retry policies: named rules that decide whether a failed job runs again.
 
 use muster_proto::api::{RetryAction, RetryMutation, RetryPolicy, RetryResourceBump};
-use muster_proto::v1::Retry;
+use muster_proto::v1::{Retry, Shape};
 use prost::Message;
 
 use crate::quantity::{self, MAX_AMOUNT, UNIT};
+use crate::resources::MEMORY;
 use crate::{Invalid, excerpt, require};
 
 const MAX_POLICY_BYTES: usize = 64 << 10;
@@ -34,6 +35,14 @@ pub fn check(policy: &RetryPolicy) -> Result<(), Invalid> {
         "the policy is larger than the limit of {MAX_POLICY_BYTES} bytes"
     );
     Ok(())
+}
+
+/// The shape with which a job runs again after a run on `last_node`.
+pub fn next_shape(shape: &Shape, last_node: &str, retry: Retry) -> Shape {
+    let mut shape = shape.clone();
+    shape.avoided_nodes.extend(retry.avoid_node.then(|| last_node.to_owned()));
+    shape.requests.extend((retry.memory > 0).then(|| (MEMORY.into(), retry.memory.min(MAX_AMOUNT))));
+    shape
 }
 
 fn memory_bump(mutation: &RetryMutation) -> Option<&RetryResourceBump> {

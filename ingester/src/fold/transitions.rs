@@ -6,9 +6,8 @@ use muster_model::JobId;
 use muster_model::change::{Change, Lane, LiveRun, Ticket};
 use muster_model::gang::GangId;
 use muster_model::job::{Ending, Job, JobState, Run, RunEnd, RunNotes};
-use muster_model::quantity::MAX_AMOUNT;
-use muster_model::resources::MEMORY;
-use muster_proto::v1::{Retry, Shape};
+use muster_model::retry::next_shape;
+use muster_proto::v1::Retry;
 
 use super::Fold;
 use super::jobs::Edit;
@@ -63,11 +62,9 @@ impl Fold {
         self.leave(id, end)?;
         let job = self.jobs.edit(id).job;
         set_state(job, JobState::Queued, &mut self.progress);
-        if let Some(Retry { avoid_node, memory }) = retry.filter(|retry| *retry != Retry::default()) {
+        if let Some(retry) = retry.filter(|retry| *retry != Retry::default()) {
             let (shape, node) = (job.shape, job.runs.last().expect("it had a run").place.node.to_string());
-            let mut shape = Shape::clone(&*self.shape(shape)?);
-            shape.avoided_nodes.extend(avoid_node.then_some(node));
-            shape.requests.extend((memory > 0).then(|| (MEMORY.into(), memory.min(MAX_AMOUNT))));
+            let shape = next_shape(&*self.shape(shape)?, &node, retry);
             self.jobs.edit(id).job.shape = self.number_shape(&shape)?;
         }
         self.announce_requeued(id)

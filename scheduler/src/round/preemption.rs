@@ -75,6 +75,12 @@ impl Draft<'_> {
         }
     }
 
+    /// Whether the claimant has a ground to preempt this run, leaving aside its minimum run time.
+    pub fn may_preempt(&self, tenant: &Tenant, claimant: &Claimant) -> bool {
+        let group = tenant.group();
+        tenant.is_preemptible() && self.ground(&group, self.cost_of(&group, claimant), claimant).is_some()
+    }
+
     /// Why the claimant may preempt a run of this group, whose queue has this cost.
     pub fn ground(&self, group: &Group, cost: Cost, claimant: &Claimant) -> Option<Reason> {
         let (settings, priority) = (&self.pool().settings, claimant.need.shape.priority);

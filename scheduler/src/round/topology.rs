@@ -73,11 +73,8 @@ impl Draft<'_> {
         let largest = largest(squads);
         let claimant = largest.routes.iter().find_map(|route| self.claimant(claim, route))?;
         let by_preemption = self.domains_to_try(gang, squads, |host| {
-            let (mut room, preemptible) =
-                (host.room.clone(), host.tenants.iter().filter(|tenant| tenant.is_preemptible()));
-            for tenant in preemptible
-                .filter(|it| self.ground(&it.group(), self.cost_of(&it.group(), &claimant), &claimant).is_some())
-            {
+            let mut room = host.room.clone();
+            for tenant in host.tenants.iter().filter(|tenant| self.may_preempt(tenant, &claimant)) {
                 room.give_back(&tenant.need, tenant.device);
             }
             room.count(&largest.need)

@@ -195,9 +195,7 @@ impl Draft<'_> {
             return reasons;
         };
         let hosts = self.ledger.fleet.hosts().filter(|(_, _, offer)| offer.allows(&route.need, route.nodes));
-        let may_preempt = |it: &&Tenant| {
-            it.is_preemptible() && self.ground(&it.group(), self.cost_of(&it.group(), &claimant), &claimant).is_some()
-        };
+        let may_preempt = |it: &&Tenant| self.may_preempt(it, &claimant);
         let ripe_times =
             hosts.flat_map(|(_, host, _)| &host.tenants).filter(may_preempt).map(|tenant| self.ripe_at(tenant));
         let unripe: Vec<_> = ripe_times.filter(|&time| time > self.now).collect();
