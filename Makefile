@@ -1,4 +1,4 @@
-.PHONY: demo test lint bench
+.PHONY: demo test lint faults bench
 
 # Builds Muster, runs a few real jobs on it, and stops it.
 demo:
@@ -9,6 +9,7 @@ demo:
 test: lint
 	cargo build --locked
 	scripts/kafka.sh with sh -c 'cargo test --locked --workspace && target/venv/bin/pytest'
+	target/debug/muster-faults
 
 lint:
 	scripts/setup.sh test
@@ -17,7 +18,14 @@ lint:
 	target/venv/bin/ruff check
 	target/venv/bin/ruff format --check
 	target/venv/bin/mypy
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh examples/kafka/*.sh
+
+# The fault tests, at length.
+faults:
+	scripts/setup.sh test
+	cargo build --locked --release
+	SEEDS=0..5000 cargo test --locked --release --workspace --test simulation
+	target/release/muster-faults --binary target/release/muster --rounds 10 --seed $$$$
 
 # Every figure of docs/performance.md.
 bench:

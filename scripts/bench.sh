@@ -21,6 +21,16 @@ for workload in burst burst-varied latency backlog idle; do
     "$binary" bench "$workload" --output json
     "$binary" bench "$workload" --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID"
 done
+say "kafka, and then the broker alone three times, with 200-byte messages on a topic that is not flushed"
+"$binary" bench kafka --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID"
+scripts/kafka.sh tool org.apache.kafka.tools.TopicCommand --bootstrap-server "$MUSTER_KAFKA" --create --topic "limit-$$" >&2
+for _ in 1 2 3; do
+    scripts/kafka.sh tool org.apache.kafka.tools.ProducerPerformance --bootstrap-server "$MUSTER_KAFKA" --topic "limit-$$" \
+        --num-records 3000000 --record-size 200 --throughput -1 2>/dev/null |
+        awk 'END { printf "{\"workload\":\"broker\",\"messages_per_second\":%d}\n", $4 }'
+done
+say failover
+"$binary" bench failover --output json --log "$kafka"
 say "burst-armada: three runs on the embedded log, then three on Kafka"
 for _ in 1 2 3; do burst_armada embedded; done
 for run in 1 2 3; do burst_armada "$kafka-$$-$run" "$MUSTER_KAFKA_PID"; done

@@ -4,6 +4,8 @@
 #   kafka.sh fetch            download the jars
 #   kafka.sh run [PORT]       run a broker in the foreground (default port 9092); its data is deleted when it stops
 #   kafka.sh with COMMAND...  run COMMAND with MUSTER_KAFKA and MUSTER_KAFKA_PID naming a fresh broker
+#   kafka.sh broker DIR       become the broker of DIR/server.properties, and format its storage if that is new
+#   kafka.sh tool CLASS ARG...  run one of Kafka's tools
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 . "$(dirname "$0")/common.sh"
@@ -33,6 +35,17 @@ POM
     rm -r "$work"
 }
 
+java_with_kafka() {
+    exec java -Xmx512m -cp "$jars/*" "$@"
+}
+
+become_broker() {
+    local properties=$1/server.properties
+    shift
+    [[ -e ${properties%/*}/logs ]] || (java_with_kafka kafka.tools.StorageTool format -c "$properties" -t muster-local-broker-0A "$@")
+    java_with_kafka kafka.Kafka "$properties"
+}
+
 free_port() {
     local port
     # Below the ephemeral range, so that no outgoing connection takes the port first.
@@ -53,7 +66,7 @@ stop() {
 }
 
 start() {
-    local port=$1 controller java
+    local port=$1 controller
     fetch
     controller=$(free_port)
     data=$(mktemp -d)
@@ -74,12 +87,10 @@ transaction.state.log.min.isr=1
 transaction.state.log.num.partitions=1
 group.initial.rebalance.delay.ms=0
 PROPERTIES
-    java=(java -Xmx512m -cp "$jars/*")
-    "${java[@]}" kafka.tools.StorageTool format -c "$data/server.properties" -t "muster-local-broker-0A" >"$data/broker.log" 2>&1
-    "${java[@]}" kafka.Kafka "$data/server.properties" >>"$data/broker.log" 2>&1 &
+    become_broker "$data" >"$data/broker.log" 2>&1 &
     broker=$!
     for _ in {1..600}; do
-        if grep -q 'Kafka Server started' "$data/broker.log"; then
+        if grep -qs 'Kafka Server started' "$data/broker.log"; then
             say "Kafka is listening on 127.0.0.1:$port"
             return
         fi
@@ -106,8 +117,18 @@ with)
     start "$port"
     MUSTER_KAFKA=127.0.0.1:$port MUSTER_KAFKA_PID=$broker "$@"
     ;;
+broker)
+    shift
+    fetch
+    become_broker "$@"
+    ;;
+tool)
+    shift
+    fetch
+    java_with_kafka "$@"
+    ;;
 *)
-    sed -n '2,6s/^# \?//p' "$0" >&2
+    sed -n '2,8s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac

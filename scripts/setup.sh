@@ -22,7 +22,7 @@ install_packages() {
     local as_root=(env)
     [[ $EUID == 0 ]] || as_root=(sudo)
     "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >/dev/null
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 use_prebuilt_rocksdb() {
@@ -74,6 +74,9 @@ if [[ ${1:-} == test ]]; then
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
     command -v java >/dev/null || install_packages default-jre-headless
     command -v mvn >/dev/null || install_packages maven
+    command -v kcat >/dev/null || install_packages kcat
+    command -v openssl >/dev/null || install_packages openssl
+    command -v docker-compose >/dev/null || install_packages docker-compose
     install_python_tools
     scripts/kafka.sh fetch
 fi

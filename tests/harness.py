@@ -5,6 +5,8 @@ import os
 import random
 import socket
 import subprocess
+import sys
+import tempfile
 import uuid
 from pathlib import Path
 from typing import Any, Self
@@ -45,6 +47,10 @@ def json_lines(*words: Word) -> list[Any]:
     return [json.loads(line) for line in muster("--output", "json", *words).stdout.splitlines()]
 
 
+class NoStart(Exception):
+    pass
+
+
 class Server:
     """`muster serve` or `muster up`. Leaving the block ends it and whatever it started."""
 
@@ -53,6 +59,7 @@ class Server:
         self.storage: list[Word] = ["--data", data, "--log", log_location(log) if log in LOGS else log]
         self.address = lasting_address()
         self.children: list[subprocess.Popen[str]] = []
+        self._errors = tempfile.NamedTemporaryFile("a")
         self.start()
 
     def __enter__(self) -> Self:
@@ -62,12 +69,21 @@ class Server:
         for child in self.children:
             child.terminate()
             child.wait()
-        self.stop()
+        try:
+            self.stop()
+        finally:
+            print(self.errors(), file=sys.stderr)
+
+    def errors(self) -> str:
+        """What it has written to standard error, over all of its starts."""
+        return Path(self._errors.name).read_text()
 
     def start(self) -> None:
         words = [BINARY, self.command, "--listen", self.address, *self.storage, *self.flags]
-        self.process = subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True)
-        assert self.process.stdout and self.process.stdout.readline() == f"listening on {self.address}\n"
+        self.process = subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=self._errors, text=True)
+        assert self.process.stdout
+        if self.process.stdout.readline() != f"listening on {self.address}\n":
+            raise NoStart(f"exit {self.process.wait()}: {self.errors()}")
 
     def kill(self) -> None:
         assert self.process.poll() is None, "the server had already ended"
@@ -89,6 +105,12 @@ class Server:
         child = subprocess.Popen([BINARY, "--server", self.address, *map(str, words)], text=True, **options)
         self.children.append(child)
         return child
+
+    def status(self, *words: Word) -> Any:
+        return self.json("status", *words)[0]
+
+    def history(self, queue: str = "default", job_set: str = "set") -> list[Any]:
+        return self.json("watch", queue, job_set, "--no-follow")
 
     def replay(self, *words: Word) -> Any:
         return json_lines("replay", *self.storage, *words)[0]

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from harness import BINARY, ROOT, Server, command_job, json_lines, lasting_address, muster, submit
+from harness import BINARY, ROOT, Server, command_job, json_lines, lasting_address, log_location, muster, submit
 from rig import eventually
 
 EXAMPLES = ROOT / "examples"
@@ -134,3 +134,9 @@ def test_each_benchmark_passes_its_own_check(workload):
         "bench", workload, "--count", count, "--runs", 1, "--config", ROOT / "benches" / "everything.yaml"
     )[0]
     assert report["workload"] == workload and len(report) > 3
+
+
+@pytest.mark.parametrize("workload", ["kafka", "failover"])
+def test_each_benchmark_on_kafka_passes_its_own_check(workload):
+    words = "--count", 1500, "--runs", 1, "--log", log_location("kafka")
+    assert json_lines("bench", workload, *words)[0]["jobs"] == 1500

@@ -1,6 +1,8 @@
 //! The client-facing API: Armada's gRPC services, and Muster's own queries.
 
 mod actions;
+mod caller;
+mod cell;
 mod events;
 mod fleet;
 mod guard;
@@ -13,10 +15,11 @@ mod submit;
 
 use std::sync::Arc;
 
+pub use caller::Caller;
 pub use guard::refuse_foreign_pages;
-use muster_executor_api::Hub;
+use muster_executor_api::{Hub, Outputs};
 use muster_ingester::{Error, Journal, Outcome, Refusal, Snapshot};
-use muster_model::{Invalid, RecordId, check_name};
+use muster_model::{Invalid, Position, RecordId, check_name};
 use muster_proto::api::{self, HealthCheckResponse, health_check_response::ServingStatus};
 use muster_proto::v1::{self, record::Body};
 use tokio::sync::Semaphore;
@@ -25,17 +28,12 @@ use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::RoutesBuilder;
 use tonic::{Response, Status};
 
-/// Everybody is this principal, in this group, while there is no authentication.
-const ANONYMOUS: &str = "anonymous";
-const EVERYONE: &str = "everyone";
-
 type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 pub struct Api {
     journal: Journal,
-    /// Absent if this replica serves no executors.
-    hub: Option<Hub>,
+    outputs: Outputs,
     shutdown: CancellationToken,
     streams: Arc<Semaphore>,
     /// Each explanation builds a scheduler's view, so only a few are made at once.
@@ -46,7 +44,7 @@ impl Api {
     pub fn new(journal: Journal, hub: Option<Hub>, shutdown: CancellationToken) -> Self {
         Self {
             journal,
-            hub,
+            outputs: Outputs::new(hub),
             shutdown,
             streams: Arc::new(Semaphore::new(events::MAX_OPEN_STREAMS)),
             explanations: Arc::new(Semaphore::new(2)),
@@ -69,12 +67,18 @@ impl Api {
             api::node_server::NodeServer<Self>,
             api::retry_policy_service_server::RetryPolicyServiceServer<Self>,
             muster_proto::schedulerobjects::scheduler_reporting_server::SchedulerReportingServer<Self>,
+            v1::cell_server::CellServer<Self>,
             v1::query_server::QueryServer<Self>
         );
     }
 
     async fn write(&self, body: Body) -> Result<Outcome, Error> {
-        self.journal.write_as(RecordId::generate(), ANONYMOUS, body).await.map(|(_, outcome)| outcome)
+        self.write_record(RecordId::generate(), body).await.map(|(_, outcome)| outcome)
+    }
+
+    async fn write_record(&self, id: RecordId, body: Body) -> Result<(Position, Outcome), Error> {
+        self.journal.check_room()?;
+        self.journal.write_as(id, &*Caller::anonymous().principal, body).await
     }
 
     /// Before it says that something does not exist, a replica must have reached the end of the log.

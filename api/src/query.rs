@@ -9,7 +9,7 @@ use muster_proto::api;
 use muster_proto::v1::query_server::Query;
 use muster_proto::v1::{
     ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetUnitRequest, JobSummary, ListJobsRequest,
-    ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, Node, NodeStatus, Unit,
+    ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, Node, NodeStatus, OutputQuery, Unit,
 };
 use tonic::{Request, Status};
 
@@ -138,8 +138,8 @@ impl Query for Api {
                 false => Err(Status::not_found(format!("job {id} has no run {wanted}"))),
             };
         };
-        let hub = self.hub.as_ref().ok_or_else(|| Status::failed_precondition("this replica serves no executors"))?;
-        let data = match hub.output(&run.place.executor, wanted, offset, OUTPUT_PIECE_BYTES).await {
+        let query = OutputQuery { request: 0, run: Some(wanted.into()), offset, max_bytes: OUTPUT_PIECE_BYTES };
+        let data = match self.outputs.fetch(&self.journal, &run.place.executor, query).await {
             Err(status) if status.code() == tonic::Code::NotFound && run.started.is_none() => Vec::new(),
             answer => answer?,
         };

@@ -17,7 +17,7 @@ use muster_proto::v1::{CordonQueue, DeleteQueue, PutQueue, cancel::Scope, record
 use tonic::{Request, Status};
 
 use crate::actions::{Action, Target, admits};
-use crate::{ANONYMOUS, Api, Reply, invalid, reply};
+use crate::{Api, Caller, Reply, invalid, reply};
 
 pub type QueueStream = BoxStream<'static, Result<StreamingQueueMessage, Status>>;
 
@@ -70,7 +70,7 @@ impl Api {
 
 fn owned_by_caller(mut queue: Queue) -> Queue {
     if queue.user_owners.is_empty() {
-        queue.user_owners.push(ANONYMOUS.into());
+        queue.user_owners.push(Caller::anonymous().principal);
     }
     queue
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_ingester::{Error, Refusal};
 use muster_model::job::priority_from;
-use muster_model::{JobId, RecordId, admission, excerpt};
+use muster_model::{JobId, RecordId, excerpt};
 use muster_proto::api::submit_server::Submit;
 use muster_proto::api::*;
 use muster_proto::v1::{cancel::Scope, record::Body};
@@ -12,7 +12,7 @@ use tonic::{Request, Status};
 
 use crate::actions::{Action, Target};
 use crate::queues::QueueStream;
-use crate::{ANONYMOUS, Api, EVERYONE, Reply, invalid, off_the_runtime, reply, serving};
+use crate::{Api, Caller, Reply, invalid, off_the_runtime, reply, serving};
 
 /// Checking more jobs than this would hold up the other calls on the same thread.
 const JOBS_CHECKED_IN_PLACE: usize = 1000;
@@ -27,14 +27,14 @@ impl Api {
         self.existing_queue(&request.queue).await.map_err(refusal)?;
         let config = self.journal.snapshot().config.clone().ok_or(Error::Behind)?;
         let count = request.job_request_items.len();
-        let admit = move || admission::admit(request, &config).map_err(invalid);
-        let mut submit = if count > JOBS_CHECKED_IN_PLACE { off_the_runtime(admit).await? } else { admit() }?;
+        let admit = move || Caller::anonymous().admit(request, &config).map_err(invalid);
+        let submit = if count > JOBS_CHECKED_IN_PLACE { off_the_runtime(admit).await? } else { admit() }?;
         if count == 0 {
             return Ok(Vec::new());
         }
-        submit.groups.push(EVERYONE.into());
+
         let record = RecordId::generate();
-        let (_, outcome) = self.journal.write_as(record, ANONYMOUS, Body::Submit(submit)).await.map_err(refusal)?;
+        let (_, outcome) = self.write_record(record, Body::Submit(submit)).await.map_err(refusal)?;
         metrics::counter!("muster_jobs_submitted_total").increment((count - outcome.duplicates.len()) as u64);
         let mut ids: Vec<_> = (0..count as u32).map(|index| record.job(index)).collect();
         outcome.duplicates.into_iter().for_each(|(index, original)| ids[index as usize] = original);

@@ -19,7 +19,7 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
     let mut subject = Subject::start(settings).await?;
     subject.peak_memory_bytes()?;
     let client = subject.client().await?;
-    let (sets, _fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject, 1).await?);
+    let (sets, _fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject.address, 1).await?);
 
     // One job fills the node. The lease that is timed is that of the job which is first in line behind it.
     let front = JobSet::new(&sets[0].queue, "front");

@@ -20,7 +20,7 @@ use crate::{Figures, Settings};
 const REQUESTS_IN_FLIGHT: usize = 4;
 
 /// A run in which no job ends for this long has failed.
-const STALL: Duration = Duration::from_secs(120);
+pub const STALL: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 pub enum Jobs {
@@ -29,14 +29,14 @@ pub enum Jobs {
 }
 
 impl Jobs {
-    fn size(self, index: usize) -> Size {
+    pub fn size(self, index: usize) -> Size {
         match self {
             Self::Equal => [1000, 4096],
             Self::Varied => [550 + 100 * (index % 10) as i32, 1792 + 512 * (index / 10 % 10) as i32],
         }
     }
 
-    fn items(self, indexes: std::ops::Range<usize>) -> Vec<JobSubmitRequestItem> {
+    pub fn items(self, indexes: std::ops::Range<usize>) -> Vec<JobSubmitRequestItem> {
         let varied = |index: usize| {
             let [cpu, memory] = self.size(index);
             let job = Job::command(["process".into(), format!("--input=part-{index}")]).image("alpine:3.20");
@@ -67,7 +67,7 @@ pub async fn run(settings: &Settings, jobs: Jobs) -> Result<Figures> {
     let total = settings.count.unwrap_or(1_000_000) as usize;
     let subject = Subject::start(settings).await?;
     let client = subject.client().await?;
-    let (sets, fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject, NODES).await?);
+    let (sets, fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject.address, NODES).await?);
     let (mut watchers, succeeded) = (JoinSet::new(), Arc::new(AtomicU64::new(0)));
     for (index, set) in sets.iter().enumerate() {
         let its_requests = (index * JOBS_PER_REQUEST..total).step_by(QUEUES * JOBS_PER_REQUEST);

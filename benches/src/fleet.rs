@@ -13,8 +13,6 @@ use muster_model::quantity::UNIT;
 use muster_model::resources::{CPU, MEMORY};
 use tokio::task::JoinSet;
 
-use crate::subject::Subject;
-
 pub const NODES: usize = 1000;
 pub const NODE_CORES: i64 = 32;
 pub const NODE_GIB: i64 = 256;
@@ -51,15 +49,19 @@ pub struct Fleet {
 
 impl Fleet {
     /// Returns once the server lists the nodes.
-    pub async fn connect(subject: &Subject<'_>, nodes: usize) -> Result<Self> {
-        let client = subject.client().await?;
+    pub async fn connect(addresses: &str, nodes: usize) -> Result<Self> {
+        let client = Client::connect(addresses).await?;
         ensure!(client.nodes().await?.is_empty(), "the server has nodes of its own, which would take the jobs");
         let (nodes, mut fleet): (Vec<_>, _) =
             ((0..nodes).map(node).collect(), Self { names: Vec::new(), agents: JoinSet::new() });
         for (index, share) in nodes.chunks(nodes.len().div_ceil(EXECUTORS)).enumerate() {
             fleet.names.push(format!("bench-{index}"));
-            let agent =
-                Agent::new(subject.client().await?, fleet.names[index].clone(), share.into(), Simulated::default());
+            let agent = Agent::new(
+                Client::connect(addresses).await?,
+                fleet.names[index].clone(),
+                share.into(),
+                Simulated::default(),
+            );
             fleet.agents.spawn(agent.run_until(std::future::pending()));
         }
         while client.nodes().await?.len() < nodes.len() {

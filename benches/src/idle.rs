@@ -13,7 +13,7 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
     let subject = Subject::start(settings).await?;
     let client = subject.client().await?;
     fleet::job_sets(&client).await?;
-    let _fleet = Fleet::connect(&subject, NODES).await?;
+    let _fleet = Fleet::connect(&subject.address, NODES).await?;
     let (before, start) = (subject.own_cpu_seconds()?, Instant::now());
     for second in 0..seconds {
         tokio::time::sleep(Duration::from_secs(1)).await;

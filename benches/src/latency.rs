@@ -19,7 +19,7 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
     let samples = settings.count.unwrap_or(300);
     let subject = Subject::start(settings).await?;
     let client = subject.client().await?;
-    let (set, fleet) = (fleet::job_sets(&client).await?.remove(0), Fleet::connect(&subject, NODES).await?);
+    let (set, fleet) = (fleet::job_sets(&client).await?.remove(0), Fleet::connect(&subject.address, NODES).await?);
     let (mut watch, mut ledger, mut ids, mut times) = (client.watch(&set), Ledger::default(), Vec::new(), Vec::new());
     for sample in 0..samples {
         tokio::time::sleep(PAUSE).await;

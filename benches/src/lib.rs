@@ -2,8 +2,10 @@
 
 mod backlog;
 mod burst;
+mod failover;
 mod fleet;
 mod idle;
+mod kafka;
 mod latency;
 mod ledger;
 mod rounds;
@@ -32,6 +34,10 @@ pub enum Workload {
     Backlog,
     /// The server's CPU with the fleet connected and nothing queued
     Idle,
+    /// On Kafka: a producer fills the submit topic, and a consumer reads every event from the events topic
+    Kafka,
+    /// On Kafka: from kill -9 of the leading replica under load to the next lease
+    Failover,
     /// In memory: rounds that fill 1,000 empty nodes from 320,000 queued jobs
     RoundFill,
     /// In memory: on a full fleet of preemptible jobs, one ends and one is placed
@@ -75,6 +81,8 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::Latency => latency::run(&settings).await?,
             Workload::Backlog => backlog::run(&settings).await?,
             Workload::Idle => idle::run(&settings).await?,
+            Workload::Kafka => kafka::run(&settings).await?,
+            Workload::Failover => failover::run(&settings).await?,
             Workload::RoundFill => rounds::fill(&config)?,
             Workload::RoundSteady => rounds::steady(&settings, &config)?,
             Workload::RoundReclaim => rounds::reclaim(&config)?,

@@ -16,7 +16,7 @@ pub struct Subject<'a> {
     pub address: String,
     /// Absent for a server that somebody else started.
     child: Option<Child>,
-    log: Location,
+    pub log: Location,
     data: TempDir,
 }
 
@@ -36,6 +36,13 @@ impl<'a> Subject<'a> {
             subject.spawn().await?;
         }
         Ok(subject)
+    }
+
+    /// Another replica on the same log.
+    pub async fn sibling(&self) -> Result<Self> {
+        let mut sibling =
+            Self { address: "127.0.0.1:0".into(), child: None, log: self.log.clone(), data: TempDir::new()?, ..*self };
+        sibling.spawn().await.map(|()| sibling)
     }
 
     async fn spawn(&mut self) -> Result<()> {
@@ -61,9 +68,13 @@ impl<'a> Subject<'a> {
         self.child.as_ref().and_then(Child::id).ok_or_else(|| anyhow!("this workload needs a server of its own"))
     }
 
-    pub async fn kill_and_restart(&mut self) -> Result<()> {
+    pub async fn kill(&mut self) -> Result<()> {
         self.pid()?;
-        self.child.take().expect("it has a pid").kill().await?;
+        Ok(self.child.take().expect("it has a pid").kill().await?)
+    }
+
+    pub async fn kill_and_restart(&mut self) -> Result<()> {
+        self.kill().await?;
         self.spawn().await
     }
 

@@ -9,8 +9,8 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use commands::{
-    actions, bench, executor, explain, get, jobs, logs, nodes, queue, replay, retry_policy, run, serve, simulate,
-    submit, watch,
+    actions, bench, cell, executor, explain, get, jobs, log, logs, nodes, queue, replay, retry_policy, run, serve,
+    simulate, submit, watch,
 };
 use output::{Format, Output};
 use tracing_subscriber::EnvFilter;
@@ -24,7 +24,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// The server that client commands talk to
+    /// The server that client commands talk to, or several replicas with commas between them
     #[arg(long, global = true, env = "MUSTER_SERVER", default_value = options::DEFAULT_ADDRESS, value_name = "HOST:PORT", help_heading = "Global options")]
     server: String,
     /// How results are printed. Lists and streams in JSON have one object on each line
@@ -71,6 +71,14 @@ enum Command {
     RetryPolicy(retry_policy::RetryPolicy),
     /// List nodes, and what jobs use of them
     Nodes,
+    /// Show the journal's end, and which replicas lead
+    Status(cell::Status),
+    /// Fill the events topic again
+    #[command(subcommand)]
+    Events(cell::Events),
+    /// Copy or restore the journal
+    #[command(subcommand)]
+    Log(log::Log),
     /// Rebuild the state from the journal alone, and print its digest
     Replay(replay::Replay),
     /// Run a trace through the real scheduler in virtual time
@@ -99,6 +107,9 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> anyhow::R
         Command::Preempt(preempt) => preempt.run(&client().await?, output).await,
         Command::Queue(queue) => queue.run(&client().await?, output).await,
         Command::Nodes => nodes::run(&client().await?, output).await,
+        Command::Status(status) => status.run(&client().await?, output).await,
+        Command::Events(events) => events.run(&client().await?, output).await,
+        Command::Log(log) => log.run(output),
         Command::Replay(replay) => replay.run(output),
         Command::Simulate(simulate) => simulate.run(output),
         Command::Bench(bench) => bench.run(output).await,

@@ -2,11 +2,14 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context;
-use muster_log::Location;
+use muster_log::kafka::Settings;
+use muster_log::{Access, Location, Log};
 use muster_model::files::MAX_FILE_BYTES;
 use muster_model::{Invalid, quantity};
+use muster_replay::Checkpoints;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
@@ -20,6 +23,51 @@ pub struct Storage {
     /// "embedded", or kafka://HOST:PORT[,HOST:PORT]/PREFIX
     #[arg(long, default_value = "embedded")]
     pub log: Location,
+    /// librdkafka settings, one name=value on each line, such as those for TLS and SASL
+    #[arg(long, env = "MUSTER_KAFKA_CONFIG", value_name = "FILE")]
+    kafka_config: Option<PathBuf>,
+    /// One more librdkafka setting. Other users can see a command line, so secrets belong in the file
+    #[arg(short = 'X', value_name = "NAME=VALUE")]
+    kafka_settings: Vec<String>,
+}
+
+impl Storage {
+    pub fn kafka(&self) -> anyhow::Result<Settings> {
+        let mut settings = self.kafka_config.as_deref().map(kafka_file).transpose()?.unwrap_or_default();
+        self.kafka_settings.iter().try_for_each(|setting| settings.add(setting)).context("-X")?;
+        Ok(settings)
+    }
+
+    pub fn open(&self, access: Access) -> anyhow::Result<Arc<dyn Log>> {
+        Ok(self.log.open_with(&self.data, access, &self.kafka()?)?)
+    }
+}
+
+pub fn kafka_file(path: &Path) -> anyhow::Result<Settings> {
+    let mut settings = Settings::default();
+    read_file(path, |bytes| settings.add_file(bytes)).map(|()| settings)
+}
+
+#[derive(clap::Args)]
+pub struct CheckpointStore {
+    /// Where this journal's checkpoints are: a directory, or s3://BUCKET/FOLDER with the AWS_* environment variables
+    #[arg(long = "checkpoints", env = "MUSTER_CHECKPOINTS", value_name = "DIR|URL")]
+    pub location: Option<String>,
+}
+
+impl CheckpointStore {
+    pub fn open(&self) -> anyhow::Result<Option<Checkpoints>> {
+        Ok(self.location.as_deref().map(Checkpoints::open).transpose()?)
+    }
+}
+
+/// Such as 500ms or 2h, and at most a year.
+pub fn duration(text: &str) -> Result<std::time::Duration, String> {
+    let duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    match duration.as_millis() {
+        10..=31_622_400_000 => Ok(duration),
+        _ => Err("it must be from 10ms to a year".into()),
+    }
 }
 
 /// Reads a file, or standard input for "-", and names it in any error.

@@ -1,4 +1,6 @@
 use std::error::Error as _;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use tonic::transport::{Channel, Endpoint};
@@ -27,28 +29,76 @@ impl Error {
     }
 }
 
-/// Cheap to clone. Clones share one connection, which is made again whenever it breaks.
+/// A server that was paused or cut off closes no connection, so only pings find it out.
+const PING_INTERVAL: Duration = Duration::from_secs(10);
+const PING_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Cheap to clone. Clones share their connections, which are made again whenever they break.
+///
+/// With several addresses, calls go to one server until it fails, and then to the next.
 #[derive(Clone)]
 pub struct Client {
-    channel: Channel,
-    address: String,
+    servers: Arc<Servers>,
     patience: Duration,
 }
 
+struct Servers {
+    list: Vec<(String, Channel)>,
+    current: AtomicUsize,
+}
+
+/// One of a client's servers.
+#[derive(Clone)]
+pub struct Route {
+    servers: Arc<Servers>,
+    index: usize,
+}
+
+impl Route {
+    /// For the generated clients in [`crate::api`] and [`crate::v1`].
+    pub fn channel(&self) -> Channel {
+        self.servers.list[self.index].1.clone()
+    }
+
+    /// Tells a broken connection from the server's own answer. If another server might do better, the client moves on.
+    pub fn interpret(&self, status: Status) -> Error {
+        let error = match status.source() {
+            Some(cause) => unreachable(&self.servers.list[self.index].0, cause),
+            None => Error::Status(status),
+        };
+        if error.is_transient() || matches!(error.code(), Some(Code::Unimplemented | Code::Internal)) {
+            let next = (self.index + 1) % self.servers.list.len();
+            // Of several calls that fail together, only the first moves on.
+            let _ = self.servers.current.compare_exchange(self.index, next, Ordering::Relaxed, Ordering::Relaxed);
+        }
+        error
+    }
+}
+
 impl Client {
-    /// Fails at once if no server is at `HOST:PORT`.
-    pub async fn connect(address: &str) -> Result<Self, Error> {
-        let channel = endpoint(address)?.connect().await.map_err(|error| unreachable(address, &error))?;
-        Ok(Self::over(channel, address))
+    /// `addresses` is `HOST:PORT[,HOST:PORT]`. Fails at once if no server is at any of them.
+    pub async fn connect(addresses: &str) -> Result<Self, Error> {
+        let (mut list, mut causes) = (lazy_channels(addresses)?, Vec::new());
+        for index in 0..list.len() {
+            match endpoint(&list[index].0)?.connect().await {
+                Ok(channel) => {
+                    list[index].1 = channel;
+                    return Ok(Self::over(list, index));
+                }
+                Err(error) => causes.push(root_cause(&error)),
+            }
+        }
+        causes.dedup();
+        Err(Error::Unreachable { address: addresses.to_owned(), cause: causes.join("; ") })
     }
 
     /// Connects at the first call.
-    pub fn connect_lazy(address: &str) -> Result<Self, Error> {
-        Ok(Self::over(endpoint(address)?.connect_lazy(), address))
+    pub fn connect_lazy(addresses: &str) -> Result<Self, Error> {
+        Ok(Self::over(lazy_channels(addresses)?, 0))
     }
 
-    fn over(channel: Channel, address: &str) -> Self {
-        Self { channel, address: address.to_owned(), patience: Duration::from_secs(60) }
+    fn over(list: Vec<(String, Channel)>, current: usize) -> Self {
+        Self { servers: Arc::new(Servers { list, current: current.into() }), patience: Duration::from_secs(60) }
     }
 
     /// Sets how long a call or a watch keeps trying while the server is unavailable. The default is a minute.
@@ -56,46 +106,78 @@ impl Client {
         Self { patience, ..self }
     }
 
-    /// For the generated clients in [`crate::api`] and [`crate::v1`].
-    pub fn channel(&self) -> Channel {
-        self.channel.clone()
+    /// The server that calls go to now.
+    pub fn route(&self) -> Route {
+        Route { servers: self.servers.clone(), index: self.servers.current.load(Ordering::Relaxed) }
     }
 
-    /// Tells a broken connection from the server's own answer.
+    pub fn server_count(&self) -> usize {
+        self.servers.list.len()
+    }
+
+    /// That of [`Self::route`].
+    pub fn channel(&self) -> Channel {
+        self.route().channel()
+    }
+
+    /// See [`Route::interpret`].
     pub fn interpret(&self, status: Status) -> Error {
-        match status.source() {
-            Some(cause) => unreachable(&self.address, cause),
-            None => Error::Status(status),
-        }
+        self.route().interpret(status)
     }
 
     pub(crate) fn backoff(&self) -> Backoff {
-        Backoff { patience: self.patience, failing_since: None }
+        Backoff { patience: self.patience, failing_since: None, servers: self.server_count(), lacking: 0 }
+    }
+
+    /// For calls that must not arrive twice. One that a server cannot have taken goes to the next.
+    pub(crate) async fn once<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let mut untried = self.server_count();
+        loop {
+            let route = self.route();
+            let status = match call(route.channel()).await {
+                Ok(response) => return Ok(response.into_inner()),
+                Err(status) => status,
+            };
+            let is_untaken =
+                status.code() == Code::Unimplemented || causes(&status).any(|cause| cause.is::<tonic::ConnectError>());
+            let error = route.interpret(status);
+            untried -= 1;
+            if !is_untaken || untried == 0 {
+                return Err(error);
+            }
+        }
     }
 
     /// For calls that are harmless to repeat.
-    pub(crate) async fn retrying<T, F>(&self, call: impl Fn() -> F) -> Result<T, Error>
+    pub(crate) async fn retrying<T, F>(&self, call: impl Fn(Channel) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<Response<T>, Status>>,
     {
         let mut backoff = self.backoff();
         loop {
-            match call().await {
+            let route = self.route();
+            match call(route.channel()).await {
                 Ok(response) => return Ok(response.into_inner()),
-                Err(status) => backoff.pause_after(self.interpret(status)).await?,
+                Err(status) => backoff.pause_after(route.interpret(status)).await?,
             }
         }
     }
 }
 
-/// Calls a method that is harmless to repeat, until it gets an answer.
+/// Calls a method until it gets an answer, or else in the way that is named.
 macro_rules! call {
-    ($client:expr, $service:ident :: $method:ident, $request:expr) => {{
+    ($client:expr, $service:ident :: $method:ident, $request:expr) => {
+        call!($client, retrying, $service::$method, $request)
+    };
+    ($client:expr, $way:ident, $service:ident :: $method:ident, $request:expr) => {{
         let request = $request;
-        let service = $service::new($client.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
         $client
-            .retrying(|| {
-                let (mut service, request) = (service.clone(), request.clone());
+            .$way(|channel| {
+                let mut service = $service::new(channel).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
+                let request = request.clone();
                 async move { service.$method(request).await }
             })
             .await
@@ -106,6 +188,9 @@ pub(crate) use call;
 pub(crate) struct Backoff {
     patience: Duration,
     failing_since: Option<Instant>,
+    servers: usize,
+    /// How many servers in a row lacked the service, as replicas with other roles do.
+    lacking: usize,
 }
 
 impl Backoff {
@@ -116,7 +201,9 @@ impl Backoff {
     /// Gives the error back unless another try is worth it.
     pub async fn pause_after(&mut self, error: Error) -> Result<(), Error> {
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
-        if !error.is_transient() || failing_for >= self.patience {
+        self.lacking = if error.code() == Some(Code::Unimplemented) { self.lacking + 1 } else { 0 };
+        let may_succeed = error.is_transient() || (1..self.servers).contains(&self.lacking);
+        if !may_succeed || failing_for >= self.patience {
             return Err(error);
         }
         tokio::time::sleep((failing_for / 4).clamp(Duration::from_millis(20), Duration::from_secs(1))).await;
@@ -128,10 +215,27 @@ fn endpoint(address: &str) -> Result<Endpoint, Error> {
     let authority = address.strip_prefix("http://").unwrap_or(address);
     let endpoint = Endpoint::from_shared(format!("http://{authority}")).ok();
     let endpoint = endpoint.filter(|it| it.uri().port_u16().is_some()).ok_or_else(|| Error::Address(address.into()))?;
-    Ok(endpoint.connect_timeout(Duration::from_secs(10)).http2_keep_alive_interval(Duration::from_secs(30)))
+    Ok(endpoint.connect_timeout(PING_TIMEOUT).http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT))
 }
 
-fn unreachable(address: &str, error: &(dyn std::error::Error + 'static)) -> Error {
-    let root = std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
-    Error::Unreachable { address: address.to_owned(), cause: root.to_string() }
+fn lazy_channels(addresses: &str) -> Result<Vec<(String, Channel)>, Error> {
+    let listed = addresses.split([',', ' ']).filter(|address| !address.is_empty());
+    let list: Vec<_> = listed
+        .map(|address| Ok((address.to_owned(), endpoint(address)?.connect_lazy())))
+        .collect::<Result<_, Error>>()?;
+    if list.is_empty() { Err(Error::Address(addresses.into())) } else { Ok(list) }
+}
+
+type Cause = dyn std::error::Error + 'static;
+
+fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn root_cause(error: &Cause) -> String {
+    causes(error).last().unwrap_or(error).to_string()
+}
+
+fn unreachable(address: &str, error: &Cause) -> Error {
+    Error::Unreachable { address: address.to_owned(), cause: root_cause(error) }
 }

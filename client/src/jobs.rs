@@ -33,9 +33,7 @@ impl Client {
         let response = if request.job_request_items.iter().all(|job| !job.client_id.is_empty()) {
             call!(self, SubmitClient::submit_jobs, request)?
         } else {
-            let mut service =
-                SubmitClient::new(self.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
-            service.submit_jobs(request).await.map_err(|status| self.interpret(status))?.into_inner()
+            call!(self, once, SubmitClient::submit_jobs, request)?
         };
         Ok(response.job_response_items.into_iter().map(|item| item.job_id).collect())
     }

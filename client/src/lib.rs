@@ -1,6 +1,7 @@
 //! A typed client for Muster. Calls whose types are in [`api`] also work against Armada. `examples/follow.rs` submits a
 //! job and follows it.
 
+mod cell;
 mod connection;
 mod event;
 mod job;
@@ -9,7 +10,7 @@ mod queues;
 mod retry_policies;
 mod watch;
 
-pub use connection::{Client, Error};
+pub use connection::{Client, Error, Route};
 pub use event::{Event, Kind, printable};
 pub use job::Job;
 pub use muster_proto::{api, core, v1};

@@ -3,11 +3,13 @@ use muster_proto::api::{EventStreamMessage, JobSetRequest};
 use tonic::{Status, Streaming};
 
 use crate::connection::Backoff;
-use crate::{Client, Error, Event, JobSet};
+use crate::{Client, Error, Event, JobSet, Route};
 
 /// A job set's events in order. After a broken connection or a restart it resumes, with no gap and no repeat.
 pub struct Watch {
     client: Client,
+    /// Of the stream.
+    route: Route,
     /// Its `from_message_id` is the last event that was given out.
     request: JobSetRequest,
     stream: Option<Streaming<EventStreamMessage>>,
@@ -19,7 +21,7 @@ impl Client {
     pub fn watch(&self, set: &JobSet) -> Watch {
         let request =
             JobSetRequest { queue: set.queue.clone(), id: set.name.clone(), watch: true, ..Default::default() };
-        Watch { client: self.clone(), request, stream: None, backoff: self.backoff() }
+        Watch { client: self.clone(), route: self.route(), request, stream: None, backoff: self.backoff() }
     }
 
     /// The events that the set has now.
@@ -56,7 +58,7 @@ impl Watch {
                 Err(status) => status,
             };
             self.stream = None;
-            self.backoff.pause_after(self.client.interpret(status)).await?;
+            self.backoff.pause_after(self.route.interpret(status)).await?;
         }
     }
 
@@ -64,8 +66,9 @@ impl Watch {
         if let Some(stream) = &mut self.stream {
             return stream.message().await;
         }
+        self.route = self.client.route();
         let mut service =
-            EventClient::new(self.client.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
+            EventClient::new(self.route.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
         let stream = service.get_job_set_events(self.request.clone()).await?.into_inner();
         self.backoff.reset();
         self.stream.insert(stream).message().await

@@ -2,19 +2,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use muster_ingester::{Error, Feed, Journal};
-use muster_model::{Position, RunId};
-use muster_proto::v1::{OutputQuery, ToAgent, to_agent};
+use muster_model::Position;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::broadcast::error::RecvError;
-use tokio::sync::{oneshot, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
-use tonic::Status;
 
 use crate::roster::Roster;
 
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(20);
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Follows the change feed, so that answering an executor never reads more than its own nodes and runs.
 #[derive(Clone)]
@@ -75,33 +72,5 @@ impl Hub {
         let mut reached = self.position.clone();
         let waited = timeout(CATCH_UP_PATIENCE, reached.wait_for(|&reached| reached >= position)).await;
         waited.map_err(|_| Error::Behind)?.map(drop).map_err(|_| Error::Stopping)
-    }
-
-    /// Asks an executor on this replica's push stream for a piece of a run's output.
-    pub async fn output(&self, executor: &str, run: RunId, offset: u64, max_bytes: u32) -> Result<Vec<u8>, Status> {
-        let (reply, answer) = oneshot::channel();
-        let (request, outbound) = {
-            let mut roster = self.roster();
-            let stream =
-                roster.executors.get_mut(executor).and_then(|executor| executor.stream.as_mut()).ok_or_else(|| {
-                    Status::failed_precondition(format!(
-                        "the output is with executor {executor:?}, which has no push stream to this server"
-                    ))
-                })?;
-            stream.output_queries.retain(|_, waiting| !waiting.is_closed());
-            stream.queries_made += 1;
-            stream.output_queries.insert(stream.queries_made, reply);
-            (stream.queries_made, stream.outbound.clone())
-        };
-        let query = to_agent::Message::Output(OutputQuery { request, run: Some(run.into()), offset, max_bytes });
-        let ask = async {
-            outbound.send(Ok(ToAgent { message: Some(query) })).await.ok()?;
-            answer.await.ok()
-        };
-        match timeout(OUTPUT_PATIENCE, ask).await.ok().flatten() {
-            Some(reply) if reply.error.is_empty() => Ok(reply.data),
-            Some(reply) => Err(Status::not_found(reply.error)),
-            None => Err(Status::unavailable(format!("executor {executor:?} did not answer"))),
-        }
     }
 }

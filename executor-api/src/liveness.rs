@@ -1,13 +1,14 @@
 //! Only coarse liveness reaches the journal.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use muster_ingester::{Contact, Error, Snapshot, retries};
-use muster_proto::v1::{Heartbeat, record::Body};
+use muster_model::Time;
+use muster_proto::v1::{Heartbeat, Id, record::Body};
 
 use crate::Hub;
 
-fn heartbeat_interval(snapshot: &Snapshot) -> Duration {
+pub fn heartbeat_interval(snapshot: &Snapshot) -> Duration {
     Duration::from_secs(snapshot.config.as_ref().map_or(0, |config| config.executor_timeout_seconds()).max(1).into())
         / 4
 }
@@ -18,8 +19,8 @@ impl Hub {
         let snapshot = self.journal.snapshot();
         let (interval, row) = (heartbeat_interval(&snapshot), snapshot.executor(executor)?.unwrap_or_default());
         // The log's clock may differ from ours, so whichever is further on counts.
-        let own_clock = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64);
-        let age = Duration::from_millis((own_clock.max(snapshot.progress.time.0) - row.last_seen.0).max(0) as u64);
+
+        let age = Duration::from_millis((Time::now().max(snapshot.progress.time).0 - row.last_seen.0).max(0) as u64);
         let just_wrote = self
             .roster()
             .executors
@@ -30,13 +31,17 @@ impl Hub {
             return Ok(interval.saturating_sub(age).max(interval / 4));
         }
         drop(snapshot);
-        let heartbeat = Heartbeat { executor: executor.to_owned(), address: self.address.to_string() };
+        self.write_heartbeat(executor, None).await.map(|()| interval)
+    }
+
+    pub(crate) async fn write_heartbeat(&self, executor: &str, instance: Option<Id>) -> Result<(), Error> {
+        let heartbeat = Heartbeat { executor: executor.to_owned(), address: self.address.to_string(), instance };
         let (position, _) = self.journal.write(Body::Heartbeat(heartbeat)).await?;
         self.reach(position).await?;
         if let Some(known) = self.roster().executors.get_mut(executor) {
             known.heartbeat = Some(std::time::Instant::now());
         }
-        Ok(interval)
+        Ok(())
     }
 }
 

@@ -1,20 +1,20 @@
 //! Muster's push stream: an executor says once what it has, and from then on only differences travel.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use muster_ingester::{Error, Snapshot, retries};
-
+use muster_ingester::{Error, ExecutorRow, Snapshot, retries};
 use muster_model::job::JobState;
-use muster_model::{Name, RunId, check_name, node, spec};
+use muster_model::{Name, RecordId, RunId, check_name, node, spec};
 use muster_proto::v1::agent_server::Agent;
 use muster_proto::v1::from_agent::Message as Inbound;
 use muster_proto::v1::to_agent::Message as Outbound;
 use muster_proto::v1::{
-    Acknowledgement, AssignedRun, AssignedSpec, Assignments, FromAgent, Hello, Node, RunDetail, RunReport, ToAgent,
-    run_report,
+    Acknowledgement, AssignedRun, AssignedSpec, Assignments, FromAgent, Hello, Id, Node, OutputReply, Pulse,
+    RelayOutputRequest, RunDetail, RunReport, ToAgent, run_report,
 };
 use prost::Message;
 use tokio::sync::{Notify, mpsc};
@@ -31,30 +31,50 @@ const REPORTS_IN_FLIGHT: usize = 8;
 const ASSIGNMENT_BYTES: usize = 1 << 20;
 const STOPS_PER_MESSAGE: usize = 50_000;
 
+/// An older Hello may be from a process that has been replaced since.
+const HELLO_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Pulses come more often than this only if heartbeats do.
+const PULSE_INTERVAL: Duration = Duration::from_secs(5);
+const SHORTEST_PATIENCE: Duration = Duration::from_secs(1);
+
 #[tonic::async_trait]
 impl Agent for Hub {
     type AttachStream = ReceiverStream<Result<ToAgent, Status>>;
 
     async fn attach(&self, request: Request<Streaming<FromAgent>>) -> Result<Response<Self::AttachStream>, Status> {
-        let mut inbound = request.into_inner();
-        let Some(Inbound::Hello(hello)) = inbound.message().await?.and_then(|first| first.message) else {
-            return Err(Status::invalid_argument("the stream must start with a Hello"));
-        };
-        check_name("executor name", &hello.executor).map_err(Error::from)?;
-        check_nodes(&hello.nodes)?;
-        let (outbound, replies) = mpsc::channel(4);
-        let connection = Connection {
-            hub: self.clone(),
-            executor: (*hello.executor).into(),
-            outbound,
-            wake: Arc::default(),
-            contact_changed: Arc::default(),
-            displaced: CancellationToken::new(),
-        };
-        connection.greet(hello).await?;
-        tokio::spawn(connection.serve(inbound));
+        let before_hello = self.journal.catch_up().await?;
+        let (hub, (outbound, replies)) = (self.clone(), mpsc::channel(4));
+        tokio::spawn(async move {
+            let serving = Connection::serve(hub.clone(), before_hello, request.into_inner(), outbound.clone());
+            let ended = hub.shutdown.run_until_cancelled(serving).await;
+            if let Err(status) = ended.unwrap_or(Err(Error::Stopping.into())) {
+                // If the executor is not reading, the end of the stream tells it enough.
+                let _ = outbound.try_send(Err(status));
+            }
+        });
         Ok(Response::new(ReceiverStream::new(replies)))
     }
+
+    async fn relay_output(&self, request: Request<RelayOutputRequest>) -> Result<Response<OutputReply>, Status> {
+        let RelayOutputRequest { executor, query } = request.into_inner();
+        self.ask_for_output(&executor, query.unwrap_or_default()).await.map(Response::new)
+    }
+}
+
+async fn read_hello(inbound: &mut Streaming<FromAgent>) -> Result<Hello, Status> {
+    let start = std::time::Instant::now();
+    let first = tokio::time::timeout(HELLO_PATIENCE, inbound.message()).await.ok();
+    // A timeout does not fire for a message that came while this process was paused.
+    let first = first
+        .filter(|_| start.elapsed() < HELLO_PATIENCE)
+        .ok_or_else(|| Status::unavailable("the Hello came too late"))?;
+    let Some(Inbound::Hello(hello)) = first?.and_then(|first| first.message) else {
+        return Err(Status::invalid_argument("the stream must start with a Hello"));
+    };
+    check_name("executor name", &hello.executor).map_err(Error::from)?;
+    check_nodes(&hello.nodes)?;
+    Ok(hello)
 }
 
 fn check_nodes(nodes: &[Node]) -> Result<(), Error> {
@@ -64,36 +84,53 @@ fn check_nodes(nodes: &[Node]) -> Result<(), Error> {
 struct Connection {
     hub: Hub,
     executor: Name,
+    instance: Id,
     outbound: mpsc::Sender<Result<ToAgent, Status>>,
+    echoed: Notify,
     wake: Arc<Notify>,
     contact_changed: Arc<Notify>,
     displaced: CancellationToken,
 }
 
 impl Connection {
-    /// Squares what the executor holds with what the journal says.
-    async fn greet(&self, hello: Hello) -> Result<(), Error> {
-        self.hub.catch_up().await?;
-        self.hub.replace_nodes(&self.executor, hello.nodes).await?;
-        let held: HashSet<_> = hello.held.into_iter().map(RunId::from).collect();
-        self.hub.append_reports(&self.executor, self.take_over(held)?).await
+    async fn serve(
+        hub: Hub,
+        before_hello: Arc<Snapshot>,
+        mut inbound: Streaming<FromAgent>,
+        outbound: mpsc::Sender<Result<ToAgent, Status>>,
+    ) -> Result<(), Status> {
+        let hello = read_hello(&mut inbound).await?;
+        let (echoed, wake, contact_changed, displaced) = Default::default();
+        let (executor, instance) =
+            ((*hello.executor).into(), hello.instance.unwrap_or_else(|| RecordId::generate().into()));
+        let connection = Self { hub, executor, instance, outbound, echoed, wake, contact_changed, displaced };
+        connection.greet(hello, before_hello).await?;
+        connection.converse(inbound).await
     }
 
-    /// Gives a report for each run that the executor had started and no longer has.
-    fn take_over(&self, mut held: HashSet<RunId>) -> Result<Vec<RunReport>, Error> {
+    /// Squares what the executor holds with what the journal says.
+    async fn greet(&self, hello: Hello, before_hello: Arc<Snapshot>) -> Result<(), Status> {
+        self.hub.write_heartbeat(&self.executor, Some(self.instance)).await?;
+        self.hub.replace_nodes(&self.executor, hello.nodes).await?;
+        let held: HashSet<_> = hello.held.into_iter().map(RunId::from).collect();
+        self.hub.append_reports(&self.executor, self.take_over(held, &before_hello)?).await?;
+        self.pulse().await
+    }
+
+    /// Gives a report for each run that the executor had started and no longer has. One that started later than
+    /// `before_hello` is not lost: the Hello may be old, and the executor may have gone on through another replica.
+    fn take_over(&self, mut held: HashSet<RunId>, before_hello: &Snapshot) -> Result<Vec<RunReport>, Error> {
         let mut roster = self.hub.roster();
         let snapshot = roster.snapshot.clone();
         let executor = roster.executor(&self.executor);
-        let mut missing = Vec::new();
+        let (mut unsent, mut lost) = (std::collections::BTreeSet::new(), Vec::new());
         for (id, assigned) in &mut executor.runs {
             assigned.held = held.remove(id);
-            missing.extend((!assigned.held).then(|| id.job()));
+            unsent.extend((!assigned.held).then_some(*id));
         }
-        let (mut unsent, mut lost) = (std::collections::BTreeSet::new(), Vec::new());
-        for listed in snapshot.jobs(missing)? {
+        for listed in before_hello.jobs(unsent.iter().map(|run| run.job()).collect())? {
             let run = listed.id.run(listed.job.attempts());
-            if listed.job.state == JobState::Leased {
-                unsent.insert(run);
+            if listed.job.state == JobState::Leased || !unsent.remove(&run) {
                 continue;
             }
             let message = "The executor came back without the run".into();
@@ -121,21 +158,18 @@ impl Connection {
         Ok(lost)
     }
 
-    async fn serve(self, inbound: Streaming<FromAgent>) {
+    async fn converse(self, inbound: Streaming<FromAgent>) -> Result<(), Status> {
         tracing::info!(executor = &*self.executor, "an executor has connected");
         let ended = tokio::select! {
             ended = self.receive(inbound) => ended,
             ended = self.send_assignments() => ended,
             ended = self.keep_in_contact() => ended,
             () = self.outbound.closed() => Ok(()),
-            () = self.displaced.cancelled() => Err(Status::aborted("another stream has taken this executor's name")),
-            () = self.hub.shutdown.cancelled() => Err(Error::Stopping.into()),
+            () = self.displaced.cancelled() => self.check_name_is_ours(&self.hub.journal.snapshot())
+                .and(Err(Status::unavailable("the stream was replaced"))),
         };
         tracing::info!(executor = &*self.executor, "an executor has disconnected");
-        if let Err(status) = ended {
-            // If the executor is not reading, the end of the stream tells it enough.
-            let _ = self.outbound.try_send(Err(status));
-        }
+        ended
     }
 
     /// The executor's entry, unless a newer stream has taken over.
@@ -178,6 +212,7 @@ impl Connection {
                     let _ =
                         stream.and_then(|stream| stream.output_queries.remove(&reply.request)).map(|to| to.send(reply));
                 }
+                Some(Some(Inbound::Pulse(_))) => self.echoed.notify_one(),
                 Some(Some(Inbound::Hello(_))) => return Err(Status::invalid_argument("a stream has only one Hello")),
                 // From a newer executor.
                 Some(None) => {}
@@ -196,12 +231,36 @@ impl Connection {
         }
     }
 
-    /// An open stream is a sign of life, since HTTP/2 pings end one whose executor is gone.
+    /// Gives no sign of life for an executor that has not answered the last pulse, and no pulse while this replica is
+    /// cut off from the journal.
     async fn keep_in_contact(&self) -> Result<(), Status> {
+        let mut until_heartbeat = Duration::MAX;
         loop {
-            let pause = self.hub.note_contact(&self.executor).await?;
-            let _ = tokio::time::timeout(pause, self.contact_changed.notified()).await;
+            let pause = self.pulse_interval().min(until_heartbeat);
+            let _ = tokio::join!(self.echoed.notified(), tokio::time::timeout(pause, self.contact_changed.notified()));
+            if self.check_name_is_ours(&*self.hub.journal.catch_up().await?)?.address != *self.hub.address {
+                self.hub.write_heartbeat(&self.executor, None).await?;
+            }
+            until_heartbeat = self.hub.note_contact(&self.executor).await?;
+            self.pulse().await?;
         }
+    }
+
+    fn check_name_is_ours(&self, state: &Snapshot) -> Result<ExecutorRow, Status> {
+        let row = state.executor(&self.executor)?.unwrap_or_default();
+        match row.instance.is_some_and(|theirs| theirs != u128::from(self.instance)) {
+            true => Err(Status::aborted("another process has taken this executor's name")),
+            false => Ok(row),
+        }
+    }
+
+    fn pulse_interval(&self) -> Duration {
+        liveness::heartbeat_interval(&self.hub.journal.snapshot()).min(PULSE_INTERVAL)
+    }
+
+    async fn pulse(&self) -> Result<(), Status> {
+        let next_within_millis = SHORTEST_PATIENCE.max(2 * self.pulse_interval()).as_millis() as u32;
+        self.send(Outbound::Pulse(Pulse { next_within_millis })).await
     }
 
     async fn send_assignments(&self) -> Result<(), Status> {

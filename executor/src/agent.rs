@@ -1,23 +1,27 @@
 //! The executor's end of the push stream. Runs go on while the server is away, and no report is lost.
 
-use muster_proto::v1::{RunDetail, run_report::Kind};
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
-use muster_client::{Client, Error};
-use muster_model::RunId;
+use foldhash::HashSet;
+use muster_client::{Client, Error, Route};
+use muster_model::{RecordId, RunId};
 use muster_proto::v1::agent_client::AgentClient;
 use muster_proto::v1::from_agent::Message as Outbound;
 use muster_proto::v1::to_agent::Message as Inbound;
-use muster_proto::v1::{Assignments, FromAgent, Hello, Node, NodeUpdate, OutputQuery, OutputReply, Reports, RunReport};
+use muster_proto::v1::{
+    Assignments, FromAgent, Hello, Node, NodeUpdate, OutputQuery, OutputReply, Reports, RunDetail, RunReport,
+    run_report::Kind,
+};
 use prost::Message;
 use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Status;
+use tonic::{Code, Status};
 
+use crate::perishable::Perishable;
 use crate::{Lease, Reporter, Runner};
 
 const BATCH_BYTES: usize = 512 << 10;
@@ -31,6 +35,10 @@ const HELLO_NODE_BYTES: usize = 16 << 20;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
+/// For the first pulse, until a server has said how soon its pulses follow each other.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(60);
+
 pub struct Agent<R> {
     client: Client,
     name: String,
@@ -40,17 +48,20 @@ pub struct Agent<R> {
     reports: mpsc::UnboundedReceiver<RunReport>,
     /// Runs that are live, or whose final report is not acknowledged yet.
     held: HashSet<RunId>,
-    /// Live runs that must be stopped when the server has been away for so long, because their jobs would be retried.
-    perishable: HashMap<RunId, Duration>,
+    perishable: Perishable,
     unacknowledged: VecDeque<Reports>,
     sequence: u64,
+    instance: RecordId,
+    /// How long the server may take for its next pulse.
+    patience: Duration,
+    /// The latest stream has had a pulse.
     connected: bool,
 }
 
 impl<R: Runner> Agent<R> {
     pub fn new(client: Client, name: String, nodes: Vec<Node>, runner: R) -> Self {
         let (sender, reports) = mpsc::unbounded_channel();
-        let (held, perishable, unacknowledged) = Default::default();
+        let (held, unacknowledged) = Default::default();
         Self {
             client,
             name,
@@ -59,9 +70,11 @@ impl<R: Runner> Agent<R> {
             reporter: Reporter(sender),
             reports,
             held,
-            perishable,
+            perishable: Perishable::new(),
             unacknowledged,
             sequence: 0,
+            instance: RecordId::generate(),
+            patience: FIRST_PATIENCE,
             connected: false,
         }
     }
@@ -78,50 +91,80 @@ impl<R: Runner> Agent<R> {
     }
 
     async fn stay_connected(&mut self) -> Error {
-        let (mut pause, mut warned, mut cut_off) = (SHORTEST_PAUSE, false, Instant::now());
+        let (mut pause, mut warned, mut lacking) = (SHORTEST_PAUSE, false, 0);
         loop {
-            let Err(status) = self.converse().await;
-            let error = self.client.interpret(status);
-            if !error.is_transient() && error.code() != Some(tonic::Code::Internal) {
+            let route = self.client.route();
+            let Err(status) = self.converse(&route).await;
+            let error = route.interpret(status);
+            // Replicas with other roles lack the service.
+            lacking = if error.code() == Some(Code::Unimplemented) { lacking + 1 } else { 0 };
+            let may_succeed = error.is_transient() || error.code() == Some(Code::Internal);
+            if !may_succeed && !(1..self.client.server_count()).contains(&lacking) {
                 return error;
             }
             if std::mem::take(&mut self.connected) {
-                (pause, warned, cut_off) = (SHORTEST_PAUSE, false, Instant::now());
+                (pause, warned) = (SHORTEST_PAUSE, false);
             }
-            self.stop_perishable(cut_off.elapsed());
             if !std::mem::replace(&mut warned, true) {
                 tracing::warn!(executor = self.name, "{error}; trying again");
             }
-            tokio::time::sleep(pause).await;
+            self.minding_runs(sleep(pause)).await;
             pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 
-    /// The run stays held, so that a final report which it has already made still counts.
-    fn stop_perishable(&mut self, silence: Duration) {
-        for (run, _) in self.perishable.extract_if(|_, limit| *limit <= silence) {
+    async fn minding_runs<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                runs = self.perishable.overdue() => self.give_up(runs),
+                done = &mut work => return done,
+            }
+        }
+    }
+
+    /// The runs stay held, so that a final report which one has already made still counts.
+    fn give_up(&mut self, runs: HashSet<RunId>) {
+        for run in runs {
             self.runner.stop(run);
             let message = "The executor stopped the run, because it was cut off from the server for too long".into();
             self.reporter.report(run, Kind::Returned, Some(RunDetail { message, ..Default::default() }));
         }
     }
 
-    async fn converse(&mut self) -> Result<Infallible, Status> {
+    /// The server may only be slow, so the next one gets more time.
+    fn lose_patience(&mut self) -> Status {
+        let status = Status::unavailable(format!("the server has been silent for {:?}", self.patience));
+        self.patience = LONGEST_PATIENCE.min(self.patience * 3 / 2);
+        status
+    }
+
+    async fn converse(&mut self, route: &Route) -> Result<Infallible, Status> {
         let (outbound, messages) = mpsc::unbounded_channel();
         // A send fails only when the stream is broken, which reading it reports.
         let send = move |message| drop(outbound.send(FromAgent { message: Some(message) }));
+        let mut service = AgentClient::new(route.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
+        let attaching = timeout(self.patience, service.attach(UnboundedReceiverStream::new(messages)));
+        let mut inbound = self.minding_runs(attaching).await.map_err(|_| self.lose_patience())??.into_inner();
         self.opening().into_iter().for_each(&send);
-        let mut service =
-            AgentClient::new(self.client.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
-        let mut inbound = service.attach(UnboundedReceiverStream::new(messages)).await?.into_inner();
-        self.connected = true;
+        let mut silence = std::pin::pin!(sleep_until(Instant::now() + self.patience));
         loop {
             tokio::select! {
+                // After this process was paused, a pulse that has waited for it proves nothing.
+                biased;
+                runs = self.perishable.overdue() => self.give_up(runs),
+                () = &mut silence => return Err(self.lose_patience()),
                 message = inbound.message() => {
                     match message?.ok_or_else(|| Status::unavailable("the server ended the stream"))?.message {
                         Some(Inbound::Assignments(assignments)) => self.take(assignments),
                         Some(Inbound::Acknowledgement(acknowledged)) => self.forget_up_to(acknowledged.sequence),
                         Some(Inbound::Output(query)) => send(Outbound::Output(self.answer(query))),
+                        Some(Inbound::Pulse(pulse)) => {
+                            (self.connected, self.patience) = (true, Duration::from_millis(pulse.next_within_millis.into()));
+                            self.perishable.note_pulse();
+                            silence.as_mut().reset(Instant::now() + self.patience);
+                            send(Outbound::Pulse(pulse));
+                        }
                         None => {}
                     }
                 }
@@ -136,7 +179,12 @@ impl<R: Runner> Agent<R> {
         let largest = self.nodes.iter().map(Message::encoded_len).max().unwrap_or(0);
         let mut nodes = self.nodes.chunks(HELLO_NODE_BYTES / (largest + 4)).map(<[Node]>::to_vec);
         let held = self.held.iter().map(|&run| run.into()).collect();
-        let hello = Hello { executor: self.name.clone(), nodes: nodes.next().unwrap_or_default(), held };
+        let hello = Hello {
+            executor: self.name.clone(),
+            nodes: nodes.next().unwrap_or_default(),
+            held,
+            instance: Some(self.instance.into()),
+        };
         let updates = nodes.map(|put| Outbound::Nodes(NodeUpdate { put, removed: Vec::new() }));
         let reports = self.unacknowledged.iter().cloned().map(Outbound::Reports);
         [Outbound::Hello(hello)].into_iter().chain(updates).chain(reports).collect()
@@ -159,7 +207,7 @@ impl<R: Runner> Agent<R> {
 
     fn forget(&mut self, run: RunId) {
         if self.held.remove(&run) {
-            self.perishable.remove(&run);
+            self.perishable.remove(run);
             self.runner.stop(run);
         }
     }

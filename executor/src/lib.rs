@@ -2,6 +2,7 @@
 
 mod agent;
 pub mod local;
+mod perishable;
 mod simulated;
 
 use std::sync::Arc;

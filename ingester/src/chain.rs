@@ -1,6 +1,13 @@
 //! The running hash over the journal.
 
-use muster_log::Entry;
+use std::collections::VecDeque;
+
+use muster_log::{Entry, Log};
+use muster_model::Position;
+use muster_proto::v1::Envelope;
+use prost::Message;
+
+use crate::{Error, Image, Progress, REPEAT_WINDOW};
 
 pub type Hash = [u8; 32];
 
@@ -16,4 +23,82 @@ pub fn extend(previous: &Hash, entry: &Entry) -> Hash {
 
 pub fn to_hex(hash: &Hash) -> String {
     blake3::Hash::from_bytes(*hash).to_string()
+}
+
+/// See [`Progress::identity`]. Absent while the journal is empty. This blocks.
+pub fn identity(log: &dyn Log) -> Result<Option<Hash>, Error> {
+    Ok(match (log.base(), log.end()?) {
+        (_, 0) => None,
+        (0, _) => Some(extend(&START, &log.read_after(0)?.next_known()?[0])),
+        _ => Some(Image::open(log.base_image()?)?.progress.identity),
+    })
+}
+
+/// Why a state with this progress cannot have been folded from the log, if it cannot. This blocks.
+pub fn mismatch(log: &dyn Log, progress: &Progress) -> Result<Option<String>, Error> {
+    let (position, end, base) = (progress.position, log.end()?, log.base());
+    if position > end {
+        return Ok(Some(format!("it is at position {position}, and the journal ends at {end}")));
+    }
+    let agrees = if position == 0 {
+        true
+    } else if position > base {
+        extend(&progress.previous_hash, &log.read_after(position - 1)?.next_known()?[0]) == progress.hash
+    } else {
+        let first = Image::open(log.base_image()?)?.progress;
+        if position == base { first.hash == progress.hash } else { first.identity == progress.identity }
+    };
+    Ok((!agrees).then(|| format!("record {position} differs")))
+}
+
+/// A record whose writer had folded something other than what the journal holds now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dispute {
+    /// The last position that some writer vouches for.
+    pub intact: Position,
+    pub seen: Position,
+    pub witness: Position,
+}
+
+/// Compares the hash that each record's writer had seen with the hash of the records as they are now.
+pub struct Seals {
+    position: Position,
+    /// The newest first.
+    hashes: VecDeque<Hash>,
+    intact: Position,
+}
+
+impl Seals {
+    pub fn after(progress: &Progress) -> Self {
+        Self { position: progress.position, hashes: [progress.hash].into(), intact: progress.position }
+    }
+
+    /// The last record that was taken in, and the chain's hash there.
+    pub fn head(&self) -> (Position, Hash) {
+        (self.position, self.hashes[0])
+    }
+
+    /// No later record vouches for those after this one.
+    pub fn intact(&self) -> Position {
+        self.intact
+    }
+
+    /// Takes the record in, whether it agrees or not.
+    pub fn add(&mut self, entry: &Entry) -> Result<(), Dispute> {
+        let Envelope { seen_position: seen, seen_hash, .. } = Envelope::decode(&entry.bytes[..]).unwrap_or_default();
+        let agrees = match self.position.checked_sub(seen).map(|age| self.hashes.get(age as usize)) {
+            // What does not claim a hash is not one of Muster's records.
+            _ if seen_hash.len() != size_of::<Hash>() => true,
+            Some(Some(hash)) if hash[..] == seen_hash => {
+                self.intact = self.intact.max(seen);
+                true
+            }
+            Some(None) => true,
+            _ => false,
+        };
+        self.position = entry.position;
+        self.hashes.push_front(extend(&self.hashes[0], entry));
+        self.hashes.truncate(REPEAT_WINDOW as usize);
+        if agrees { Ok(()) } else { Err(Dispute { intact: self.intact, seen, witness: entry.position }) }
+    }
 }

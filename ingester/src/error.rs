@@ -1,4 +1,4 @@
-use muster_model::Position;
+use muster_model::{EventId, Position};
 use tonic::Status;
 
 use crate::{FORMAT_LEVEL, Refusal};
@@ -9,20 +9,43 @@ pub enum Error {
     Log(#[from] muster_log::Error),
     #[error("the state store failed: {0}")]
     Store(String),
-    #[error("the state is damaged ({0}); delete the state directory to rebuild it from the journal")]
+    #[error("the state is damaged ({0}); the next start rebuilds it from the journal")]
     Damaged(String),
+    #[error("the state has format {0}, of an earlier release")]
+    OldFormat(u32),
     #[error("{0}")]
     Unusable(String),
     #[error(
         "record {position} needs format level {level}, and this release folds up to level {FORMAT_LEVEL}; upgrade Muster"
     )]
     NewerLevel { position: Position, level: u32 },
+    #[error(
+        "the state in {directory} was folded from another journal, or the journal has lost records: {cause}. Check --log. \
+         If the journal is lost, `muster log restore` begins a new one from that state. \
+         To go on with this journal as it is, delete that directory"
+    )]
+    Foreign { directory: String, cause: String },
+    #[error(
+        "event {0} has been pruned with its job, after finishedJobRetentionSeconds, and so may later ones; \
+         watch from the beginning for the events that remain"
+    )]
+    Pruned(EventId),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("this replica is behind the journal; try again")]
     Behind,
     #[error("this replica is stopping")]
     Stopping,
+}
+
+impl Error {
+    /// Whether the same write or read may succeed later.
+    pub fn is_transient(&self) -> bool {
+        matches!(
+            self,
+            Self::Log(muster_log::Error::Unavailable(_)) | Self::Refused(Refusal::WriterBehind) | Self::Behind
+        )
+    }
 }
 
 impl From<rocksdb::Error> for Error {
@@ -43,14 +66,19 @@ impl From<Error> for Status {
             }
             Error::Refused(Refusal::UnknownQueue(_)) => Self::not_found(message),
             Error::Refused(Refusal::Exists(_)) => Self::already_exists(message),
-            Error::Refused(Refusal::Repeat | Refusal::OldEpoch) => Self::aborted(message),
+            Error::Refused(Refusal::Repeat | Refusal::OldEpoch | Refusal::OutOfOrder) => Self::aborted(message),
+            Error::Pruned(_) => Self::out_of_range(message),
             Error::Log(muster_log::Error::Unavailable(_))
             | Error::Refused(Refusal::WriterBehind)
             | Error::Behind
             | Error::Stopping => Self::unavailable(message),
-            Error::Log(_) | Error::Store(_) | Error::Damaged(_) | Error::Unusable(_) | Error::NewerLevel { .. } => {
-                Self::internal(message)
-            }
+            Error::Log(_)
+            | Error::Store(_)
+            | Error::Damaged(_)
+            | Error::Unusable(_)
+            | Error::NewerLevel { .. }
+            | Error::Foreign { .. }
+            | Error::OldFormat(_) => Self::internal(message),
         }
     }
 }

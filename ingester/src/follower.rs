@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use muster_log::{Entry, Log, Reader};
+use muster_log::{Log, Reader};
 use muster_model::change::Change;
 use muster_model::job::JobState;
 use muster_model::{Name, RecordId};
@@ -43,8 +43,7 @@ pub(crate) struct Shared {
 pub struct Follower {
     fold: Fold,
     reader: Box<dyn Reader>,
-    /// Read together with the record that was checked at the start.
-    unfolded: Vec<Entry>,
+    log: Arc<dyn Log>,
     latest: watch::Sender<Arc<Snapshot>>,
     shared: Arc<Shared>,
 }
@@ -52,33 +51,13 @@ pub struct Follower {
 impl Follower {
     /// Refuses state that was not folded from this log. This blocks.
     pub fn open(log: Arc<dyn Log>, directory: &Path) -> Result<(Self, Journal), Error> {
-        let fold = Fold::open(Store::open(directory)?)?;
-        let progress = &fold.snapshot().progress;
-        let foreign = |cause: &str| {
-            Error::Unusable(format!(
-                "the state in {} was folded from another journal, or the journal has lost records: {cause}. \
-                 Check --log. To go on with this journal as it is, delete that directory",
-                directory.display()
-            ))
-        };
-        let end = log.end()?;
-        if end < progress.position {
-            return Err(foreign(&format!("it is at position {}, and the journal ends at {end}", progress.position)));
-        }
-        let mut reader = log.read_after(progress.position.saturating_sub(1))?;
-        let mut unfolded = Vec::new();
-        if progress.position > 0 {
-            let deadline = Instant::now() + Duration::from_secs(30);
-            while unfolded.is_empty() {
-                if Instant::now() > deadline {
-                    return Err(muster_log::Error::Unavailable("it does not give its records".into()).into());
-                }
-                unfolded = reader.next_batch(STOP_CHECK)?;
-            }
-            if chain::extend(&progress.previous_hash, &unfolded.remove(0)) != progress.hash {
-                return Err(foreign(&format!("record {} differs", progress.position)));
-            }
-        }
+        Self::resume(log, Fold::open(Store::open(directory)?)?)
+    }
+
+    /// The same, for a state that is open already.
+    pub fn resume(log: Arc<dyn Log>, fold: Fold) -> Result<(Self, Journal), Error> {
+        fold.snapshot().check_folded_from(&*log)?;
+        let reader = log.read_after(fold.snapshot().progress.position)?;
         let (latest, snapshots) = watch::channel(fold.snapshot().clone());
         let shared = Arc::new(Shared {
             latest: snapshots,
@@ -87,22 +66,38 @@ impl Follower {
             job_sets: Mutex::default(),
             stop: AtomicBool::new(false),
         });
-        Ok((Self { fold, reader, unfolded, latest, shared: shared.clone() }, Journal::new(log, shared)))
+        Ok((Self { fold, reader, log: log.clone(), latest, shared: shared.clone() }, Journal::new(log, shared)))
     }
 
     /// Folds until [`Journal::stop`] is called or folding fails.
     pub fn run(mut self) -> Result<(), Error> {
-        let mut entries = std::mem::take(&mut self.unfolded);
+        let mut seals = chain::Seals::after(&self.fold.snapshot().progress);
         while !self.shared.stop.load(Ordering::Relaxed) {
+            // A journal that was deleted and made again shows as a read that fails, or as writers who saw other records.
+            let entries =
+                self.reader.next_batch(STOP_CHECK).or_else(|error| self.check_journal().and(Err(error.into())))?;
+            if entries.iter().filter(|entry| seals.add(entry).is_err()).count() > 0 {
+                self.check_journal()?;
+            }
             if !entries.is_empty() {
                 let start = Instant::now();
-                let folded = self.fold.apply(&entries)?;
+                let folded = self.fold.apply(&entries).inspect_err(|error| self.fold.snapshot().note_failure(error))?;
                 metrics::histogram!("muster_fold_seconds").record(start.elapsed());
                 self.publish(folded);
             }
-            entries = self.reader.next_batch(STOP_CHECK)?;
         }
         Ok(())
+    }
+
+    fn check_journal(&self) -> Result<(), Error> {
+        loop {
+            match self.fold.snapshot().check_folded_from(&*self.log) {
+                Err(error) if error.is_transient() && !self.shared.stop.load(Ordering::Relaxed) => {
+                    std::thread::sleep(STOP_CHECK)
+                }
+                checked => return checked,
+            }
+        }
     }
 
     fn publish(&self, Folded { snapshot, changes, job_sets, outcomes }: Folded) {

@@ -1,27 +1,53 @@
 //! How every role reads the state and writes to the journal.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use muster_log::Log;
 use muster_model::{Position, RecordId};
-use muster_proto::v1::{Record, record::Body};
+use muster_proto::v1::{Record, Source, record::Body};
 use prost::Message;
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
 
 use crate::follower::Shared;
-use crate::{Error, Feed, Outcome, Progress, SetWatch, Snapshot};
+use crate::{Error, Feed, Outcome, Progress, SetWatch, Snapshot, Verdict};
 
 /// How long a caller waits for this replica to fold what the log already has.
-const FOLD_PATIENCE: Duration = Duration::from_secs(30);
+const FOLD_PATIENCE: Duration = Duration::from_secs(10);
+
+/// Clients' writes are turned away while an earlier write has waited this long, or this many bytes wait.
+const STALL: Duration = Duration::from_secs(5);
+const BYTES_IN_FLIGHT: usize = 128 << 20;
 
 #[derive(Clone)]
 pub struct Journal {
     log: Arc<dyn Log>,
     shared: Arc<Shared>,
     last_end: Arc<Mutex<Option<KnownEnd>>>,
+    in_flight: Arc<parking_lot::Mutex<InFlight>>,
+}
+
+/// This replica's writes that it has not folded yet.
+#[derive(Default)]
+struct InFlight {
+    writes: BTreeSet<(Instant, RecordId)>,
+    bytes: usize,
+}
+
+/// On whose behalf a record is written. The default is Muster's own.
+#[derive(Clone, Default)]
+pub struct Author {
+    pub principal: String,
+    pub source: Option<Source>,
+}
+
+impl From<&str> for Author {
+    fn from(principal: &str) -> Self {
+        Self { principal: principal.to_owned(), source: None }
+    }
 }
 
 struct KnownEnd {
@@ -30,13 +56,15 @@ struct KnownEnd {
 }
 
 /// The bytes of a record whose writer has folded up to `seen`.
-pub fn encode_record(id: RecordId, seen: &Progress, principal: &str, body: Body) -> Bytes {
+pub fn encode_record(id: RecordId, seen: &Progress, author: impl Into<Author>, body: Body) -> Bytes {
+    let Author { principal, source } = author.into();
     let record = Record {
         level: seen.level,
         id: Some(id.into()),
         seen_position: seen.position,
         seen_hash: seen.hash.to_vec(),
-        principal: principal.to_owned(),
+        principal,
+        source,
         body: Some(body),
     };
     record.encode_to_vec().into()
@@ -44,7 +72,18 @@ pub fn encode_record(id: RecordId, seen: &Progress, principal: &str, body: Body)
 
 impl Journal {
     pub(crate) fn new(log: Arc<dyn Log>, shared: Arc<Shared>) -> Self {
-        Self { log, shared, last_end: Arc::default() }
+        Self { log, shared, last_end: Arc::default(), in_flight: Arc::default() }
+    }
+
+    pub fn log(&self) -> &Arc<dyn Log> {
+        &self.log
+    }
+
+    /// Fails at once if a write would only join a line that does not move.
+    pub fn check_room(&self) -> Result<(), Error> {
+        let InFlight { writes, bytes } = &*self.in_flight.lock();
+        let is_stalled = writes.first().is_some_and(|(since, _)| since.elapsed() > STALL);
+        if is_stalled || *bytes > BYTES_IN_FLIGHT { Err(Error::Behind) } else { Ok(()) }
     }
 
     /// The latest state that this replica has folded.
@@ -65,21 +104,21 @@ impl Journal {
 
     /// Appends one of Muster's own records. See [`Self::write_as`].
     pub fn write(&self, body: Body) -> impl Future<Output = Result<(Position, Outcome), Error>> + use<> {
-        self.write_as(RecordId::generate(), "", body)
+        self.write_as(RecordId::generate(), Author::default(), body)
     }
 
     /// Appends a record at once, in the order of the calls. The future gives its position and outcome when it is
     /// durable and this replica's snapshots include it. After an error that is no refusal, it may still land.
-    pub fn write_as(
+    pub fn write_as<A: Into<Author>>(
         &self,
         id: RecordId,
-        principal: &str,
+        author: A,
         body: Body,
-    ) -> impl Future<Output = Result<(Position, Outcome), Error>> + use<> {
+    ) -> impl Future<Output = Result<(Position, Outcome), Error>> + use<A> {
         let (waiter, outcome) = oneshot::channel();
-        self.shared.waiters.lock().insert(id, waiter);
-        let registration = Registration { shared: self.shared.clone(), id };
-        let appended = self.log.append(encode_record(id, &self.snapshot().progress, principal, body));
+        let record = encode_record(id, &self.snapshot().progress, author, body);
+        let registration = Registration::new(self.clone(), id, waiter, record.len());
+        let appended = self.log.append(record);
         async move {
             let _registration = registration;
             appended.await?;
@@ -117,14 +156,29 @@ impl Journal {
     }
 }
 
-/// Removes a waiter whose record never came back.
+/// A write in flight. It also removes a waiter whose record never came back.
 struct Registration {
-    shared: Arc<Shared>,
-    id: RecordId,
+    journal: Journal,
+    key: (Instant, RecordId),
+    bytes: usize,
+}
+
+impl Registration {
+    fn new(journal: Journal, id: RecordId, waiter: oneshot::Sender<Verdict>, bytes: usize) -> Self {
+        let (key, mut in_flight) = ((Instant::now(), id), journal.in_flight.lock());
+        in_flight.writes.insert(key);
+        in_flight.bytes += bytes;
+        drop(in_flight);
+        journal.shared.waiters.lock().insert(id, waiter);
+        Self { journal, key, bytes }
+    }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.shared.waiters.lock().remove(&self.id);
+        self.journal.shared.waiters.lock().remove(&self.key.1);
+        let mut in_flight = self.journal.in_flight.lock();
+        in_flight.writes.remove(&self.key);
+        in_flight.bytes -= self.bytes;
     }
 }

@@ -7,6 +7,8 @@ pub mod explain;
 mod fold;
 mod follower;
 mod journal;
+pub mod leader;
+pub mod retention;
 pub mod retries;
 mod store;
 pub mod timekeeping;
@@ -15,8 +17,11 @@ pub mod units;
 pub use error::Error;
 pub use fold::{Fold, Folded, Outcome, Refusal, Verdict};
 pub use follower::{Commit, Feed, Follower, SetWatch};
-pub use journal::{Journal, encode_record};
-pub use store::{Contact, ExecutorRow, Gang, JobCounts, ListedJob, NodeUse, Progress, Snapshot, Store, Submission};
+pub use journal::{Author, Journal, encode_record};
+pub use store::{
+    Answer, Contact, ExecutorRow, Gang, Image, JobCounts, Lead, ListedJob, NodeUse, Progress, Snapshot, Store,
+    Submission, remove_directory,
+};
 
 /// The highest format level that this release can fold.
 pub const FORMAT_LEVEL: u32 = 1;

@@ -24,6 +24,13 @@ pub fn silence_deadline(snapshot: &Snapshot, executor: &ExecutorRow) -> Option<T
     }
 }
 
+/// While an executor could still expire, the journal never stands still for longer than this many milliseconds, unless
+/// nobody is serving.
+pub fn longest_pause(snapshot: &Snapshot) -> Result<Option<i64>, Error> {
+    let is_watched = snapshot.executors()?.values().any(|executor| executor.contact != Contact::Lost);
+    Ok(snapshot.config.as_ref().filter(|_| is_watched).map(|config| i64::from(config.executor_timeout_seconds()) * 500))
+}
+
 /// The earliest time at which something is due.
 pub fn next(snapshot: &Snapshot) -> Result<Option<Time>, Error> {
     let first = snapshot.scan(&Table::Deadlines.key()).next::<Overdue>()?.map(|(mut key, _)| Time(key.number() as i64));

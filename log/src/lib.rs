@@ -1,20 +1,26 @@
 //! The journal's log: one durable, totally ordered sequence of records, on Kafka or embedded.
 
 mod embedded;
-mod kafka;
+pub mod kafka;
 mod location;
+mod origin;
 
-use std::time::Duration;
+use std::io::Read;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 pub use location::Location;
+pub use origin::{BaseImage, CopyWriter};
 
 /// The largest record. Records are never chunked.
 pub const MAX_RECORD_BYTES: usize = 8 << 20;
 
 /// A reader's batch stops growing at this size.
 const BATCH_BYTES: usize = 1 << 20;
+
+/// How long a log may give nothing although it has more.
+const READ_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
@@ -35,17 +41,49 @@ pub trait Log: Send + Sync {
 
     /// Reads from the record after `position` on.
     fn read_after(&self, position: u64) -> Result<Box<dyn Reader>, Error>;
+
+    /// The position before the first record. It is 0 unless an image of the state stands for the records up to it.
+    fn base(&self) -> u64 {
+        0
+    }
+
+    fn base_image(&self) -> Result<Box<dyn Read + Send>, Error> {
+        Ok(Box::new(std::io::empty()))
+    }
+}
+
+/// What Kafka and the embedded log have in common: slots from 1, which [`origin`] turns into positions.
+trait Medium: Send + Sync {
+    /// A copied record keeps `first_time`.
+    fn append(&self, record: Bytes, first_time: Option<i64>) -> BoxFuture<'static, Result<u64, Error>>;
+    fn end(&self) -> Result<u64, Error>;
+    /// A first time counts only up to the slot `copied_through`, so that no later writer can choose its own.
+    fn read_after(&self, slot: u64, copied_through: u64) -> Result<Box<dyn Reader>, Error>;
 }
 
 pub trait Reader: Send {
     /// The next records with no gap, or none if none came within `wait`.
     fn next_batch(&mut self, wait: Duration) -> Result<Vec<Entry>, Error>;
+
+    /// At least one record, for a caller who knows that the log has more.
+    fn next_known(&mut self) -> Result<Vec<Entry>, Error> {
+        let deadline = Instant::now() + READ_PATIENCE;
+        while Instant::now() < deadline {
+            let entries = self.next_batch(Duration::from_millis(200))?;
+            if !entries.is_empty() {
+                return Ok(entries);
+            }
+        }
+        Err(Error::Unavailable("it does not give its records".into()))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     /// Creates the log if it is absent.
     Write,
+    /// Writes to a log that must exist.
+    Append,
     /// Changes nothing, and works beside a running server.
     Read,
 }
@@ -57,15 +95,13 @@ pub enum Error {
     /// Worth trying again.
     #[error("the log is unavailable: {0}")]
     Unavailable(String),
-    /// The log is absent, in use, or set up in a way that could lose records.
+    #[error("{0}")]
+    Absent(String),
+    /// The log is in use, or set up in a way that could lose records.
     #[error("{0}")]
     Unusable(String),
     #[error("the log is damaged: {0}")]
     Damaged(String),
-}
-
-fn check_size(record: &[u8]) -> Result<(), Error> {
-    if record.len() > MAX_RECORD_BYTES { Err(Error::TooLarge(record.len())) } else { Ok(()) }
 }
 
 fn check_follows(expected: u64, found: u64) -> Result<(), Error> {

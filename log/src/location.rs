@@ -4,8 +4,9 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::embedded::EmbeddedLog;
-use crate::kafka::KafkaLog;
-use crate::{Access, Error, Log};
+use crate::kafka::{Cluster, KafkaLog, Settings};
+use crate::origin::Positioned;
+use crate::{Access, BaseImage, CopyWriter, Error, Log, Medium};
 
 /// Kafka allows 249 characters in a topic's name, and the longest suffix needs some of them.
 const MAX_PREFIX_BYTES: usize = 200;
@@ -20,9 +21,34 @@ pub enum Location {
 impl Location {
     /// The embedded log lives in `log` under the data directory. This blocks.
     pub fn open(&self, data: &Path, access: Access) -> Result<Arc<dyn Log>, Error> {
-        Ok(match self {
-            Self::Embedded => Arc::new(EmbeddedLog::open(&data.join("log"), access)?),
-            Self::Kafka { brokers, prefix } => Arc::new(KafkaLog::open(brokers, prefix, access)?),
+        self.open_with(data, access, &Settings::default())
+    }
+
+    pub fn open_with(&self, data: &Path, access: Access, settings: &Settings) -> Result<Arc<dyn Log>, Error> {
+        Ok(Arc::new(Positioned::open(self.medium(data, access, settings)?)?))
+    }
+
+    /// Makes this log a copy that ends at the position `last`.
+    pub fn begin_copy(
+        &self,
+        data: &Path,
+        settings: &Settings,
+        image: Option<BaseImage>,
+        last: u64,
+    ) -> Result<CopyWriter, Error> {
+        CopyWriter::begin(self.medium(data, Access::Write, settings)?, image, last)
+    }
+
+    /// Absent for the embedded log.
+    pub fn cluster(&self, settings: &Settings) -> Option<Cluster> {
+        let Self::Kafka { brokers, prefix } = self.clone() else { return None };
+        Some(Cluster { brokers, prefix, settings: settings.clone() })
+    }
+
+    fn medium(&self, data: &Path, access: Access, settings: &Settings) -> Result<Box<dyn Medium>, Error> {
+        Ok(match self.cluster(settings) {
+            None => Box::new(EmbeddedLog::open(&data.join("log"), access)?),
+            Some(cluster) => Box::new(KafkaLog::open(cluster, access)?),
         })
     }
 }
@@ -42,8 +68,7 @@ impl FromStr for Location {
                 return Err(format!("the broker {broker:?} is not HOST:PORT"));
             }
         }
-        let legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        if !(1..=MAX_PREFIX_BYTES).contains(&prefix.len()) || !prefix.bytes().all(legal) {
+        if prefix.len() > MAX_PREFIX_BYTES || !muster_model::config::is_topic_name(prefix) {
             return Err(format!("the prefix must be 1 to {MAX_PREFIX_BYTES} letters, digits, '.', '_' or '-'"));
         }
         Ok(Self::Kafka { brokers: brokers.to_owned(), prefix: prefix.to_owned() })

@@ -1,12 +1,14 @@
 //! What every log must do, run on both. The Kafka half needs `scripts/kafka.sh with`.
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 use futures_executor::block_on;
 use futures_util::future::try_join_all;
-use muster_log::{Access, Entry, Error, Location, Log, MAX_RECORD_BYTES, Reader};
+use muster_log::kafka::Settings;
+use muster_log::{Access, BaseImage, Entry, Error, Location, Log, MAX_RECORD_BYTES, Reader};
 use rdkafka::ClientConfig;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use tempfile::TempDir;
@@ -111,7 +113,9 @@ fn the_largest_record_passes_and_a_larger_one_is_refused(site: Site) {
 
 fn reading_works_beside_a_writer_and_creates_nothing(site: Site) {
     for _ in 0..2 {
-        assert!(matches!(site.open(Access::Read), Err(Error::Unusable(_))));
+        assert!(
+            [Access::Read, Access::Append].into_iter().all(|access| matches!(site.open(access), Err(Error::Absent(_))))
+        );
     }
     let writer = site.writable();
     append_all(&*writer, 1..=2);
@@ -122,6 +126,30 @@ fn reading_works_beside_a_writer_and_creates_nothing(site: Site) {
     assert_eq!(read(&mut *reader, 1)[0].bytes, record(3));
     assert!(matches!(block_on(log.append(record(4))), Err(Error::Unusable(_))));
     assert_eq!(log.end().unwrap(), 3);
+}
+
+fn a_copy_keeps_positions_times_and_its_image_and_opens_only_when_whole(site: Site) {
+    let image: Vec<u8> = (0..2_500_000_u32).map(|index| (index % 251) as u8).collect();
+    let entries: Vec<_> =
+        (41..=44).map(|position| Entry { position, time: position as i64, bytes: record(position) }).collect();
+    let begin = || {
+        let image = BaseImage { position: 40, bytes: &mut &image[..], length: image.len() as u64 };
+        site.location.begin_copy(site.data.path(), &Settings::default(), Some(image), 44)
+    };
+    let mut copy = begin().unwrap();
+    copy.write(&entries[..3]).unwrap();
+    assert!(site.open(Access::Read).err().unwrap().to_string().contains("unfinished copy"));
+    copy.write(&entries[3..]).unwrap();
+    drop(copy);
+    assert!(begin().err().unwrap().to_string().contains("not empty"));
+
+    let (log, mut read_back) = (site.writable(), Vec::new());
+    assert_eq!((log.base(), log.end().unwrap(), append_all(&*log, 45..=45)), (40, 44, vec![45]));
+    log.base_image().unwrap().read_to_end(&mut read_back).unwrap();
+    assert!(read_back == image);
+    assert_eq!(read(&mut *log.read_after(40).unwrap(), 5)[..4], entries);
+    assert!(read(&mut *log.read_after(44).unwrap(), 1)[0].time > 1 << 40);
+    assert!(log.read_after(39).err().unwrap().to_string().contains("archive"));
 }
 
 macro_rules! on_both {
@@ -140,7 +168,8 @@ on_both!(
     a_reader_at_the_end_waits_for_the_next_record,
     a_log_that_is_opened_again_has_the_same_entries,
     the_largest_record_passes_and_a_larger_one_is_refused,
-    reading_works_beside_a_writer_and_creates_nothing
+    reading_works_beside_a_writer_and_creates_nothing,
+    a_copy_keeps_positions_times_and_its_image_and_opens_only_when_whole
 );
 
 #[test]

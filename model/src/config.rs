@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::v1::{AwayNodeType, Config};
+use muster_proto::v1::{AwayNodeType, Config, KafkaTopics, SubmitTopic};
 use prost::Message;
 
 use crate::{Invalid, check_name, excerpt, failure, files, quantity, require, resources};
@@ -54,8 +54,35 @@ pub fn check(config: &Config) -> Result<(), Invalid> {
         "executorTimeoutSeconds must be from 1 to leaseTimeoutSeconds"
     );
     failure::Categories::new(config)?;
+    config.kafka.iter().try_for_each(check_kafka)?;
     check_shares_and_rates(config)?;
     check_pools(config)
+}
+
+fn check_kafka(kafka: &KafkaTopics) -> Result<(), Invalid> {
+    let format = kafka.event_format();
+    require!(
+        ["protobuf", "json"].iter().any(|known| known.eq_ignore_ascii_case(format)),
+        "kafka.eventFormat is {format:?}; it must be protobuf or json"
+    );
+    let mut topics = BTreeSet::new();
+    for SubmitTopic { topic, principal, groups } in &kafka.submit_topics {
+        require!(
+            is_topic_name(topic),
+            "the submit topic {:?} must be 1 to 249 letters, digits, '.', '_' or '-'",
+            excerpt(topic)
+        );
+        require!(topics.insert(topic), "the submit topic {topic} is listed twice");
+        (check_name("principal", principal).and(groups.iter().try_for_each(|group| check_name("group", group))))
+            .map_err(|error| error.within(format_args!("submit topic {topic}")))?;
+    }
+    Ok(())
+}
+
+/// By Kafka's rules.
+pub fn is_topic_name(name: &str) -> bool {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    (1..=249).contains(&name.len()) && name.bytes().all(is_legal) && !matches!(name, "." | "..")
 }
 
 pub fn check_fractions(what: &str, fractions: &BTreeMap<String, f64>) -> Result<(), Invalid> {

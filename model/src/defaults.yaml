@@ -47,3 +47,5 @@ leaseTimeoutSeconds: 3600
 rejectionGraceSeconds: 60
 retryPolicy: {enabled: true, globalMaxRetries: 5, defaultPolicyName: ""}
 defaultErrorCategory: ""
+finishedJobRetentionSeconds: 1209600
+kafka: {eventFormat: protobuf, eventsIncludeEnvironmentValues: false}

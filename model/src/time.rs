@@ -9,6 +9,11 @@ impl Time {
     /// For what has no end that anybody knows.
     pub const NEVER: Self = Self(i64::MAX);
 
+    /// By this machine's clock, which no fold or round may read.
+    pub fn now() -> Self {
+        Self(jiff::Timestamp::now().as_millisecond())
+    }
+
     pub fn plus_seconds(self, seconds: impl Into<i64>) -> Self {
         Self(self.0.saturating_add(seconds.into().saturating_mul(1000)))
     }

@@ -8,6 +8,10 @@ const CONTAINERS: u32 = 2;
 const INIT_CONTAINERS: u32 = 20;
 const PRIORITY: u32 = 25;
 const RESOURCES: u32 = 8;
+const EPHEMERAL_CONTAINERS: u32 = 34;
+const EPHEMERAL_COMMON: u32 = 1;
+const ENVIRONMENT: u32 = 7;
+const VARIABLE_VALUE: u32 = 2;
 const LIMITS: u32 = 1;
 const REQUESTS: u32 = 2;
 const MAP_KEY: u32 = 1;
@@ -77,6 +81,19 @@ impl EncodedPod {
         });
     }
 
+    /// Leaves each environment variable its name, and its reference to a secret or a field.
+    pub fn remove_environment_values(&mut self) {
+        let of_container = |container: &[u8]| {
+            Some(rewrite(container, &[ENVIRONMENT], |variable| Some(rewrite(variable, &[VARIABLE_VALUE], |_| None))))
+        };
+        self.0 = rewrite(&self.0, &[CONTAINERS, INIT_CONTAINERS], of_container);
+        if self.fields().any(|field| field.tag == EPHEMERAL_CONTAINERS) {
+            self.0 = rewrite(&self.0, &[EPHEMERAL_CONTAINERS], |outer| {
+                Some(rewrite(outer, &[EPHEMERAL_COMMON], of_container))
+            });
+        }
+    }
+
     fn fields(&self) -> impl Iterator<Item = Field<'_>> {
         fields(&self.0)
     }
@@ -93,6 +110,11 @@ fn rewrite(message: &[u8], tags: &[u32], change: impl Fn(&[u8]) -> Option<Vec<u8
         }
     }
     rewritten
+}
+
+/// How often an encoded message has the field. It allocates nothing, so it can come before decoding.
+pub fn count_field(message: &[u8], tag: u32) -> usize {
+    fields(message).filter(|field| field.tag == tag).count()
 }
 
 /// Ends at the first malformed field. A pod that was admitted has none.

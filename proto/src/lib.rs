@@ -5,7 +5,7 @@ pub mod json;
 
 use std::sync::LazyLock;
 
-pub use encoded_pod::EncodedPod;
+pub use encoded_pod::{EncodedPod, count_field};
 pub use generated::{api, armadaevents, binoculars, executorapi, k8s, muster::v1, schedulerobjects};
 pub use k8s::io::api::core::v1 as core;
 pub use k8s::io::api::networking::v1 as networking;
@@ -54,5 +54,14 @@ impl v1::RunReport {
     pub fn is_final(&self) -> bool {
         use v1::run_report::Kind;
         matches!(self.kind(), Kind::Succeeded | Kind::Failed | Kind::Returned | Kind::Preempted)
+    }
+}
+
+impl v1::claim::Duty {
+    pub const ALL: [Self; 3] = [Self::Scheduler, Self::Intake, Self::Publisher];
+
+    /// That of the role which has the duty.
+    pub fn name(self) -> String {
+        self.as_str_name().to_lowercase()
     }
 }

@@ -1,67 +1,35 @@
 //! The roles of a replica, wired together.
 
+mod checkpointing;
 mod cycle;
+mod duty;
+mod election;
+mod intake;
+mod options;
 mod port;
+mod publisher;
+mod startup;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::str::FromStr;
-use std::time::Duration;
 
+pub use checkpointing::CheckpointPlan;
+use election::{Candidate, Election};
 use muster_api::Api;
 use muster_executor_api::Hub;
-use muster_ingester::{Follower, Journal, Refusal};
-use muster_log::{Access, Location};
-use muster_model::{config, queue};
+use muster_ingester::{Error as StateError, Journal, Refusal};
+use muster_log::Access;
+use muster_log::kafka::{Cluster, Topic, Topics};
+use muster_model::queue;
 use muster_proto::api::Queue;
-use muster_proto::v1::{Config, PutQueue, record::Body};
+use muster_proto::v1::{PutQueue, claim::Duty, record::Body};
+use muster_replay::Checkpoints;
+pub use options::{Options, Role};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 use tonic::service::RoutesBuilder;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
-    Api,
-    ExecutorApi,
-    Scheduler,
-}
-
-impl Role {
-    pub const ALL: [Self; 3] = [Self::Api, Self::ExecutorApi, Self::Scheduler];
-}
-
-impl FromStr for Role {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        match name {
-            "api" => Ok(Self::Api),
-            "executor-api" => Ok(Self::ExecutorApi),
-            "scheduler" => Ok(Self::Scheduler),
-            _ => Err("the roles are api, executor-api and scheduler"),
-        }
-    }
-}
-
-#[non_exhaustive]
-pub struct Options {
-    pub data: PathBuf,
-    /// `HOST:PORT`.
-    pub listen: String,
-    pub log: Location,
-    /// Replaces the configuration in the journal.
-    pub config: Option<Config>,
-    pub roles: Vec<Role>,
-    /// Listen beyond loopback, although whoever can connect can then run commands.
-    pub allow_unauthenticated: bool,
-}
-
-impl Options {
-    pub fn new(data: PathBuf, listen: String, log: Location) -> Self {
-        Self { data, listen, log, config: None, roles: Role::ALL.into(), allow_unauthenticated: false }
-    }
-}
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -74,7 +42,9 @@ pub enum Error {
     )]
     Exposed(SocketAddr),
     #[error(transparent)]
-    State(#[from] muster_ingester::Error),
+    State(#[from] StateError),
+    #[error(transparent)]
+    Checkpoint(#[from] muster_replay::Error),
     #[error("the server failed: {0}")]
     Transport(#[from] tonic::transport::Error),
     #[error("a part of the server failed: {0}")]
@@ -92,37 +62,91 @@ pub struct Server {
 
 impl Server {
     pub async fn start(options: Options) -> Result<Self, Error> {
-        let Options { data, listen, log, config, roles, allow_unauthenticated } = options;
-        let (listener, address) = bind(&listen, allow_unauthenticated).await?;
-        let metrics = port::metrics();
-        let open = move || Follower::open(log.open(&data, Access::Write)?, &data.join("state"));
-        let (follower, journal) = spawn_blocking(open).await??;
-        let mut server = Self { address, journal, shutdown: CancellationToken::new(), parts: JoinSet::new() };
+        let (listener, address) = bind(&options.listen, options.allow_unauthenticated).await?;
+        let (metrics, shutdown) = (port::metrics(), CancellationToken::new());
+        let checkpoints = options.checkpoints.as_ref().map(|plan| Checkpoints::open(&plan.location)).transpose()?;
+        let checkpoints = checkpoints.map(|checkpoints| checkpoints.until(shutdown.clone()));
+        let opening = (options.clone(), checkpoints.clone());
+        let (follower, journal) = spawn_blocking(move || startup::open(&opening.0, opening.1.as_ref())).await??;
+        let mut server = Self { address, journal, shutdown: shutdown.clone(), parts: JoinSet::new() };
         server.parts.spawn_blocking(move || Ok(follower.run()?));
-        if let Err(error) = prepare(&server.journal, config).await {
+        match server.start_roles(options, checkpoints).await {
+            Ok(routes) => drop(server.parts.spawn(port::serve(listener, address, routes, metrics, shutdown))),
             // If the fold has stopped, its reason is the one to give.
-            return Err(server.stop().await.err().unwrap_or(error.into()));
+            Err(error) => return Err(server.stop().await.err().unwrap_or(error)),
         }
+        Ok(server)
+    }
 
-        let (journal, shutdown) = (server.journal.clone(), server.shutdown.clone());
+    async fn start_roles(
+        &mut self,
+        options: Options,
+        checkpoints: Option<Checkpoints>,
+    ) -> Result<RoutesBuilder, Error> {
+        let (journal, cluster, address) =
+            (self.journal.clone(), options.log.cluster(&options.kafka), options.advertised(self.address));
+        if let Some(cluster) = cluster.clone() {
+            let options = options.clone();
+            spawn_blocking(move || prepare_topics(&cluster, &options)).await??;
+        }
+        startup::prepare(&journal, options.config.clone()).await?;
         let (mut routes, mut hub) = (RoutesBuilder::default(), None);
-        if roles.contains(&Role::ExecutorApi) {
-            let (started, following) = Hub::start(journal.clone(), &address.to_string(), shutdown.clone())?;
-            server.parts.spawn(async { Ok(following.await?) });
+        if options.roles.contains(&Role::ExecutorApi) {
+            let (started, following) = Hub::start(journal.clone(), &address, self.shutdown.clone())?;
+            self.parts.spawn(async { Ok(following.await?) });
             muster_executor_api::add_services(&mut routes, hub.insert(started));
         }
-        if roles.contains(&Role::Api) {
-            Api::new(journal.clone(), hub, shutdown.clone()).add_services(&mut routes);
+        if options.roles.contains(&Role::Api) {
+            Api::new(journal.clone(), hub, self.shutdown.clone()).add_services(&mut routes);
         }
-        if roles.contains(&Role::Scheduler) {
-            let cycle = cycle::lead(journal, address.to_string());
-            let (runtime, cycle) =
-                (tokio::runtime::Handle::current(), shutdown.clone().run_until_cancelled_owned(cycle));
-            // On a thread of its own, so that a long round delays no call.
-            server.parts.spawn_blocking(move || Ok(runtime.block_on(cycle).unwrap_or(Ok(()))?));
+        if let Some((plan, checkpoints)) = options.checkpoints.clone().zip(checkpoints.clone()) {
+            let journal = journal.clone();
+            self.on_own_thread(move || plan.follow(journal, checkpoints));
         }
-        server.parts.spawn(port::serve(listener, address, routes, metrics, shutdown));
-        Ok(server)
+        let candidate = Candidate { journal, address, duties: options.duties(), epochs: watch::Sender::default() };
+        if !candidate.duties.is_empty() {
+            self.stand(candidate, &options, cluster, checkpoints).await?;
+        }
+        Ok(routes)
+    }
+
+    /// Starts each duty, and what decides when it is this replica's.
+    async fn stand(
+        &mut self,
+        candidate: Candidate,
+        options: &Options,
+        cluster: Option<Cluster>,
+        checkpoints: Option<Checkpoints>,
+    ) -> Result<(), StateError> {
+        // The embedded log has one server, and an address has one process.
+        candidate.claim_where(|epoch, address| cluster.is_none() || epoch == 0 || address == candidate.address).await?;
+        for &duty in &candidate.duties {
+            let (journal, epochs) = (self.journal.clone(), candidate.epochs.subscribe());
+            let (cluster, checkpoints) = (cluster.clone(), checkpoints.clone());
+            self.on_own_thread(async move || {
+                let term = async |epoch| match (duty, &cluster) {
+                    (Duty::Intake, Some(cluster)) => intake::term(&journal, cluster, epoch).await,
+                    (Duty::Publisher, Some(cluster)) => {
+                        publisher::term(&journal, cluster, checkpoints.as_ref(), epoch).await
+                    }
+                    _ => cycle::term(&journal, epoch, cluster.is_some()).await,
+                };
+                duty::perform(&journal, duty, epochs, term).await
+            });
+        }
+        if let Some(cluster) = cluster {
+            let (election, runtime) = (Election::new(candidate, &cluster, options.leader_timeout)?, Handle::current());
+            let shutdown = self.shutdown.clone();
+            self.parts.spawn_blocking(move || Ok(runtime.block_on(election.run(shutdown))?));
+        }
+        Ok(())
+    }
+
+    /// For work that blocks, so that it delays no call. It is dropped at shutdown.
+    fn on_own_thread<F: Future<Output = Result<(), StateError>>>(&mut self, work: impl FnOnce() -> F + Send + 'static) {
+        let (runtime, shutdown) = (Handle::current(), self.shutdown.clone());
+        self.parts
+            .spawn_blocking(move || Ok(runtime.block_on(shutdown.run_until_cancelled(work())).unwrap_or(Ok(()))?));
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -135,9 +159,9 @@ impl Server {
             return Ok(());
         }
         let queue = queue::admit(Queue { name: name.into(), priority_factor: 1.0, ..Default::default() });
-        let put = PutQueue { queue: Some(queue.map_err(muster_ingester::Error::from)?), only_if_absent: true };
+        let put = PutQueue { queue: Some(queue.map_err(StateError::from)?), only_if_absent: true };
         match self.journal.write(Body::PutQueue(put)).await {
-            Ok(_) | Err(muster_ingester::Error::Refused(Refusal::Exists(_))) => Ok(()),
+            Ok(_) | Err(StateError::Refused(Refusal::Exists(_))) => Ok(()),
             Err(error) => Err(error.into()),
         }
     }
@@ -172,7 +196,7 @@ impl Drop for Server {
 /// A part that merely noticed the fold's end has not failed.
 fn outcome(ended: Result<Result<(), Error>, tokio::task::JoinError>) -> Result<(), Error> {
     match ended? {
-        Err(Error::State(muster_ingester::Error::Stopping)) => Ok(()),
+        Err(Error::State(StateError::Stopping)) => Ok(()),
         outcome => outcome,
     }
 }
@@ -188,19 +212,10 @@ async fn bind(listen: &str, allow_unauthenticated: bool) -> Result<(TcpListener,
     Ok((listener, address))
 }
 
-/// Folds what the log already has, and stores the configuration if the journal lacks it.
-async fn prepare(journal: &Journal, config: Option<Config>) -> Result<(), muster_ingester::Error> {
-    let end = journal.end().await?;
-    let snapshot = loop {
-        match tokio::time::timeout(Duration::from_secs(2), journal.reach(end)).await {
-            Ok(reached) => break reached?,
-            Err(_) => tracing::info!("folding the journal: record {} of {end}", journal.snapshot().progress.position),
-        }
-    };
-    let stored = snapshot.config.as_deref();
-    let wanted = config.or_else(|| stored.is_none().then(config::defaults));
-    if let Some(config) = wanted.filter(|wanted| Some(wanted) != stored) {
-        journal.write(Body::Configure(config)).await?;
-    }
-    Ok(())
+/// So that producers and consumers find their topics as soon as the server is ready.
+fn prepare_topics(cluster: &Cluster, options: &Options) -> Result<(), StateError> {
+    options.config.iter().try_for_each(|config| intake::callers(cluster, config).map(drop))?;
+    let is_needed = |topic: &Topic| options.roles.iter().any(|role| role.topics().contains(topic));
+    let topics: Vec<_> = Topic::ALL.into_iter().filter(is_needed).map(|topic| (topic, cluster.name(topic))).collect();
+    Ok(Topics::connect(cluster)?.prepare(&topics, Access::Write)?)
 }

@@ -1,9 +1,11 @@
 pub mod actions;
 pub mod bench;
+pub mod cell;
 pub mod executor;
 pub mod explain;
 pub mod get;
 pub mod jobs;
+pub mod log;
 pub mod logs;
 pub mod nodes;
 pub mod queue;

@@ -28,7 +28,7 @@ fn until(text: &str) -> Result<Until, String> {
 
 impl Replay {
     pub fn run(self, output: Output) -> Result<()> {
-        let log = self.storage.log.open(&self.storage.data, Access::Read)?;
+        let log = self.storage.open(Access::Read)?;
         let mut shown = Progress::new("records folded");
         let replayed =
             muster_replay::replay(&*log, self.at.unwrap_or(Until::End), |done, total| shown.set(done, total))?;

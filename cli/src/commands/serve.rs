@@ -1,14 +1,15 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use muster_client::Client;
-use muster_server::{Options, Role, Server};
+use muster_server::{CheckpointPlan, Options, Role, Server};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::executor::Machine;
-use crate::options::{DEFAULT_ADDRESS, DEFAULT_QUEUE, Storage, read_file, stop_signal};
+use crate::options::{CheckpointStore, DEFAULT_ADDRESS, DEFAULT_QUEUE, Storage, duration, read_file, stop_signal};
 use crate::output::Output;
 
 #[derive(clap::Args)]
@@ -18,6 +19,20 @@ struct Replica {
     /// Port 0 takes a free port
     #[arg(long, default_value = DEFAULT_ADDRESS, value_name = "HOST:PORT")]
     listen: String,
+    /// Where other replicas reach this one [default: the listening address, with the host name for 0.0.0.0]
+    #[arg(long, value_parser = host_and_port, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// How long a leader may be silent before this replica takes over
+    #[arg(long, default_value = "1s", value_parser = duration, value_name = "DURATION")]
+    leader_timeout: Duration,
+    #[command(flatten)]
+    checkpoints: CheckpointStore,
+    /// How old the newest checkpoint may get
+    #[arg(long, default_value = "1h", value_parser = duration, value_name = "DURATION")]
+    checkpoint_interval: Duration,
+    /// Older checkpoints are deleted
+    #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u16).range(1..), value_name = "NUMBER")]
+    checkpoints_kept: u16,
     /// Settings that replace those in the journal
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -31,7 +46,7 @@ pub struct Serve {
     #[command(flatten)]
     replica: Replica,
     /// The parts that this replica runs
-    #[arg(long, value_delimiter = ',', default_value = "api,executor-api,scheduler")]
+    #[arg(long, value_delimiter = ',', default_value = "api,executor-api,scheduler,intake,publisher")]
     roles: Vec<Role>,
 }
 
@@ -45,12 +60,23 @@ pub struct Up {
 
 impl Replica {
     async fn start(self, roles: Vec<Role>) -> Result<Server> {
-        let mut options = Options::new(self.storage.data, self.listen, self.storage.log);
+        let mut options = Options::new(self.storage.data.clone(), self.listen, self.storage.log.clone());
+        (options.kafka, options.advertise, options.leader_timeout) =
+            (self.storage.kafka()?, self.advertise, self.leader_timeout);
+        let plan = |location| CheckpointPlan::new(location, self.checkpoint_interval, self.checkpoints_kept.into());
+        options.checkpoints = self.checkpoints.location.map(plan);
         options.config = self.config.map(|path| read_file(&path, muster_model::config::from_file)).transpose()?;
         options.roles = roles;
         options.allow_unauthenticated = self.allow_unauthenticated;
         Ok(Server::start(options).await?)
     }
+}
+
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let is_valid = text
+        .rsplit_once(':')
+        .is_some_and(|(host, port)| !host.is_empty() && !host.contains('/') && port.parse::<u16>().is_ok());
+    if is_valid { Ok(text.into()) } else { Err("expected HOST:PORT") }
 }
 
 fn announce(server: &Server, output: Output) {

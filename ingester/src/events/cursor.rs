@@ -3,8 +3,8 @@ use std::sync::Arc;
 use muster_model::{EventId, JobId, Position, RecordId};
 use muster_proto::api::{EventMessage, EventStreamMessage};
 
-use super::FactBlock;
 use super::render::Renderer;
+use super::{FactBlock, Happening};
 use crate::store::keys::{Key, Table};
 use crate::{Error, Snapshot, Submission};
 
@@ -16,6 +16,10 @@ pub struct Cursor {
     next: EventId,
     /// The block at `next`'s position, once it has been read.
     block: Option<FactBlock>,
+    /// The event that its reader has last, unless the reader has been waiting for more ever since.
+    resumes_after: Option<EventId>,
+    /// How far the state had been pruned at the last read.
+    pruned_through: Position,
     submission: LastSubmission,
 }
 
@@ -36,7 +40,33 @@ impl Cursor {
     /// Starts after the given event, or at the beginning.
     pub fn new(queue: String, job_set: String, after: Option<EventId>) -> Self {
         let next = after.map_or_else(EventId::default, |id| EventId { sub: id.sub.saturating_add(1), ..id });
-        Self { queue, job_set, next, block: None, submission: LastSubmission::default() }
+        Self { resumes_after: after, ..Self::from_event(queue, job_set, next) }
+    }
+
+    pub(super) fn from_event(queue: String, job_set: String, next: EventId) -> Self {
+        let submission = LastSubmission::default();
+        Self { queue, job_set, next, block: None, resumes_after: None, pruned_through: 0, submission }
+    }
+
+    pub(super) fn next(&self) -> EventId {
+        self.next
+    }
+
+    /// Fails if the event that it resumes after is gone, since its reader may then have missed others.
+    fn check_pruning(&mut self, snapshot: &Snapshot) -> Result<(), Error> {
+        let through = snapshot.progress.pruned_through;
+        if through <= self.pruned_through {
+            return Ok(());
+        }
+        if let Some(id) = self.resumes_after.filter(|id| (1..=through).contains(&id.position)) {
+            let block = snapshot.get::<FactBlock>(&self.prefix().number(id.position))?;
+            let fact = block.as_ref().and_then(|block| block.facts.get(id.fact as usize));
+            if fact.is_none_or(|fact| matches!(fact.happening, Happening::Pruned)) {
+                return Err(Error::Pruned(id));
+            }
+        }
+        (self.pruned_through, self.block) = (through, None);
+        Ok(())
     }
 
     pub fn job_set_exists(&self, snapshot: &Snapshot) -> Result<bool, Error> {
@@ -50,6 +80,7 @@ impl Cursor {
         until: Position,
         limit: usize,
     ) -> Result<Vec<EventStreamMessage>, Error> {
+        self.check_pruning(snapshot)?;
         let (mut events, mut blocks) = (Vec::new(), None);
         while events.len() < limit && self.next.position <= until {
             if self.block.is_none() {
@@ -63,6 +94,7 @@ impl Cursor {
             self.render_block(snapshot, limit, &mut events)?;
         }
         if events.is_empty() {
+            self.resumes_after = None;
             self.submission = LastSubmission::default();
         }
         Ok(events)
@@ -84,6 +116,7 @@ impl Cursor {
                 if events.len() == limit {
                     return Ok(());
                 }
+                self.resumes_after = Some(self.next);
                 let message = EventMessage { events: Some(renderer.event(fact, sub)?) };
                 events.push(EventStreamMessage { id: self.next.text(), message: Some(message) });
             }

@@ -3,6 +3,7 @@
 
 mod cursor;
 mod render;
+mod tail;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use muster_model::job::Place;
 use muster_model::{JobId, RunId, Time};
 use muster_proto::v1::RunDetail;
 use serde::{Deserialize, Serialize};
+pub use tail::{Bookmark, Piece, Tail};
 
 use crate::store::rows::Proto;
 
@@ -86,6 +88,8 @@ pub(crate) enum Happening {
     GangTimedOut {
         reason: String,
     },
+    /// Its job is gone.
+    Pruned,
 }
 
 impl Happening {
@@ -99,6 +103,7 @@ impl Happening {
             Self::Cancelled { announced } => first(announced)..2,
             Self::Reprioritized { announced, changed, .. } => first(announced)..1 + u32::from(*changed),
             Self::Preempted { announced, .. } => first(announced)..3,
+            Self::Pruned => 0..0,
             _ => 0..1,
         }
     }

@@ -64,6 +64,7 @@ impl Renderer<'_> {
                 event!(Submitted, JobSubmittedEvent { job: Some(self.submission.of(job, self.snapshot)?.to_job(job)) })
             }
             (Happening::Submitted { .. }, _) => event!(Queued, JobQueuedEvent {}),
+            (Happening::Pruned, _) => unreachable!("it has no events"),
             (Happening::Leased, _) => event!(Leased, JobLeasedEvent { cluster_id: cluster(), pool: pool() }),
             (Happening::Pending { pod_uid }, _) => pod_event!(Pending, pod_uid, JobPendingEvent { pool: pool() }),
             (Happening::Running { pod_uid }, _) => {

@@ -10,17 +10,18 @@ use crate::store::keys::Table;
 use crate::store::{Contact, ExecutorRow};
 
 impl Fold {
-    pub(super) fn heartbeat(&mut self, Heartbeat { executor, address }: Heartbeat) -> Result<(), Error> {
+    pub(super) fn heartbeat(&mut self, Heartbeat { executor, address, instance }: Heartbeat) -> Result<(), Error> {
         check_name("executor name", &executor)?;
-        self.hear_from(&executor, Some(address));
+        self.hear_from(&executor, Some(address), instance.map(u128::from));
         Ok(())
     }
 
-    pub(super) fn hear_from(&mut self, executor: &str, address: Option<String>) {
+    pub(super) fn hear_from(&mut self, executor: &str, address: Option<String>, instance: Option<u128>) {
         let now = self.progress.time;
         self.change_executor(executor, |row| {
             (row.last_seen, row.contact) = (now, Contact::Live);
             row.address = address.unwrap_or(std::mem::take(&mut row.address));
+            row.instance = instance.or(row.instance);
         });
     }
 

@@ -1,13 +1,14 @@
 //! Gathers what one record does to each job set.
 
 use foldhash::HashMap;
-use muster_model::{JobId, Name};
+use muster_model::{JobId, Name, RecordId};
 
 use super::Fold;
 use super::jobs::Edit;
 use crate::events::{Fact, FactBlock, Happening};
 use crate::store::keys::Table;
-use crate::store::{Batch, Progress};
+use crate::store::rows::Effects;
+use crate::store::{Answer, Batch, Progress};
 
 #[derive(Default)]
 pub struct Facts {
@@ -15,6 +16,8 @@ pub struct Facts {
     /// The block of the latest fact, kept out of the map because the next fact is likely to be for it too.
     latest: Option<((Name, Name), FactBlock)>,
     job_sets: Vec<(Name, Name)>,
+    /// Set if the record came from a submit topic.
+    pub answer: Option<Answer>,
 }
 
 impl Facts {
@@ -30,12 +33,27 @@ impl Facts {
         block
     }
 
-    pub fn write(&mut self, progress: &Progress, requestor: &str, batch: &mut Batch) {
+    pub fn write(&mut self, record: RecordId, progress: &Progress, requestor: &str, batch: &mut Batch) {
+        let (mut job_sets, mut mentioned) = (Vec::new(), Vec::new());
         for ((queue, job_set), mut block) in std::mem::take(&mut self.blocks).into_iter().chain(self.latest.take()) {
             block.time = progress.time;
             requestor.clone_into(&mut block.requestor);
             batch.put(&Table::Facts.within(&queue, &job_set).number(progress.position), &block);
-            self.job_sets.push((queue, job_set));
+            let submission = |fact: &Fact| fact.run.job().record();
+            let alike = block.facts.chunk_by(|one, next| submission(one) == submission(next));
+            mentioned.extend(alike.map(|facts| submission(&facts[0])));
+            job_sets.push((queue, job_set));
+        }
+        mentioned.sort_unstable();
+        mentioned.dedup();
+        for submission in mentioned.into_iter().filter(|&submission| submission != record) {
+            batch.put(&Table::Mentions.key().id(submission.0).number(progress.position), &());
+        }
+        if !job_sets.is_empty() || self.answer.is_some() {
+            job_sets.sort_unstable();
+            let effects = Effects { time: progress.time, job_sets, answer: self.answer.take() };
+            batch.put(&Table::Effects.key().number(progress.position), &effects);
+            self.job_sets.extend(effects.job_sets);
         }
     }
 

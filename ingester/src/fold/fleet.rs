@@ -91,7 +91,7 @@ impl Fold {
             check_name("pool", &node.pool)?;
             require!(amounts_are_sane(&node.capacity), "a capacity of node {:?} is out of range", node.name);
         }
-        self.hear_from(&changes.executor, None);
+        self.hear_from(&changes.executor, None, None);
         let executor = Name::from(changes.executor);
         for name in &changes.removed {
             if let Some(id) = self.fleet.find(&executor, name) {

@@ -133,6 +133,22 @@ impl Fold {
         }
     }
 
+    /// A gang goes with its last member. The store must be current.
+    pub(super) fn forget_members(&mut self, id: GangId, is_gone: impl Fn(&JobId) -> bool) -> Result<(), Error> {
+        if self.gangs.live(id).is_some() {
+            self.gangs.edit(id).members.retain(|member| !is_gone(member));
+            return Ok(());
+        }
+        let mut gang = self.stored.gang(id)?;
+        gang.members.retain(|member| !is_gone(member));
+        let name = Gang::name_key(&gang.queue, &gang.terms.0.id);
+        if gang.members.is_empty() && self.stored.get(&name)? == Some(id) {
+            self.batch.delete(&name);
+        }
+        self.batch.put_or_delete(&Gang::key(id), (!gang.members.is_empty()).then_some(gang));
+        Ok(())
+    }
+
     /// A gang either starts or times out, whichever the journal has first.
     pub(super) fn time_out_gangs(&mut self, ids: &[u64]) -> Result<(), Error> {
         for id in ids.iter().copied().map(GangId) {

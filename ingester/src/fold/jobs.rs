@@ -8,11 +8,11 @@ use std::collections::hash_map::Entry;
 use foldhash::HashMap;
 use muster_model::change::{Change, Ticket};
 use muster_model::job::{Job, JobState, ShapeId};
-use muster_model::{JobId, Name, Time};
+use muster_model::{JobId, Name, Position, RecordId, Time};
 
 use crate::Error;
 use crate::store::keys::Table;
-use crate::store::rows::{Overdue, Page};
+use crate::store::rows::{FinishedSubmission, Overdue, Page};
 use crate::store::{Batch, Snapshot};
 
 /// Pages without a live run are dropped whenever this many more have gathered.
@@ -23,11 +23,14 @@ pub struct Jobs {
     changed: Vec<JobId>,
     lanes: HashMap<(Name, ShapeId), u64>,
     trim_at: usize,
+    /// Of the record that is being folded.
+    pub position: Position,
 }
 
 struct Cached {
     page: Page,
-    changed: bool,
+    /// The last record of this batch that changed it.
+    changed: Option<Position>,
     /// What the index tables hold for the page.
     indexed: Index,
 }
@@ -78,11 +81,11 @@ impl Index {
 impl Jobs {
     pub fn load(stored: &Snapshot) -> Result<Self, Error> {
         let lanes = stored.lanes()?.into_iter().collect();
-        Ok(Self { pages: HashMap::default(), changed: Vec::new(), lanes, trim_at: IDLE_PAGES })
+        Ok(Self { pages: HashMap::default(), changed: Vec::new(), lanes, trim_at: IDLE_PAGES, position: 0 })
     }
 
     pub fn insert(&mut self, first: JobId, page: Page) {
-        self.pages.insert(first, Cached { page, changed: true, indexed: Index::default() });
+        self.pages.insert(first, Cached { page, changed: Some(self.position), indexed: Index::default() });
         self.changed.push(first);
     }
 
@@ -91,7 +94,7 @@ impl Jobs {
         let Cached { page, .. } = match self.pages.entry(first) {
             Entry::Occupied(cached) => cached.into_mut(),
             Entry::Vacant(vacant) => match stored.get::<Page>(&Page::key(first))? {
-                Some(page) => vacant.insert(Cached { indexed: Index::of(&page), page, changed: false }),
+                Some(page) => vacant.insert(Cached { indexed: Index::of(&page), page, changed: None }),
                 None => return Ok(None),
             },
         };
@@ -102,20 +105,21 @@ impl Jobs {
     pub fn edit(&mut self, id: JobId) -> Edit<'_> {
         let (first, slot) = Page::locate(id);
         let cached = self.pages.get_mut(&first).expect("the job's page was read");
-        if !std::mem::replace(&mut cached.changed, true) {
+        if cached.changed.replace(self.position).is_none() {
             self.changed.push(first);
         }
-        let Page { queue, job_set, position, jobs } = &mut cached.page;
+        let Page { queue, job_set, position, jobs, .. } = &mut cached.page;
         let job = jobs[slot].as_mut().expect("the job was found");
         Edit { queue, job_set, ticket: Ticket { priority: job.priority, position: *position, job: id }, job }
     }
 
-    pub fn write(&mut self, batch: &mut Batch, changes: &mut Vec<Change>) {
+    pub fn write(&mut self, stored: &Snapshot, batch: &mut Batch, changes: &mut Vec<Change>) -> Result<(), Error> {
+        let mut ended = HashMap::<RecordId, EndedPages>::default();
         let mut lane_changes = HashMap::<(Name, ShapeId), i64>::default();
         for first in self.changed.drain(..) {
             let Cached { page, changed, indexed } = self.pages.get_mut(&first).expect("a changed page is cached");
             let before = std::mem::replace(indexed, Index::of(page));
-            *changed = false;
+            let changed = changed.take().expect("the page has changed");
             batch.put(&Page::key(first), page);
 
             let gone = before.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
@@ -143,7 +147,11 @@ impl Jobs {
                 batch.put_or_delete(&key, indexed.live.then_some(()));
             }
             if !indexed.live {
-                self.pages.remove(&first);
+                let Page { queue, job_set, position, pages, .. } =
+                    self.pages.remove(&first).expect("it is cached").page;
+                let submission = FinishedSubmission { queue, job_set, position, pages };
+                let ended = ended.entry(first.record()).or_insert(EndedPages { submission, count: 0, last: 0 });
+                (ended.count, ended.last) = (ended.count + 1, ended.last.max(changed));
             }
         }
         for (lane, change) in lane_changes.into_iter().filter(|&(_, change)| change != 0) {
@@ -155,6 +163,29 @@ impl Jobs {
             self.pages.retain(|_, cached| cached.indexed.running);
             self.trim_at = 2 * self.pages.len() + IDLE_PAGES;
         }
+        ended.into_iter().try_for_each(|(record, ended)| ended.write(record, stored, batch))
+    }
+}
+
+/// The pages of one submission whose last job ended during this batch.
+struct EndedPages {
+    submission: FinishedSubmission,
+    count: u32,
+    last: Position,
+}
+
+impl EndedPages {
+    fn write(self, record: RecordId, stored: &Snapshot, batch: &mut Batch) -> Result<(), Error> {
+        let (key, pages) = (Table::EndedPages.key().id(record.0), self.submission.pages);
+        let earlier = if self.count < pages { stored.get(&key)?.unwrap_or(0) } else { 0 };
+        if earlier + self.count < pages {
+            batch.put(&key, &(earlier + self.count));
+            return Ok(());
+        } else if earlier > 0 {
+            batch.delete(&key);
+        }
+        batch.put(&Table::Finished.key().number(self.last).id(record.0), &self.submission);
+        Ok(())
     }
 }
 

@@ -5,17 +5,20 @@
 
 mod accounts;
 mod actions;
+mod duties;
 mod executors;
 mod facts;
 mod fleet;
 mod gangs;
 mod jobs;
 mod mix;
+mod prune;
 mod recent;
 mod reports;
 mod rounds;
 mod settings;
 mod shapes;
+mod sources;
 mod submit;
 mod transitions;
 
@@ -29,7 +32,7 @@ use muster_model::resources::Amounts;
 use muster_model::{Invalid, JobId, Name, Position, RecordId, Time, excerpt, require};
 use muster_proto::api::Queue;
 use muster_proto::v1::{Config, Envelope, Record, record::Body};
-use prost::Message;
+use prost::{DecodeError, Message};
 
 use crate::store::keys::Table;
 use crate::store::{Batch, Progress, Snapshot, Store};
@@ -53,8 +56,10 @@ pub enum Refusal {
     Repeat,
     #[error("the record's writer was too far behind the journal; try again")]
     WriterBehind,
-    #[error("another scheduler has taken the lead")]
+    #[error("another replica has taken the lead")]
     OldEpoch,
+    #[error("the message does not follow the last that was taken from its partition")]
+    OutOfOrder,
 }
 
 impl From<Invalid> for Error {
@@ -93,6 +98,7 @@ pub struct Fold {
     gangs: gangs::Gangs,
     accounts: accounts::Accounts,
     mix: mix::Mix,
+    sources: sources::Sources,
 }
 
 impl Fold {
@@ -113,6 +119,7 @@ impl Fold {
             gangs: gangs::Gangs::load(&stored)?,
             accounts: accounts::Accounts::load(&stored)?,
             mix: mix::Mix::load(&stored)?,
+            sources: sources::Sources::load(&stored)?,
             stored,
         })
     }
@@ -121,11 +128,16 @@ impl Fold {
         &self.stored
     }
 
-    /// Folds the records that follow the current position, in one write. After an error, open the fold again.
+    /// Folds the records that follow the current position. After an error, open the fold again.
     pub fn apply(&mut self, entries: &[Entry]) -> Result<Folded, Error> {
         let mut outcomes = Vec::with_capacity(entries.len());
         for entry in entries {
-            let (id, outcome) = self.apply_entry(entry);
+            let record = Record::decode(&entry.bytes[..]);
+            let prunes = matches!(&record, Ok(Record { body: Some(Body::Prune(_)), .. }));
+            if prunes {
+                self.commit()?;
+            }
+            let (id, outcome) = self.apply_entry(entry, record);
             let outcome = match outcome {
                 Ok(outcome) => Ok((entry.position, outcome)),
                 Err(Error::Refused(refusal)) => {
@@ -137,8 +149,22 @@ impl Fold {
             };
             self.recent.record(entry.position, id, &mut self.batch);
             outcomes.extend(id.map(|id| (id, outcome)));
+            if prunes {
+                self.commit()?;
+            }
         }
-        self.jobs.write(&mut self.batch, &mut self.changes);
+        self.commit()?;
+        Ok(Folded {
+            snapshot: self.stored.clone(),
+            changes: std::mem::take(&mut self.changes),
+            job_sets: self.facts.take_job_sets(),
+            outcomes,
+        })
+    }
+
+    /// Writes the batch, with the position that it has reached.
+    fn commit(&mut self) -> Result<(), Error> {
+        self.jobs.write(&self.stored, &mut self.batch, &mut self.changes)?;
         self.gangs.write(&mut self.batch, &mut self.changes);
         self.accounts.write(&mut self.batch, &mut self.changes);
         self.mix.write(&mut self.batch);
@@ -150,24 +176,26 @@ impl Fold {
         self.shapes.trim();
         self.unwritten = submit::Unwritten::default();
         self.stored = Arc::new(Snapshot::new(self.stored.store().clone(), self.progress.clone(), self.config.clone()));
-        Ok(Folded {
-            snapshot: self.stored.clone(),
-            changes: std::mem::take(&mut self.changes),
-            job_sets: self.facts.take_job_sets(),
-            outcomes,
-        })
+        Ok(())
     }
 
-    fn apply_entry(&mut self, entry: &Entry) -> (Option<RecordId>, Result<Outcome, Error>) {
+    fn apply_entry(
+        &mut self,
+        entry: &Entry,
+        record: Result<Record, DecodeError>,
+    ) -> (Option<RecordId>, Result<Outcome, Error>) {
         let progress = &mut self.progress;
         assert_eq!(entry.position, progress.position + 1, "records are folded in order");
         progress.position = entry.position;
         progress.time = progress.time.max(Time(entry.time));
         progress.previous_hash = progress.hash;
         progress.hash = chain::extend(&progress.hash, entry);
+        if entry.position == 1 {
+            progress.identity = progress.hash;
+        }
+        self.jobs.position = entry.position;
 
         // A newer level may reuse nothing but the envelope, so a record that does not decode may still stop us.
-        let record = Record::decode(&entry.bytes[..]);
         let level = match &record {
             Ok(record) => record.level,
             Err(_) => Envelope::decode(&entry.bytes[..]).map_or(0, |envelope| envelope.level),
@@ -185,30 +213,42 @@ impl Fold {
     }
 
     fn apply_record(&mut self, id: RecordId, record: Record, entry: &Entry) -> Result<Outcome, Error> {
-        let Record { level, seen_position, principal, body, .. } = record;
+        let Record { level, seen_position, principal, source, body, .. } = record;
         require!((1..=self.progress.level).contains(&level), "the journal is not at level {level}");
         if self.recent.contains(id) {
             return Err(Refusal::Repeat.into());
         }
-        if entry.position.saturating_sub(seen_position) > REPEAT_WINDOW {
+        require!(seen_position < entry.position, "the record's writer had folded another journal");
+        if entry.position - seen_position > REPEAT_WINDOW {
             return Err(Refusal::WriterBehind.into());
         }
+        let body = body.ok_or_else(|| Invalid("the record has no body".into()))?;
+        let outcome = match source {
+            Some(source) => self.take_message(id, source, body, &principal, &entry.bytes)?,
+            None => self.apply_body(id, body, &principal, &entry.bytes)?,
+        };
+        self.facts.write(id, &self.progress, &principal, &mut self.batch);
+        Ok(outcome)
+    }
+
+    fn apply_body(&mut self, id: RecordId, body: Body, principal: &str, record: &[u8]) -> Result<Outcome, Error> {
         let mut outcome = Outcome::default();
-        match body.ok_or_else(|| Invalid("the record has no body".into()))? {
+        match body {
             Body::Upgrade(upgrade) => self.upgrade(upgrade.level)?,
             Body::Configure(config) => self.configure(config),
             Body::PutQueue(put) => self.put_queue(put)?,
             Body::DeleteQueue(delete) => self.delete_queue(&delete.name),
             Body::CordonQueue(cordon) => self.cordon_queue(&cordon.name, cordon.cordoned)?,
-            Body::Submit(submit) => outcome.duplicates = self.submit(id, submit, &principal, &entry.bytes)?,
-            Body::Cancel(cancel) => self.cancel(cancel, &principal)?,
+            Body::Submit(submit) => outcome.duplicates = self.submit(id, submit, principal, record)?,
+            Body::Cancel(cancel) => self.cancel(cancel, principal)?,
             Body::Reprioritize(reprioritize) => self.reprioritize(reprioritize)?,
-            Body::Preempt(preempt) => self.preempt(preempt, &principal)?,
+            Body::Preempt(preempt) => self.preempt(preempt, principal)?,
             Body::NodeChanges(changes) => self.change_nodes(changes)?,
             Body::CordonExecutor(cordon) => self.cordon_executor(cordon)?,
             Body::DeleteExecutor(delete) => self.delete_executor(&delete.executor),
             Body::RunReports(reports) => self.apply_reports(&reports.executor, reports.reports)?,
-            Body::Claim(_) => (self.progress.epoch, self.progress.serving_since) = (entry.position, self.progress.time),
+            Body::Claim(claim) => self.claim(claim)?,
+            Body::Tick(tick) if tick.after_outage => self.progress.serving_since = self.progress.time,
             Body::Tick(_) => {}
             Body::Heartbeat(heartbeat) => self.heartbeat(heartbeat)?,
             Body::Silence(silence) => self.silence(silence)?,
@@ -216,8 +256,11 @@ impl Fold {
             Body::PutRetryPolicy(policy) => self.put_retry_policy(policy)?,
             Body::DeleteRetryPolicy(delete) => self.delete_retry_policy(&delete.name)?,
             Body::Round(round) => self.apply_round(round)?,
+            Body::RefusedMessage(_) => return Err(Invalid("the refused message has no source".into()).into()),
+            Body::Published(published) => self.note_published(published.through)?,
+            Body::Refill(refill) => self.ask_for_refill(refill.after)?,
+            Body::Prune(prune) => self.prune(prune.through)?,
         }
-        self.facts.write(&self.progress, &principal, &mut self.batch);
         Ok(outcome)
     }
 }

@@ -41,7 +41,7 @@ impl Fold {
             lanes.push(Lane { queue: queue.clone(), shape_id, shape: self.shape(shape_id)? });
         }
 
-        let (mut duplicates, mut counts) = (Vec::new(), vec![0; lanes.len()]);
+        let (mut duplicates, mut pages, mut counts) = (Vec::new(), Vec::new(), vec![0; lanes.len()]);
         for (first, submitted) in (0..).step_by(Page::JOBS as usize).zip(submit.jobs.chunks(Page::JOBS as usize)) {
             let mut jobs = Vec::with_capacity(submitted.len());
             for (index, submitted) in (first..).zip(submitted) {
@@ -75,10 +75,12 @@ impl Fold {
                     jobs.push(Some(job));
                 }
             }
-            if jobs.iter().any(Option::is_some) {
-                self.jobs
-                    .insert(id.job(first), Page { queue: queue.clone(), job_set: job_set.clone(), position, jobs });
-            }
+            pages.extend(jobs.iter().any(Option::is_some).then_some((id.job(first), jobs)));
+        }
+        let count = pages.len() as u32;
+        for (first, jobs) in pages {
+            self.jobs
+                .insert(first, Page { queue: queue.clone(), job_set: job_set.clone(), position, pages: count, jobs });
         }
         self.count_in_mix(lanes.iter().zip(counts))?;
         if duplicates.len() < submit.jobs.len() {
@@ -126,7 +128,7 @@ impl Fold {
         if client_id.is_empty() {
             return Ok(None);
         }
-        let key = Table::ClientIds.key().name(queue).bytes(client_id.as_bytes());
+        let key = Table::client_id(queue, client_id);
         let original = match self.unwritten.client_ids.get(key.as_ref()) {
             Some(&original) => Some(original),
             None => self.stored.get(&key)?,

@@ -4,7 +4,7 @@ use muster_model::change::Ticket;
 use std::sync::Arc;
 
 use muster_model::job::Job;
-use muster_model::{JobId, Name, Position, RecordId};
+use muster_model::{Invalid, JobId, Name, Position, RecordId};
 use muster_proto::v1::{Record, record::Body};
 use prost::Message;
 
@@ -34,7 +34,7 @@ impl Page {
     }
 
     fn into_listed(self, first: JobId) -> impl Iterator<Item = ListedJob> {
-        let Self { queue, job_set, position, jobs } = self;
+        let Self { queue, job_set, position, jobs, .. } = self;
         (first.0..).zip(jobs).filter_map(move |(id, job)| {
             Some(ListedJob { id: JobId(id), queue: queue.clone(), job_set: job_set.clone(), position, job: job? })
         })
@@ -42,6 +42,10 @@ impl Page {
 }
 
 impl Table {
+    pub(crate) fn client_id(queue: &str, client_id: &str) -> Key {
+        Self::ClientIds.key().name(queue).bytes(client_id.as_bytes())
+    }
+
     pub(crate) fn external_uri(queue: &str, job_set: &str, uri: &str) -> Key {
         Self::ExternalUris.key().name(queue).name(job_set).bytes(&blake3::hash(uri.as_bytes()).as_bytes()[..16])
     }
@@ -117,7 +121,10 @@ impl Snapshot {
     ) -> Result<Vec<ListedJob>, Error> {
         let table = Table::SetSubmissions;
         let prefix = if queue.is_empty() { table.key() } else { table.within(queue, job_set) };
-        let last_page = after.map(|job| self.get::<Page>(&Page::key(Page::locate(job).0))).transpose()?.flatten();
+        let gone = |job| Invalid(format!("the list cannot go on after job {job}, which is unknown or has been pruned"));
+        let page_of =
+            |job| Ok::<_, Error>(self.get::<Page>(&Page::key(Page::locate(job).0))?.ok_or_else(|| gone(job))?);
+        let last_page = after.map(page_of).transpose()?;
         let start = last_page.map(|page| table.within(&page.queue, &page.job_set).number(page.position));
         let start = start.filter(|start| start.as_ref().starts_with(prefix.as_ref()));
         let mut submissions = self.scan_from(&prefix, start.as_ref().unwrap_or(&prefix));

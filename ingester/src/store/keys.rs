@@ -42,6 +42,10 @@ pub enum Table {
     LivePages = b'v',
     /// Page's first job → nothing. Pages with a live run.
     RunningPages = b'r',
+    /// Topic, partition → the `Mark` of the last message that was taken from there.
+    Sources = b's',
+    /// Record id → how many of its pages have no unfinished job, while others have one.
+    EndedPages = b'e',
     /// Page's first job → `Page`.
     Pages = b'J',
     /// Gang id → `Gang`.
@@ -62,22 +66,28 @@ pub enum Table {
     Shapes = b'H',
     /// Hash of the shape → its id.
     ShapeIds = b'G',
+    /// Position → `Effects`. Records that have events or a receipt.
+    Effects = b'P',
+    /// Record id, position → nothing. The later blocks of facts that are about the submission's jobs.
+    Mentions = b'M',
+    /// The position at which its last job ended, record id → `FinishedSubmission`.
+    Finished = b'F',
 }
 
 /// Column families, split by how their rows change so that compacting one kind does not rewrite another.
 pub const FAMILIES: [&str; 3] = ["live", "jobs", "history"];
 
-impl Table {
-    fn family(self) -> &'static str {
-        match self {
-            Self::Pages | Self::Gangs => FAMILIES[1],
-            _ if (self as u8).is_ascii_uppercase() => FAMILIES[2],
-            _ => FAMILIES[0],
-        }
+pub fn family_of(table: u8) -> &'static str {
+    match table {
+        _ if table == Table::Pages as u8 || table == Table::Gangs as u8 => FAMILIES[1],
+        b'A'..=b'Z' => FAMILIES[2],
+        _ => FAMILIES[0],
     }
+}
 
+impl Table {
     pub fn key(self) -> Key {
-        Key { table: self, bytes: SmallVec::from_slice(&[self as u8]) }
+        Key { bytes: SmallVec::from_slice(&[self as u8]) }
     }
 
     /// The rows of one job set, or of all the queue's sets if `job_set` is empty.
@@ -89,13 +99,12 @@ impl Table {
 
 #[derive(Clone, Debug)]
 pub struct Key {
-    table: Table,
     bytes: SmallVec<[u8; 96]>,
 }
 
 impl Key {
     pub fn family(&self) -> &'static str {
-        self.table.family()
+        family_of(self.bytes[0])
     }
 
     pub fn bytes(mut self, bytes: &[u8]) -> Self {

@@ -10,7 +10,7 @@ use muster_model::job::{NodeId, ShapeId};
 use muster_model::resources::{self, Amounts, GPU};
 use muster_model::{JobId, Name};
 use muster_proto::api::{Queue, RetryPolicy};
-use muster_proto::v1::Shape;
+use muster_proto::v1::{Mark, Shape};
 
 use super::Snapshot;
 use super::keys::{Key, Table};
@@ -107,6 +107,13 @@ impl Snapshot {
 
     pub fn executors(&self) -> Result<BTreeMap<String, ExecutorRow>, Error> {
         Ok(self.scan(&Table::Executors.key()).collect(|mut key, row| (key.name(), row))?.into_iter().collect())
+    }
+
+    /// By topic and partition, the last message that was taken from there.
+    pub fn source_marks(&self) -> Result<BTreeMap<(String, i32), Mark>, Error> {
+        let marks =
+            self.scan(&Table::Sources.key()).collect(|mut key, Proto(mark)| ((key.name(), key.number() as i32), *mark));
+        Ok(marks?.into_iter().collect())
     }
 
     pub(crate) fn node_rows(&self) -> Result<Vec<NodeRow>, Error> {

@@ -4,6 +4,7 @@
 //! of some earlier batch, position included, and the fold reads the rest from the journal again.
 
 mod gangs;
+mod image;
 mod jobs;
 pub mod keys;
 mod live;
@@ -14,14 +15,18 @@ mod view;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use image::{Image, remove_directory};
 pub use jobs::ListedJob;
 use keys::{FAMILIES, Key, Table};
 pub use live::NodeUse;
 use muster_model::RecordId;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
-use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, Options, WriteBatch, WriteOptions};
-pub use rows::{Contact, ExecutorRow, Gang, JobCounts, Progress, Submission};
+use rocksdb::{
+    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, ErrorKind, FlushOptions, Options, WriteBatch,
+    WriteOptions,
+};
+pub use rows::{Answer, Contact, ExecutorRow, Gang, JobCounts, Lead, Progress, Submission};
 use serde::Serialize;
 pub use snapshot::Snapshot;
 pub(crate) use view::Account;
@@ -29,7 +34,10 @@ pub(crate) use view::Account;
 use crate::Error;
 
 /// The version of the tables' layout.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
+
+/// A file that holds the cause, in a directory that was found to be damaged.
+const DAMAGE_MARK: &str = "DAMAGED";
 
 /// Also bounds how much a restart folds again.
 const WRITE_BUFFER_BYTES: usize = 32 << 20;
@@ -57,10 +65,15 @@ impl Store {
             Error::Unusable(format!("cannot open the state in {}: {cause}", directory.display()))
         };
         std::fs::create_dir_all(directory).map_err(|error| unusable(&error))?;
+        if let Ok(cause) = std::fs::read_to_string(directory.join(DAMAGE_MARK)) {
+            return Err(Error::Damaged(cause));
+        }
         let options = options();
         let families = FAMILIES.map(|name| (name, options.clone()));
-        let database = DB::open_cf_with_opts(&options, directory, families).map_err(|error| {
-            if error.as_ref().contains("LOCK") { unusable(&"another server is using it") } else { unusable(&error) }
+        let database = DB::open_cf_with_opts(&options, directory, families).map_err(|error| match error.kind() {
+            _ if error.as_ref().contains("LOCK") => unusable(&"another server is using it"),
+            ErrorKind::IOError if !error.as_ref().contains("No such file") => unusable(&error),
+            _ => Error::Damaged(error.into_string()),
         })?;
         let submissions = quick_cache::unsync::Cache::with_weighter(4096, SUBMISSION_CACHE_BYTES, BySize);
         let store = Arc::new(Self { database, submissions: Mutex::new(submissions) });
@@ -68,10 +81,11 @@ impl Store {
         let key = Table::Format.key();
         match store.database.get_cf(store.family(&key), &key)?.map(|row| decode::<u32>(&row)).transpose()? {
             Some(FORMAT_VERSION) => {}
+            Some(version) if version < FORMAT_VERSION => return Err(Error::OldFormat(version)),
             Some(version) => {
                 return Err(unusable(&format_args!(
                     "it has format {version}, and this release reads format {FORMAT_VERSION}; \
-                     delete the directory to rebuild it from the journal"
+                     upgrade Muster, or delete the directory to rebuild it from the journal"
                 )));
             }
             None => {
@@ -84,7 +98,19 @@ impl Store {
     }
 
     fn family(&self, key: &Key) -> &ColumnFamily {
-        self.database.cf_handle(key.family()).expect("every family was opened")
+        self.family_named(key.family())
+    }
+
+    fn family_named(&self, name: &str) -> &ColumnFamily {
+        self.database.cf_handle(name).expect("every family was opened")
+    }
+
+    fn flush(&self) -> Result<(), Error> {
+        Ok(self.database.flush_cfs_opt(&FAMILIES.map(|name| self.family_named(name)), &FlushOptions::default())?)
+    }
+
+    pub(crate) fn forget_submission(&self, id: RecordId) {
+        self.submissions.lock().remove(&id);
     }
 
     pub(crate) fn remember_submission(&self, id: RecordId, submission: Arc<Submission>, record_bytes: usize) {

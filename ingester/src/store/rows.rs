@@ -5,8 +5,8 @@ use muster_model::gang::{GangId, GangStatus};
 use std::sync::Arc;
 
 use muster_model::job::{Job, JobState, Place};
-use muster_model::{JobId, Name, Position, Time};
-use muster_proto::v1::{GangTerms, JobSpec, Node, Submit, SubmittedJob};
+use muster_model::{JobId, Name, Position, RecordId, Time};
+use muster_proto::v1::{GangTerms, JobSpec, Node, Source, Submit, SubmittedJob, claim::Duty};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::keys::{Key, Table};
@@ -18,20 +18,71 @@ pub struct Progress {
     pub position: Position,
     /// The latest append time so far, so that time never goes back.
     pub time: Time,
-    /// The chain's hash at `position`. It also identifies the journal.
+    /// The hash at position 1, which tells one journal from another.
+    pub identity: chain::Hash,
+    /// The chain's hash at `position`.
     pub hash: chain::Hash,
     /// The hash one record earlier, with which that record can be checked again.
     pub previous_hash: chain::Hash,
     pub level: u32,
     /// The position of the leading scheduler's claim.
     pub epoch: Position,
-    /// The time of that claim. Silence before it counts against no executor.
+    /// The time of that claim, or the end of a later outage. Silence before it counts against no executor.
     pub serving_since: Time,
     pub fleet: FleetHistory,
     pub gangs_numbered: u64,
     pub shapes_numbered: u64,
     pub nodes_numbered: u64,
+    /// Those that have not been pruned.
     pub jobs: JobCounts,
+    pub jobs_pruned: u64,
+    /// Submissions that had ended by this position are gone, with their events.
+    pub pruned_through: Position,
+    /// The events and receipts of the records up to this one are on their topics.
+    pub published: Position,
+    /// The position of the latest `Refill`, and the one after which it wants the events again.
+    pub refill: (Position, Position),
+    /// By duty.
+    pub leads: [Lead; 3],
+}
+
+impl Progress {
+    pub fn lead(&self, duty: Duty) -> &Lead {
+        &self.leads[duty as usize]
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lead {
+    /// The position of the claim, or 0 if there has been none.
+    pub epoch: Position,
+    pub address: Name,
+}
+
+/// What a record gives the publisher to do.
+#[derive(Serialize, Deserialize)]
+pub struct Effects {
+    pub time: Time,
+    /// In order, the queue and name of each job set that has a block of facts at this position.
+    pub job_sets: Vec<(Name, Name)>,
+    pub answer: Option<Answer>,
+}
+
+/// To a message of a submit topic.
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub source: Proto<Source>,
+    pub record: RecordId,
+    /// The number of jobs and the duplicates among them, or why the message was refused.
+    pub outcome: Result<(u32, Vec<(u32, JobId)>), String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct FinishedSubmission {
+    pub queue: Name,
+    pub job_set: Name,
+    pub position: Position,
+    pub pages: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,6 +120,8 @@ pub struct ExecutorRow {
     /// Of the replica that it last talked to.
     pub address: String,
     pub contact: Contact,
+    /// The process that last attached to the push stream under this name.
+    pub instance: Option<u128>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,7 +140,7 @@ pub struct Gang {
     pub terms: Proto<GangTerms>,
     pub status: GangStatus,
     pub created: Time,
-    /// Every job that ever joined, in order.
+    /// Every job that joined and has not been pruned, in order.
     pub members: Vec<JobId>,
     /// How many of them have not ended.
     pub live: u32,
@@ -123,6 +176,8 @@ pub struct Page {
     pub queue: Name,
     pub job_set: Name,
     pub position: Position,
+    /// How many pages its submission has.
+    pub pages: u32,
     /// A duplicate leaves a hole.
     pub jobs: Vec<Option<Job>>,
 }

@@ -1,12 +1,14 @@
 use std::sync::Arc;
 
+use muster_log::Log;
+use muster_model::Position;
 use muster_proto::v1::Config;
 use rocksdb::{DBRawIterator, ReadOptions};
 use serde::de::DeserializeOwned;
 
-use super::keys::{FAMILIES, Key, Parts, Table};
+use super::keys::{Key, Parts, Table};
 use super::rows::Proto;
-use super::{Progress, Store, decode};
+use super::{DAMAGE_MARK, Progress, Store, decode};
 use crate::{Error, chain};
 
 type Pinned<'a> = rocksdb::Snapshot<'a>;
@@ -51,7 +53,8 @@ impl Snapshot {
     }
 
     pub(super) fn read<T>(&self, key: &Key, read: impl FnOnce(&[u8]) -> Result<T, Error>) -> Result<Option<T>, Error> {
-        self.moment.borrow_dependent().get_pinned_cf(self.store().family(key), key)?.map(|row| read(&row)).transpose()
+        let row = self.moment.borrow_dependent().get_pinned_cf(self.store().family(key), key).map_err(Error::from);
+        row.and_then(|row| row.map(|row| read(&row)).transpose()).inspect_err(|error| self.note_failure(error))
     }
 
     /// The rows whose keys start with `prefix`.
@@ -64,29 +67,39 @@ impl Snapshot {
         options.set_iterate_upper_bound(prefix.upper_bound());
         let mut rows = self.moment.borrow_dependent().raw_iterator_cf_opt(self.store().family(prefix), options);
         rows.seek(start);
-        Scan { rows, prefix_length: prefix.as_ref().len(), started: false }
+        Scan { snapshot: self, rows, prefix_length: prefix.as_ref().len(), started: false }
     }
 
-    /// A hash of every row. It depends on the journal alone: not on batching, restarts or RocksDB's files.
-    pub fn digest(&self) -> Result<chain::Hash, Error> {
-        let mut hasher = blake3::Hasher::new();
-        for family in FAMILIES {
-            let family = self.store().database.cf_handle(family).expect("every family was opened");
-            let mut rows = self.moment.borrow_dependent().raw_iterator_cf(family);
-            rows.seek_to_first();
-            while let Some((key, row)) = rows.item() {
-                for part in [key, row] {
-                    hasher.update(&(part.len() as u64).to_be_bytes()).update(part);
-                }
-                rows.next();
-            }
-            rows.status()?;
+    /// The rows of a table whose keys start with a position, after the given one.
+    pub(crate) fn scan_after(&self, table: Table, position: Position) -> Scan<'_> {
+        self.scan_from(&table.key(), &table.key().number(position.saturating_add(1)))
+    }
+
+    pub(super) fn rows_of(&self, family: &str) -> DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.fill_cache(false);
+        let mut rows = self.moment.borrow_dependent().raw_iterator_cf_opt(self.store().family_named(family), options);
+        rows.seek_to_first();
+        rows
+    }
+
+    /// This blocks.
+    pub fn check_folded_from(&self, log: &dyn Log) -> Result<(), Error> {
+        let directory = self.store().database.path().display().to_string();
+        chain::mismatch(log, &self.progress)?.map_or(Ok(()), |cause| Err(Error::Foreign { directory, cause }))
+    }
+
+    /// After damage, the directory is not opened again.
+    pub(crate) fn note_failure(&self, error: &Error) {
+        if let Error::Damaged(cause) = error {
+            // Without the mark, the next start meets the same damage and tries again.
+            let _ = std::fs::write(self.store().database.path().join(DAMAGE_MARK), cause);
         }
-        Ok(hasher.finalize().into())
     }
 }
 
 pub(crate) struct Scan<'a> {
+    snapshot: &'a Snapshot,
     rows: DBRawIterator<'a>,
     prefix_length: usize,
     started: bool,
@@ -99,7 +112,12 @@ impl Scan<'_> {
         }
         match self.rows.item() {
             Some((key, row)) => Ok(Some((Parts(&key[self.prefix_length..]), decode(row)?))),
-            None => Ok(self.rows.status().map(|()| None)?),
+            None => self
+                .rows
+                .status()
+                .map(|()| None)
+                .map_err(Error::from)
+                .inspect_err(|error| self.snapshot.note_failure(error)),
         }
     }
 

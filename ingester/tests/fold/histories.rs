@@ -71,7 +71,11 @@ impl History {
     fn come_to_rest(&mut self) {
         for _ in 0..200 {
             self.world
-                .write(Body::Heartbeat(Heartbeat { executor: "cluster".into(), address: "here".into() }))
+                .write(Body::Heartbeat(Heartbeat {
+                    executor: "cluster".into(),
+                    address: "here".into(),
+                    instance: None,
+                }))
                 .unwrap();
             self.world.settle();
             let Some(wake_at) = self.world.wake_at else { return };

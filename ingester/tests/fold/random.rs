@@ -183,7 +183,7 @@ impl History {
                 ..Default::default()
             }),
             16 => Body::Preempt(v1::Preempt { queue: queue.into(), jobs, ..Default::default() }),
-            17..20 => Body::Heartbeat(v1::Heartbeat { executor, address: "here".into() }),
+            17..20 => Body::Heartbeat(v1::Heartbeat { executor, address: "here".into(), instance: None }),
             20..24 => {
                 let seconds = self.pick(&[1, 5, 20, 20, 160]);
                 return self.world.wait(seconds);

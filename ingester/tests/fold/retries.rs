@@ -29,7 +29,7 @@ fn end_each_run(world: &mut World, job: JobId, kind: Kind, detail: RunDetail) ->
 }
 
 fn heartbeat() -> Body {
-    Body::Heartbeat(v1::Heartbeat { executor: "cluster".into(), address: "here".into() })
+    Body::Heartbeat(v1::Heartbeat { executor: "cluster".into(), address: "here".into(), instance: None })
 }
 
 #[test]
@@ -128,7 +128,7 @@ fn a_heartbeat_overtakes_an_expiry() {
     world.settle();
     world.wait(600);
     world.clock += 3_000_000;
-    world.write(Body::Tick(v1::Tick {})).unwrap();
+    world.write(Body::Tick(v1::Tick::default())).unwrap();
     let expiry = muster_ingester::timekeeping::due(world.state(), 0).unwrap().remove(0);
     world.write(heartbeat()).unwrap();
     world.write(expiry).unwrap();

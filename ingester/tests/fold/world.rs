@@ -96,7 +96,7 @@ impl World {
     /// Lets time pass, and writes what has fallen due, as a leader does.
     pub fn wait(&mut self, seconds: i64) {
         self.clock += seconds * 1000;
-        self.write(Body::Tick(v1::Tick {})).unwrap();
+        self.write(Body::Tick(v1::Tick::default())).unwrap();
         while timekeeping::next(self.state()).unwrap().is_some_and(|due| due <= self.state().progress.time) {
             for record in timekeeping::due(self.state(), self.state().progress.epoch).unwrap() {
                 self.write(record).unwrap();

@@ -15,7 +15,7 @@ use parking_lot::{Condvar, Mutex};
 use storage::Storage;
 use writer::Writer;
 
-use crate::{Access, BATCH_BYTES, Entry, Error, Log, Reader, check_size};
+use crate::{Access, BATCH_BYTES, Entry, Error, Medium, Reader};
 
 /// How often a reader in another process looks for new records.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
@@ -48,17 +48,16 @@ impl EmbeddedLog {
         let storage = Storage::open(directory, access)?;
         let tail = Mutex::new(Tail { end: storage.end()?, ..Default::default() });
         let shared = Arc::new(Shared { storage, access, tail, grown: Condvar::new() });
-        let writer = (access == Access::Write).then(|| Writer::start(shared.clone()));
+        let writer = (access != Access::Read).then(|| Writer::start(shared.clone()));
         Ok(Self { shared, writer })
     }
 }
 
-impl Log for EmbeddedLog {
-    fn append(&self, record: Bytes) -> BoxFuture<'static, Result<u64, Error>> {
-        let writer = self.writer.as_ref().ok_or_else(|| Error::Unusable("the log was opened for reading only".into()));
-        match check_size(&record).and(writer) {
-            Ok(writer) => writer.append(record),
-            Err(error) => ready(Err(error)).boxed(),
+impl Medium for EmbeddedLog {
+    fn append(&self, record: Bytes, first_time: Option<i64>) -> BoxFuture<'static, Result<u64, Error>> {
+        match &self.writer {
+            Some(writer) => writer.append(record, first_time),
+            None => ready(Err(Error::Unusable("the log was opened for reading only".into()))).boxed(),
         }
     }
 
@@ -66,7 +65,7 @@ impl Log for EmbeddedLog {
         self.shared.end()
     }
 
-    fn read_after(&self, position: u64) -> Result<Box<dyn Reader>, Error> {
+    fn read_after(&self, position: u64, _: u64) -> Result<Box<dyn Reader>, Error> {
         Ok(Box::new(EmbeddedReader { shared: self.shared.clone(), position }))
     }
 }
@@ -105,7 +104,7 @@ impl Reader for EmbeddedReader {
         let shared = &self.shared;
         let deadline = std::time::Instant::now() + wait;
         let mut tail = shared.tail.lock();
-        if shared.access == Access::Write {
+        if shared.access != Access::Read {
             shared.grown.wait_while_until(&mut tail, |tail| tail.end <= self.position, deadline);
         } else if tail.end <= self.position {
             drop(tail);

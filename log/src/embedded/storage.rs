@@ -26,10 +26,10 @@ impl Storage {
         options.set_keep_log_file_num(2);
         // A torn last write was never acknowledged. Damage anywhere else must stop us, not shorten the journal.
         options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+        if access != Access::Write && !directory.join("CURRENT").exists() {
+            return Err(Error::Absent(format!("there is no embedded log in {}", directory.display())));
+        }
         if access == Access::Read {
-            if !directory.join("CURRENT").exists() {
-                return Err(unusable(&"there is none; check --data and --log"));
-            }
             // A secondary must hold every file open, or the writer could delete one under it.
             options.set_max_open_files(-1);
             let scratch = TempDir::new().map_err(|error| unusable(&error))?;

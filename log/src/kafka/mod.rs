@@ -1,70 +1,69 @@
-//! The log as the one partition of `<prefix>.journal`.
+//! The log as the one partition of `<prefix>.journal`, and what the cell's other Kafka clients share with it.
 //!
-//! Muster writes it without transactions and forbids compaction, so offsets have no gaps and a record's position is
-//! its offset plus one. A reader that meets a gap stops.
+//! Muster writes the journal without transactions and forbids compaction, so offsets have no gaps and a record's slot
+//! is its offset plus one. A reader that meets a gap stops.
 
+mod cluster;
+mod connection;
 mod reader;
+mod settings;
 mod topic;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+pub use cluster::{Cluster, Subscriber, Witness, assign};
+use connection::Connection;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, ready};
-use rdkafka::ClientConfig;
-use rdkafka::error::KafkaError;
-use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{FutureRecord, Producer};
+pub use reader::has_lost_its_place;
+pub use settings::Settings;
+pub use topic::{Topic, Topics};
 
-use crate::{Access, Error, Log, MAX_RECORD_BYTES, Reader, check_size};
+use crate::{Access, Error, MAX_RECORD_BYTES, Medium, Reader};
 
 const PARTITION: i32 = 0;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A record with room for Kafka's framing.
 const MAX_MESSAGE_BYTES: usize = MAX_RECORD_BYTES + (64 << 10);
 
-pub struct KafkaLog {
-    brokers: String,
-    topic: String,
-    access: Access,
-    /// Also asks for the end: on a consumer's connection that would wait behind a fetch.
-    producer: FutureProducer,
-}
+/// On a copied record: when it was first appended, in milliseconds since 1970, as decimal text.
+const FIRST_TIME: &str = "muster-first-time";
+
+pub(crate) struct KafkaLog(Arc<Connection>);
 
 impl KafkaLog {
-    pub fn open(brokers: &str, prefix: &str, access: Access) -> Result<Self, Error> {
-        let topic = format!("{prefix}.journal");
-        topic::prepare(brokers, &topic, access)?;
-        let mut config = client_config(brokers);
-        if access == Access::Write {
-            config.set("enable.idempotence", "true").set("acks", "all");
-        }
-        let producer = config
-            .set("linger.ms", "0")
-            .set("compression.type", "lz4")
-            .set("delivery.timeout.ms", REQUEST_TIMEOUT.as_millis().to_string())
-            .set("queue.buffering.max.kbytes", (256 << 10).to_string())
-            .create()
-            .map_err(unusable)?;
-        Ok(Self { brokers: brokers.to_owned(), topic, access, producer })
+    pub fn open(cluster: Cluster, access: Access) -> Result<Self, Error> {
+        Topics::connect(&cluster)?.prepare(&[(Topic::Journal, cluster.name(Topic::Journal))], access)?;
+        Ok(Self(Connection::open(cluster, access)?))
     }
 }
 
-impl Log for KafkaLog {
-    fn append(&self, record: Bytes) -> BoxFuture<'static, Result<u64, Error>> {
+impl Medium for KafkaLog {
+    fn append(&self, record: Bytes, first_time: Option<i64>) -> BoxFuture<'static, Result<u64, Error>> {
+        let connection = self.0.clone();
         let send = || {
-            if self.access == Access::Read {
+            if connection.access == Access::Read {
                 return Err(Error::Unusable("the log was opened for reading only".into()));
             }
-            check_size(&record)?;
-            let message = FutureRecord::<(), _>::to(&self.topic).partition(PARTITION).payload(&record[..]);
-            self.producer.send_result(message).map_err(|(error, _)| unavailable(error))
+            let mut message = FutureRecord::<(), _>::to(&connection.topic).partition(PARTITION).payload(&record[..]);
+            message.headers = first_time
+                .map(|time| OwnedHeaders::new().insert(Header { key: FIRST_TIME, value: Some(&time.to_string()) }));
+            connection.producer()?.send_result(message).map_err(|(error, _)| connection.suspect(error))
         };
         match send() {
             Err(error) => ready(Err(error)).boxed(),
             Ok(delivery) => Box::pin(async move {
-                let report = delivery.await.map_err(|_| Error::Unavailable("the producer has stopped".into()))?;
-                let offset = report.map_err(|(error, _)| unavailable(error))?.offset;
+                let report = tokio::select! {
+                    biased;
+                    report = delivery => report.map_err(|_| Error::Unavailable("the producer has stopped".into()))?,
+                    error = connection.loss() => return Err(error),
+                };
+                let offset = report.map_err(|(error, _)| connection.suspect(error))?.offset;
                 // The broker may know that a retried record is a duplicate without knowing where the first one went.
                 u64::try_from(offset)
                     .map(|offset| offset + 1)
@@ -74,32 +73,11 @@ impl Log for KafkaLog {
     }
 
     fn end(&self) -> Result<u64, Error> {
-        let watermarks = self.producer.client().fetch_watermarks(&self.topic, PARTITION, REQUEST_TIMEOUT);
-        watermarks.map(|(_, high)| high as u64).map_err(unavailable)
+        let watermarks = self.0.producer()?.client().fetch_watermarks(&self.0.topic, PARTITION, REQUEST_TIMEOUT / 2);
+        watermarks.map(|(_, high)| high as u64).map_err(|error| self.0.suspect(error))
     }
 
-    fn read_after(&self, position: u64) -> Result<Box<dyn Reader>, Error> {
-        Ok(Box::new(reader::KafkaReader::open(&self.brokers, &self.topic, position)?))
+    fn read_after(&self, slot: u64, copied_through: u64) -> Result<Box<dyn Reader>, Error> {
+        Ok(Box::new(reader::KafkaReader::open(&self.0.cluster, slot, copied_through)?))
     }
-}
-
-fn client_config(brokers: &str) -> ClientConfig {
-    let mut config = ClientConfig::new();
-    config
-        .set("bootstrap.servers", brokers)
-        .set("client.id", "muster")
-        .set("message.max.bytes", MAX_MESSAGE_BYTES.to_string())
-        .set("socket.nagle.disable", "true")
-        .set("reconnect.backoff.max.ms", "1000")
-        // A broker would make the topic with its own defaults, which expire records.
-        .set("allow.auto.create.topics", "false");
-    config
-}
-
-fn unavailable(error: KafkaError) -> Error {
-    Error::Unavailable(error.to_string())
-}
-
-fn unusable(error: KafkaError) -> Error {
-    Error::Unusable(format!("cannot set up a Kafka client: {error}"))
 }

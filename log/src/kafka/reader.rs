@@ -1,37 +1,31 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset, Timestamp, TopicPartitionList};
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::{Message, Offset, Timestamp};
 
-use super::{PARTITION, client_config, unusable};
+use super::{Cluster, FIRST_TIME, PARTITION, Subscriber, Topic, assign};
 use crate::{BATCH_BYTES, Entry, Error, Reader, check_follows};
 
 pub struct KafkaReader {
-    consumer: BaseConsumer,
+    consumer: Subscriber,
     position: u64,
+    copied_through: u64,
+    interrupted: bool,
 }
 
 impl KafkaReader {
-    pub fn open(brokers: &str, topic: &str, position: u64) -> Result<Self, Error> {
-        let consumer: BaseConsumer = client_config(brokers)
-            // librdkafka wants a group even for assigned partitions. It is never joined, and nothing is committed.
-            .set("group.id", format!("{topic}.readers"))
-            .set("enable.auto.commit", "false")
-            .set("enable.auto.offset.store", "false")
-            .set("auto.offset.reset", "error")
-            .set("check.crcs", "true")
-            .set("queued.max.messages.kbytes", (16 << 10).to_string())
-            // By default a full prefetch queue stops fetching for a whole second.
-            .set("fetch.queue.backoff.ms", "5")
-            .create()
-            .map_err(unusable)?;
-        let mut assignment = TopicPartitionList::new();
-        assignment.add_partition_offset(topic, PARTITION, Offset::Offset(position as i64)).map_err(unusable)?;
-        consumer.assign(&assignment).map_err(unusable)?;
-        Ok(Self { consumer, position })
+    pub fn open(cluster: &Cluster, position: u64, copied_through: u64) -> Result<Self, Error> {
+        let consumer = cluster.subscriber(&[])?;
+        assign(&consumer, &cluster.name(Topic::Journal), PARTITION, Offset::Offset(position as i64))?;
+        Ok(Self { consumer, position, copied_through, interrupted: false })
     }
+}
+
+fn first_time(message: &BorrowedMessage) -> Option<i64> {
+    let header = message.headers()?.iter().find(|header| header.key == FIRST_TIME)?;
+    str::from_utf8(header.value?).ok()?.parse().ok()
 }
 
 impl Reader for KafkaReader {
@@ -41,14 +35,20 @@ impl Reader for KafkaReader {
             let message = match self.consumer.poll(if entries.is_empty() { wait } else { Duration::ZERO }) {
                 None => break,
                 Some(Ok(message)) => message,
-                Some(Err(error)) if is_permanent(&error) => {
-                    return Err(Error::Damaged(format!("cannot read record {}: {error}", self.position + 1)));
+                Some(Err(error)) if has_lost_its_place(&error) => {
+                    return Err(Error::Damaged(format!(
+                        "Kafka cannot give offset {}: {error}. Was the topic cut short, or deleted and made again?",
+                        self.position
+                    )));
                 }
                 Some(Err(error)) => {
-                    tracing::warn!(%error, "reading the journal is interrupted");
+                    if !std::mem::replace(&mut self.interrupted, true) {
+                        tracing::warn!(%error, "reading the journal is interrupted");
+                    }
                     break;
                 }
             };
+            self.interrupted = false;
             self.position += 1;
             check_follows(self.position, message.offset() as u64 + 1)?;
             let Timestamp::LogAppendTime(time) = message.timestamp() else {
@@ -57,6 +57,7 @@ impl Reader for KafkaReader {
                     self.position
                 )));
             };
+            let time = (self.position <= self.copied_through).then(|| first_time(&message)).flatten().unwrap_or(time);
             let bytes = Bytes::copy_from_slice(message.payload().unwrap_or_default());
             size += bytes.len() + size_of::<Entry>();
             entries.push(Entry { position: self.position, time, bytes });
@@ -65,8 +66,8 @@ impl Reader for KafkaReader {
     }
 }
 
-/// librdkafka recovers from other errors by itself.
-fn is_permanent(error: &KafkaError) -> bool {
+/// Whether a consumer has stopped for good at its offset. librdkafka recovers from other errors by itself.
+pub fn has_lost_its_place(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::{AutoOffsetReset, BadCompression, BadMessage, LogTruncation, OffsetOutOfRange};
     matches!(error, KafkaError::MessageConsumptionFatal(_))
         || matches!(

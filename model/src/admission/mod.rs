@@ -25,11 +25,7 @@ pub fn admit(request: JobSubmitRequest, config: &Config) -> Result<Submit, Inval
     let JobSubmitRequest { queue, job_set_id: job_set, job_request_items: items } = request;
     check_name("queue name", &queue)?;
     check_name("job set id", &job_set)?;
-    require!(
-        items.len() <= MAX_JOBS_PER_REQUEST,
-        "the request has {} jobs; the limit is {MAX_JOBS_PER_REQUEST}",
-        items.len()
-    );
+    check_job_count(items.len())?;
     let mut admission = Admission {
         config,
         minimums: crate::resources::requests_from(&config.min_job_resources)?,
@@ -42,6 +38,11 @@ pub fn admit(request: JobSubmitRequest, config: &Config) -> Result<Submit, Inval
         admission.add(item).map_err(|error| error.within(format_args!("job {index}")))?;
     }
     Ok(admission.submit)
+}
+
+pub fn check_job_count(jobs: usize) -> Result<(), Invalid> {
+    require!(jobs <= MAX_JOBS_PER_REQUEST, "the request has {jobs} jobs; the limit is {MAX_JOBS_PER_REQUEST}");
+    Ok(())
 }
 
 struct Admission<'a> {

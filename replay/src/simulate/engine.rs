@@ -102,7 +102,7 @@ impl Engine<'_> {
         if !reports.is_empty() {
             self.cell.append(Body::RunReports(RunReports { executor: String::new(), reports }));
         } else if due.is_empty() {
-            self.cell.append(Body::Tick(Tick {}));
+            self.cell.append(Body::Tick(Tick::default()));
         }
         due.into_iter().try_for_each(|batch| self.submit(batch))?;
         let changes = self.cell.settle()?;

@@ -1,0 +1,48 @@
+//! `muster.v1.Cell`.
+
+use muster_ingester::{Error, Snapshot, chain};
+use muster_model::RecordId;
+use muster_model::job::JobState;
+use muster_proto::v1::cell_server::Cell;
+use muster_proto::v1::{CellStatus, GetStatusRequest, Lead, Refill, RefillEventsRequest, RefillEventsResponse};
+use muster_proto::v1::{claim::Duty, record::Body};
+use tonic::{Request, Status};
+
+use crate::{Api, Reply, reply};
+
+fn status(state: &Snapshot, digest: bool) -> Result<CellStatus, Error> {
+    let progress = &state.progress;
+    let lead = |duty: Duty| {
+        let lead = Some(progress.lead(duty)).filter(|lead| lead.epoch > 0)?;
+        Some((duty.name(), Lead { address: lead.address.to_string(), epoch: lead.epoch }))
+    };
+    Ok(CellStatus {
+        position: progress.position,
+        time: Some(progress.time.into()),
+        hash: chain::to_hex(&progress.hash),
+        digest: if digest { chain::to_hex(&state.digest()?) } else { String::new() },
+        leaders: Duty::ALL.into_iter().filter_map(lead).collect(),
+        published_through: progress.published,
+        pruned_through: progress.pruned_through,
+        jobs: JobState::ALL.into_iter().map(|state| (state.name(), progress.jobs.of(state))).collect(),
+        jobs_pruned: progress.jobs_pruned,
+    })
+}
+
+#[tonic::async_trait]
+impl Cell for Api {
+    async fn get_status(&self, request: Request<GetStatusRequest>) -> Reply<CellStatus> {
+        reply(self.read_at_length(move |state| status(state, request.get_ref().digest)).await?)
+    }
+
+    async fn refill_events(&self, request: Request<RefillEventsRequest>) -> Reply<RefillEventsResponse> {
+        if self.journal.catch_up().await?.progress.lead(Duty::Publisher).epoch == 0 {
+            return Err(Status::failed_precondition(
+                "there is no events topic: it takes a log on Kafka and the publisher role",
+            ));
+        }
+        let refill = Refill { after: request.into_inner().after_position };
+        let (position, _) = self.write_record(RecordId::generate(), Body::Refill(refill)).await?;
+        reply(RefillEventsResponse { position })
+    }
+}

@@ -1,0 +1,43 @@
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use muster_client::Kind;
+use muster_faults::processes::{self, Plan};
+
+/// Kills and pauses real replicas and brokers under load, and checks that nothing was lost or doubled.
+#[derive(Parser)]
+struct Arguments {
+    #[arg(long, default_value = "target/debug/muster")]
+    binary: PathBuf,
+    #[arg(long, default_value = "scripts/kafka.sh")]
+    kafka_script: PathBuf,
+    /// Fixes the load and the order of the faults, though not their timing
+    #[arg(long, default_value_t = 1)]
+    seed: u64,
+    /// Each round has every fault once
+    #[arg(long, default_value_t = 1)]
+    rounds: u32,
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let Arguments { binary, kafka_script, seed, rounds } = Arguments::parse();
+    let (directory, start) = (tempfile::tempdir()?, Instant::now());
+    let plan = Plan { binary: &binary, kafka_script: &kafka_script, directory: directory.path(), seed, rounds };
+    let run = processes::run(plan, |step| eprintln!("{:4} s  {step}", start.elapsed().as_secs()));
+    let evidence = tokio::select! {
+        evidence = run => evidence,
+        _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
+    };
+    let checked = evidence.and_then(|evidence| Ok(evidence.check().map(|()| evidence)?));
+    let evidence =
+        checked.with_context(|| format!("seed {seed} failed; its files stay in {}", directory.keep().display()))?;
+    let (jobs, events, records) = (evidence.count(Kind::Submitted), evidence.events.len(), evidence.journal.len());
+    println!(
+        "every checker holds: {jobs} jobs, {} receipts, {events} events, {records} records",
+        evidence.receipts.len()
+    );
+    Ok(())
+}

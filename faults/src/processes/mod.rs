@@ -1,0 +1,251 @@
+//! Real replicas on three real brokers, under load, while one thing after another is killed or paused.
+
+mod rig;
+mod users;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use muster_client::v1::claim::Duty;
+use muster_client::{Client, Event, Job, JobSet, Kind};
+use muster_ingester::{Fold, Store};
+use muster_log::Access;
+use muster_log::kafka::{Cluster, Topic};
+use muster_model::job::JobState;
+use muster_replay::{Replayer, Until};
+use rand::prelude::*;
+use rig::{LEASE_TIMEOUT, Rig};
+use rustix::process::Signal;
+use tokio::task::{JoinSet, block_in_place};
+use tokio_util::sync::CancellationToken;
+use users::Notes;
+
+use crate::{Evidence, load};
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Jobs that run from the first fault to the last.
+const SENTINELS: &str = "sentinels";
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill(Duty),
+    PauseUntilReplaced(Duty),
+    KillApiReplica,
+    KillBroker,
+    KillAllBrokers,
+}
+
+const FAULTS: [Fault; 7] = [
+    Fault::Kill(Duty::Scheduler),
+    Fault::Kill(Duty::Publisher),
+    Fault::KillApiReplica,
+    Fault::PauseUntilReplaced(Duty::Scheduler),
+    Fault::PauseUntilReplaced(Duty::Publisher),
+    Fault::KillBroker,
+    Fault::KillAllBrokers,
+];
+
+pub struct Plan<'a> {
+    pub binary: &'a Path,
+    pub kafka_script: &'a Path,
+    /// For every process's data and output.
+    pub directory: &'a Path,
+    pub seed: u64,
+    /// Each round has every fault once.
+    pub rounds: u32,
+}
+
+struct Trial {
+    rig: Rig,
+    client: Client,
+    random: StdRng,
+    notes: Notes,
+}
+
+pub async fn run(plan: Plan<'_>, say: impl Fn(&str)) -> Result<Evidence> {
+    say("starting three brokers and four replicas");
+    let rig = Rig::start(plan.binary, plan.kafka_script, plan.directory).await?;
+    let (servers, cluster) =
+        (rig::addresses(&rig.replicas), rig.log.cluster(&Default::default()).context("the log is on Kafka")?);
+    let connect = || anyhow::Ok(Client::connect_lazy(&servers)?.with_patience(PATIENCE));
+    let mut trial =
+        Trial { rig, client: connect()?, random: StdRng::seed_from_u64(plan.seed), notes: Notes::default() };
+    trial.client.put_retry_policy(load::retry_policy()).await?;
+    for queue in load::queues() {
+        trial.client.create_queue(queue).await?;
+    }
+    let (mut submitters, mut executors, stop_load, stop_executors) =
+        <(JoinSet<_>, JoinSet<_>, CancellationToken, CancellationToken)>::default();
+    for index in 0..2 {
+        executors.spawn(users::execute(connect()?, index, trial.notes.clone(), stop_executors.clone()));
+    }
+    let sentinels = JobSet::new(&load::queues()[0].name, SENTINELS);
+    let ids = trial.client.submit(&sentinels, vec![Job::command(["sleep", "infinity"]); 4]).await?;
+    let all_run =
+        async || Ok(trial.client.job_states(&ids).await?.values().all(|&state| state == JobState::Running.into()));
+    eventually("the long jobs to start", all_run).await?;
+    submitters.spawn(users::call(connect()?, plan.seed, trial.notes.clone(), stop_load.clone()));
+    submitters.spawn(users::produce(cluster.clone(), plan.seed, trial.notes.clone(), stop_load.clone()));
+
+    for _ in 0..plan.rounds {
+        let mut faults = FAULTS;
+        faults.shuffle(&mut trial.random);
+        for fault in faults {
+            trial.wait_for_progress().await?;
+            say(&format!("{fault:?}"));
+            trial.inflict(fault).await.with_context(|| format!("{fault:?}"))?;
+        }
+    }
+    say("letting the work finish");
+    trial.wait_for_progress().await?;
+    trial.client.cancel_job_set(&sentinels, "").await?;
+    stop_load.cancel();
+    submitters.join_all().await.into_iter().collect::<Result<()>>()?;
+    trial.read_topics(&cluster).await?;
+    stop_executors.cancel();
+    executors.join_all().await.into_iter().collect::<Result<()>>()?;
+    trial.read_states().await?;
+
+    let evidence = trial.notes.lock().clone();
+    let disturbed = |event: &&Event| {
+        ids.iter().any(|id| id == event.job_id()) && matches!(event.kind(), Kind::Failed | Kind::LeaseReturned)
+    };
+    let (failures, long_jobs) = (evidence.count(Kind::Failed), evidence.events.iter().filter(disturbed).count());
+    ensure!(
+        failures + long_jobs == 0,
+        "no executor was lost, yet {failures} runs failed and {long_jobs} long jobs were disturbed"
+    );
+    Ok(evidence)
+}
+
+async fn eventually(what: &str, is_so: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    while !is_so().await? {
+        ensure!(Instant::now() < deadline, "timed out waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
+impl Trial {
+    /// Until both ways of submitting have been acknowledged, and jobs have run.
+    async fn wait_for_progress(&mut self) -> Result<()> {
+        let counts = || {
+            let notes = self.notes.lock();
+            [notes.acknowledged.len(), notes.messages.len(), notes.executions.len()]
+        };
+        let before = counts();
+        eventually("the load to go on", async || {
+            Ok(counts().into_iter().zip(before).all(|(now, before)| now > before + 5))
+        })
+        .await?;
+        tokio::time::sleep(Duration::from_millis(self.random.random_range(0..1000))).await;
+        Ok(())
+    }
+
+    async fn leader(&self, duty: Duty) -> Result<usize> {
+        let address = self.client.status(false).await?.leaders.remove(&duty.name()).context("nobody leads")?.address;
+        self.rig.replicas.iter().position(|replica| replica.address == address).context("a stranger leads")
+    }
+
+    async fn replace(&mut self, duty: Duty, signal: Signal) -> Result<usize> {
+        let leader = self.leader(duty).await?;
+        self.rig.replicas[leader].signal(signal)?;
+        eventually("another replica to take over", async || Ok(self.leader(duty).await? != leader)).await?;
+        self.wait_for_progress().await.map(|()| leader)
+    }
+
+    async fn inflict(&mut self, fault: Fault) -> Result<()> {
+        match fault {
+            Fault::Kill(duty) => {
+                let killed = self.replace(duty, Signal::KILL).await?;
+                self.rig.replicas[killed].start().await
+            }
+            Fault::PauseUntilReplaced(duty) => {
+                let paused = self.replace(duty, Signal::STOP).await?;
+                self.rig.replicas[paused].signal(Signal::CONT)
+            }
+            Fault::KillApiReplica => {
+                for index in [2, 3] {
+                    self.rig.replicas[index].end(Signal::KILL).await?;
+                    // It comes back from a checkpoint.
+                    std::fs::remove_dir_all(self.rig.replicas[index].directory.join("state"))?;
+                    self.wait_for_progress().await?;
+                    self.rig.replicas[index].start().await?;
+                }
+                Ok(())
+            }
+            Fault::KillBroker => {
+                let index = self.random.random_range(0..3);
+                self.rig.brokers[index].end(Signal::KILL).await?;
+                self.wait_for_progress().await?;
+                self.rig.brokers[index].start().await
+            }
+            Fault::KillAllBrokers => {
+                for broker in &mut self.rig.brokers {
+                    broker.end(Signal::KILL).await?;
+                }
+                let outage = tokio::time::sleep(LEASE_TIMEOUT);
+                let refusal = self.client.clone().with_patience(Duration::ZERO).status(false).await.err();
+                ensure!(
+                    refusal.as_ref().is_some_and(|error| error.is_transient()),
+                    "with Kafka away, a call gave {refusal:?}"
+                );
+                outage.await;
+                rig::start_all(&mut self.rig.brokers).await
+            }
+        }
+    }
+
+    /// The events topic must hold what gRPC gives.
+    async fn read_topics(&mut self, cluster: &Cluster) -> Result<()> {
+        let messages = self.notes.lock().messages.len();
+        let receipts = block_in_place(|| users::consume(cluster, Topic::Receipts, messages))?;
+        let is_over = |(state, count): (String, u64)| {
+            count == 0 || JobState::ALL.iter().any(|it| it.is_finished() && it.name() == state)
+        };
+        eventually("every job to end", async || Ok(self.client.status(false).await?.jobs.into_iter().all(is_over)))
+            .await?;
+        let mut by_grpc = BTreeMap::new();
+        for queue in load::queues() {
+            for name in load::JOB_SETS.into_iter().chain([SENTINELS]) {
+                let mut history = self.client.history(&JobSet::new(&queue.name, name));
+                while let Some(event) = history.next().await? {
+                    by_grpc.insert((event.job_id().to_owned(), event.id().to_owned()), event);
+                }
+            }
+        }
+        let events: Vec<_> =
+            block_in_place(|| users::consume(cluster, Topic::Events, by_grpc.len()))?.into_iter().map(Event).collect();
+        let agrees = |event: &Event| by_grpc.get(&(event.job_id().into(), event.id().into())) == Some(event);
+        ensure!(
+            events.len() == by_grpc.len() && events.iter().all(agrees),
+            "the events topic differs from what gRPC gives"
+        );
+        let mut notes = self.notes.lock();
+        (notes.receipts, notes.events) = (receipts, events);
+        Ok(())
+    }
+
+    /// Each replica's state, a replay to the same position, and the journal.
+    async fn read_states(&mut self) -> Result<()> {
+        for replica in &mut self.rig.replicas {
+            ensure!(replica.end(Signal::TERM).await?, "{} did not stop cleanly", replica.directory.display());
+        }
+        let (log, mut notes) = (self.rig.log.open(Path::new(""), Access::Read)?, self.notes.lock());
+        for replica in &self.rig.replicas {
+            let fold = Fold::open(Store::open(&replica.directory.join("state"))?)?;
+            let position = fold.snapshot().progress.position;
+            let replayed = Replayer::at(&*log, None, Until::Position(position), |_, _| ())?;
+            notes.digests.extend([(position, fold.snapshot().digest()?), (position, replayed.state().digest()?)]);
+        }
+        let (mut reader, end) = (log.read_after(0)?, log.end()?);
+        while (notes.journal.len() as u64) < end {
+            notes.journal.extend(reader.next_known()?);
+        }
+        Ok(())
+    }
+}

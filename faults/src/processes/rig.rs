@@ -1,0 +1,195 @@
+//! Three brokers and four replicas, as processes on loopback.
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use muster_log::Location;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+
+pub const LEASE_TIMEOUT: Duration = Duration::from_secs(15);
+const EXECUTOR_TIMEOUT: Duration = Duration::from_secs(10);
+const START_PATIENCE: Duration = Duration::from_secs(180);
+
+/// Two of each, so that every role can fail over.
+const ROLES: [&str; 2] = ["scheduler,intake,executor-api", "api,publisher,executor-api"];
+
+pub struct Process {
+    pub address: String,
+    pub directory: PathBuf,
+    words: Vec<String>,
+    /// What its output holds once it serves.
+    ready: &'static str,
+    child: Option<Child>,
+}
+
+pub struct Rig {
+    pub brokers: Vec<Process>,
+    pub replicas: Vec<Process>,
+    pub log: Location,
+}
+
+/// Below the ephemeral range, so that no outgoing connection takes one while its process is down.
+fn free_addresses<const N: usize>() -> [String; N] {
+    let bind = || TcpListener::bind(("127.0.0.1", rand::random_range(30_000..32_000))).ok();
+    let held: [_; N] =
+        std::array::from_fn(|_| std::iter::repeat_with(bind).flatten().next().expect("the search has no end"));
+    held.map(|listener| listener.local_addr().expect("it is bound").to_string())
+}
+
+pub fn addresses(processes: &[Process]) -> String {
+    processes.iter().map(|process| &*process.address).collect::<Vec<_>>().join(",")
+}
+
+impl Rig {
+    pub async fn start(binary: &Path, kafka_script: &Path, directory: &Path) -> Result<Self> {
+        let (free, text) = (free_addresses::<10>(), |path: &Path| path.display().to_string());
+        let (controllers, mut brokers, mut replicas) = (&free[3..6], Vec::new(), Vec::new());
+        let voters: Vec<_> = controllers.iter().enumerate().map(|(id, address)| format!("{id}@{address}")).collect();
+        for (id, address) in free[..3].iter().enumerate() {
+            let home = directory.join(format!("broker-{id}"));
+            std::fs::create_dir_all(&home)?;
+            std::fs::write(
+                home.join("server.properties"),
+                broker_properties(id, address, &controllers[id], &voters.join(","), &home),
+            )?;
+            let words = vec![text(kafka_script), "broker".into(), text(&home)];
+            brokers.push(Process {
+                address: address.clone(),
+                directory: home,
+                words,
+                ready: "Kafka Server started",
+                child: None,
+            });
+        }
+        let (log, config) =
+            (Location::Kafka { brokers: addresses(&brokers), prefix: "faults".into() }, directory.join("config.yaml"));
+        let [executor, lease] = [EXECUTOR_TIMEOUT, LEASE_TIMEOUT].map(|timeout| timeout.as_secs());
+        std::fs::write(&config, format!("{{executorTimeoutSeconds: {executor}, leaseTimeoutSeconds: {lease}}}"))?;
+        for (index, address) in free[6..].iter().enumerate() {
+            let home = directory.join(format!("replica-{index}"));
+            std::fs::create_dir_all(&home)?;
+            let words = [
+                &text(binary),
+                "serve",
+                "--listen",
+                address,
+                "--roles",
+                ROLES[index / 2],
+                "--log",
+                &log.to_string(),
+                "--data",
+                &text(&home),
+                "--config",
+                &text(&config),
+                "--checkpoints",
+                &text(&directory.join("checkpoints")),
+                "--checkpoint-interval",
+                "10s",
+            ];
+            let words = words.map(String::from).into();
+            replicas.push(Process {
+                address: address.clone(),
+                directory: home,
+                words,
+                ready: "listening on",
+                child: None,
+            });
+        }
+        start_all(&mut brokers).await?;
+        start_all(&mut replicas).await?;
+        Ok(Self { brokers, replicas, log })
+    }
+}
+
+fn broker_properties(id: usize, address: &str, controller: &str, voters: &str, home: &Path) -> String {
+    format!(
+        "process.roles=broker,controller
+node.id={id}
+controller.quorum.voters={voters}
+controller.listener.names=CONTROLLER
+listeners=PLAINTEXT://{address},CONTROLLER://{controller}
+advertised.listeners=PLAINTEXT://{address}
+log.dirs={}/logs
+auto.create.topics.enable=false
+offsets.topic.num.partitions=1
+transaction.state.log.num.partitions=1
+broker.heartbeat.interval.ms=1000
+broker.session.timeout.ms=6000
+",
+        home.display()
+    )
+}
+
+pub async fn start_all(processes: &mut [Process]) -> Result<()> {
+    let marks = processes.iter_mut().map(Process::spawn).collect::<Result<Vec<_>>>()?;
+    for (process, mark) in processes.iter_mut().zip(marks) {
+        process.wait_until_ready(mark).await?;
+    }
+    Ok(())
+}
+
+impl Process {
+    fn output(&self) -> PathBuf {
+        self.directory.join("output")
+    }
+
+    /// Gives where its output starts.
+    fn spawn(&mut self) -> Result<usize> {
+        let output = File::options().create(true).append(true).open(self.output())?;
+        let (mark, mut command) = (output.metadata()?.len() as usize, Command::new(&self.words[0]));
+        command
+            .args(&self.words[1..])
+            .stdin(Stdio::null())
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .kill_on_drop(true);
+        self.child = Some(command.spawn().with_context(|| format!("cannot run {}", self.words[0]))?);
+        Ok(mark)
+    }
+
+    /// A replica that finds Kafka away ends at once, and is started again as a supervisor would.
+    async fn wait_until_ready(&mut self, mut mark: usize) -> Result<()> {
+        let deadline = Instant::now() + START_PATIENCE;
+        loop {
+            let has_ended = self.child()?.try_wait()?.is_some();
+            let output = String::from_utf8_lossy(&std::fs::read(self.output())?[mark..]).into_owned();
+            if output.contains(self.ready) {
+                return Ok(());
+            } else if Instant::now() > deadline || has_ended && !output.contains("unavailable") {
+                bail!("{} did not start; see its output", self.directory.display());
+            } else if has_ended {
+                mark = self.spawn()?;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    fn child(&mut self) -> Result<&mut Child> {
+        self.child.as_mut().context("the process was never started")
+    }
+
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        ensure!(
+            self.child()?.try_wait()?.is_none(),
+            "{} has ended by itself; see its output",
+            self.directory.display()
+        );
+        let pid = self.child()?.id().and_then(|pid| Pid::from_raw(pid as i32)).context("the process has no id")?;
+        Ok(kill_process(pid, signal)?)
+    }
+
+    /// Says whether it ended with success.
+    pub async fn end(&mut self, signal: Signal) -> Result<bool> {
+        self.signal(signal)?;
+        Ok(self.child()?.wait().await?.success())
+    }
+
+    pub async fn start(&mut self) -> Result<()> {
+        start_all(std::slice::from_mut(self)).await
+    }
+}

@@ -1,0 +1,106 @@
+//! Clients, a producer, executors and consumers. Each notes what it was told and what it did.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use muster_client::{Client, JobSet};
+use muster_executor::{Agent, Lease, Reporter, Runner};
+use muster_log::kafka::{Cluster, Topic, Topics, Witness, assign};
+use muster_model::files::nodes;
+use muster_model::quantity::UNIT;
+use muster_model::resources::{CPU, MEMORY};
+use muster_model::{RunId, Time};
+use parking_lot::Mutex;
+use prost::Message as _;
+use rand::prelude::*;
+use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::{Message as _, Offset};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Evidence, Execution, Message, load};
+
+pub type Notes = Arc<Mutex<Evidence>>;
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// Half of its requests have client ids, which lets the client send them again.
+pub async fn call(client: Client, seed: u64, notes: Notes, stop: CancellationToken) -> Result<()> {
+    let mut random = StdRng::seed_from_u64(seed);
+    while stop.run_until_cancelled(tokio::time::sleep(PAUSE)).await.is_some() {
+        let has_client_ids = random.random();
+        let request = load::request(&mut random, has_client_ids);
+        let (set, tokens) = (JobSet::new(&request.queue, &request.job_set_id), load::tokens(&request));
+        match client.submit(&set, request.job_request_items).await {
+            Ok(ids) => notes.lock().acknowledged.extend(tokens.into_iter().zip(ids)),
+            Err(error) => ensure!(error.is_transient(), "a submission was refused for good: {error}"),
+        }
+    }
+    Ok(())
+}
+
+/// Every tenth message is unusable.
+pub async fn produce(cluster: Cluster, seed: u64, notes: Notes, stop: CancellationToken) -> Result<()> {
+    let (mut random, topic) = (StdRng::seed_from_u64(!seed), cluster.name(Topic::Submit));
+    let producer: FutureProducer<_> = cluster.client(&[("enable.idempotence", "true")], Witness::default())?;
+    while stop.run_until_cancelled(tokio::time::sleep(PAUSE)).await.is_some() {
+        let request = random.random_bool(0.9).then(|| load::request(&mut random, false));
+        let payload = request.as_ref().map_or(b"\xff".into(), |request| request.encode_to_vec());
+        let sent = producer.send(FutureRecord::to(&topic).key(&payload).payload(&payload), Duration::ZERO).await;
+        let (delivery, tokens) = (sent.map_err(|(error, _)| error)?, request.iter().flat_map(load::tokens).collect());
+        // A broker that recognises a repeat may no longer know the first one's offset.
+        let message = Message { partition: delivery.partition, offset: delivery.offset, tokens };
+        notes.lock().messages.extend((message.offset >= 0).then_some(message));
+    }
+    Ok(())
+}
+
+pub async fn execute(client: Client, index: usize, notes: Notes, stop: CancellationToken) -> Result<()> {
+    let node =
+        nodes::named(format!("node-{index}"), [(CPU.into(), 32 * UNIT), (MEMORY.into(), (256 << 30) * UNIT)].into());
+    let runner = Recording { inner: muster_executor::Simulated::default(), started: BTreeMap::new(), notes };
+    Ok(Agent::new(client, format!("executor-{index}"), vec![node], runner).run_until(stop.cancelled()).await?)
+}
+
+struct Recording {
+    inner: muster_executor::Simulated,
+    started: BTreeMap<RunId, Time>,
+    notes: Notes,
+}
+
+impl Runner for Recording {
+    fn start(&mut self, lease: Lease, reporter: &Reporter) {
+        self.started.insert(lease.run, Time::now());
+        self.inner.start(lease, reporter);
+    }
+
+    fn stop(&mut self, run: RunId) {
+        let execution = self.started.remove(&run).map(|start| Execution { run, start: start.0, end: Time::now().0 });
+        self.notes.lock().executions.extend(execution);
+        self.inner.stop(run);
+    }
+
+    fn output(&self, run: RunId, offset: u64, max_bytes: u32) -> Result<Vec<u8>, String> {
+        self.inner.output(run, offset, max_bytes)
+    }
+
+    async fn shut_down(mut self) {
+        self.started.clone().into_keys().for_each(|run| self.stop(run));
+    }
+}
+
+/// Reads a topic from its start until it has at least `count` messages and no more come. This blocks.
+pub fn consume<M: prost::Message + Default>(cluster: &Cluster, topic: Topic, count: usize) -> Result<Vec<M>> {
+    let (subscriber, name) = (cluster.subscriber(&[])?, cluster.name(topic));
+    (0..Topics::connect(cluster)?.partitions(&name)? as i32)
+        .try_for_each(|index| assign(&subscriber, &name, index, Offset::Beginning))?;
+    let (mut messages, deadline) = (Vec::new(), Instant::now() + super::PATIENCE);
+    loop {
+        match subscriber.poll(Duration::from_secs(2)) {
+            Some(Ok(message)) => messages.push(M::decode(message.payload().unwrap_or_default())?),
+            None if messages.len() >= count => return Ok(messages),
+            _ => ensure!(Instant::now() < deadline, "{name} has {} of {count} messages", messages.len()),
+        }
+    }
+}

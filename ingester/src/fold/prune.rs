@@ -1,0 +1,84 @@
+//! Takes finished submissions out of the state. The batch is written before and after, so the store is current here.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashSet;
+use muster_model::gang::GangId;
+use muster_model::{JobId, Position, RecordId};
+
+use super::Fold;
+use crate::Error;
+use crate::events::{FactBlock, Happening};
+use crate::store::keys::Table;
+use crate::store::rows::{FinishedSubmission, Page};
+
+impl Fold {
+    pub(super) fn prune(&mut self, through: Position) -> Result<(), Error> {
+        self.check_past(through)?;
+        let (stored, from) = (self.stored.clone(), self.progress.pruned_through + 1);
+        let (mut records, mut blocks, mut gangs) = (HashSet::default(), BTreeSet::new(), BTreeSet::new());
+        let mut finished = stored.scan_after(Table::Finished, from - 1);
+        while let Some((mut key, submission)) = finished.next::<FinishedSubmission>()?
+            && let (ended, record) = (key.number(), RecordId(key.last_id()))
+            && ended <= through
+        {
+            self.batch.delete(&Table::Finished.key().number(ended).id(record.0));
+            self.forget_jobs(record, &submission, &mut gangs)?;
+            let mentions = Table::Mentions.key().id(record.0);
+            let later = stored.scan(&mentions).collect(|mut key, ()| key.number())?;
+            later.iter().for_each(|&position| self.batch.delete(&mentions.clone().number(position)));
+            let FinishedSubmission { queue, job_set, position, .. } = submission;
+            blocks.extend(later.into_iter().chain([position]).map(|at| (queue.clone(), job_set.clone(), at)));
+            records.insert(record);
+        }
+        for (queue, job_set, position) in blocks {
+            let key = Table::Facts.within(&queue, &job_set).number(position);
+            let Some(mut block) = stored.get::<FactBlock>(&key)? else { continue };
+            // The facts keep their places, since event ids count them.
+            let pruned = block.facts.iter_mut().filter(|fact| records.contains(&fact.run.job().record()));
+            pruned.for_each(|fact| fact.happening = Happening::Pruned);
+            let has_more = block.facts.iter().any(|fact| !matches!(fact.happening, Happening::Pruned));
+            self.batch.put_or_delete(&key, has_more.then_some(&block));
+        }
+        for gang in gangs {
+            self.forget_members(gang, |member| records.contains(&member.record()))?;
+        }
+        let mut effects = stored.scan_after(Table::Effects, from - 1);
+        while let Some(position) = effects.next::<()>()?.map(|(mut key, ())| key.number()).filter(|&at| at <= through) {
+            self.batch.delete(&Table::Effects.key().number(position));
+        }
+        self.progress.pruned_through = self.progress.pruned_through.max(through);
+        Ok(())
+    }
+
+    fn forget_jobs(
+        &mut self,
+        record: RecordId,
+        finished: &FinishedSubmission,
+        gangs: &mut BTreeSet<GangId>,
+    ) -> Result<(), Error> {
+        let FinishedSubmission { queue, job_set, position, .. } = finished;
+        let submission = self.stored.submission(record.job(0))?;
+        let firsts = (0..submission.submit.jobs.len() as u32).step_by(Page::JOBS as usize);
+        for first in firsts.map(|index| record.job(index)) {
+            let Some(page) = self.stored.get::<Page>(&Page::key(first))? else { continue };
+            for (id @ JobId(bits), job) in page.jobs_from(first) {
+                let submitted = submission.job(id);
+                if !submitted.client_id.is_empty() {
+                    self.batch.delete(&Table::client_id(queue, &submitted.client_id));
+                }
+                if !submitted.external_job_uri.is_empty() {
+                    self.batch.delete(&Table::external_uri(queue, job_set, &submitted.external_job_uri).id(bits));
+                }
+                gangs.extend(job.gang);
+                self.progress.jobs.leave(job.state);
+                self.progress.jobs_pruned += 1;
+            }
+            self.batch.delete(&Page::key(first));
+        }
+        self.batch.delete(&Table::SetSubmissions.within(queue, job_set).number(*position));
+        self.batch.delete(&Table::Submissions.key().id(record.0));
+        self.stored.store().forget_submission(record);
+        Ok(())
+    }
+}

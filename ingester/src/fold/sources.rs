@@ -1,0 +1,57 @@
+//! Messages of submit topics. Each counts once, and gets one answer whether it is accepted or not.
+
+use foldhash::HashMap;
+use muster_model::{Invalid, RecordId, check_name};
+use muster_proto::v1::{Mark, Source, record::Body};
+use std::sync::Arc;
+
+use super::{Fold, Outcome, Refusal};
+use crate::Error;
+use crate::store::keys::Table;
+use crate::store::rows::Proto;
+use crate::store::{Answer, Snapshot};
+
+/// The last message that was taken from each partition.
+pub struct Sources(HashMap<(String, i32), Mark>);
+
+impl Sources {
+    pub fn load(stored: &Snapshot) -> Result<Self, Error> {
+        Ok(Self(stored.source_marks()?.into_iter().collect()))
+    }
+}
+
+impl Fold {
+    pub(super) fn take_message(
+        &mut self,
+        id: RecordId,
+        source: Source,
+        body: Body,
+        principal: &str,
+        record: &[u8],
+    ) -> Result<Outcome, Error> {
+        check_name("topic", &source.topic)?;
+        let partition = (source.topic.clone(), source.partition);
+        let mark = source.mark.ok_or_else(|| Invalid("the source has no mark".into()))?;
+        if self.sources.0.get(&partition) != source.previous.as_ref() {
+            return Err(Refusal::OutOfOrder.into());
+        }
+        let outcome = match body {
+            Body::RefusedMessage(refused) => Err(refused.reason),
+            Body::Submit(submit) => {
+                let jobs = submit.jobs.len() as u32;
+                match self.submit(id, submit, principal, record) {
+                    Ok(duplicates) => Ok((jobs, duplicates)),
+                    Err(Error::Refused(refusal)) => Err(refusal.to_string()),
+                    Err(error) => return Err(error),
+                }
+            }
+            _ => return Err(Invalid("only a submission can come from a topic".into()).into()),
+        };
+        self.batch
+            .put(&Table::Sources.key().name(&source.topic).number(source.partition as u64), &Proto(Arc::new(mark)));
+        self.sources.0.insert(partition, mark);
+        let duplicates = outcome.as_ref().map(|(_, duplicates)| duplicates.clone()).unwrap_or_default();
+        self.facts.answer = Some(Answer { source: Proto(Arc::new(source)), record: id, outcome });
+        Ok(Outcome { duplicates })
+    }
+}

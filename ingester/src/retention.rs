@@ -1,0 +1,54 @@
+//! When finished jobs leave the state. The leader writes the record, so the fold needs no clock.
+
+use std::time::Duration;
+
+use muster_model::{Position, Time};
+use muster_proto::v1::{Prune, claim::Duty};
+
+use crate::store::keys::Table;
+use crate::store::rows::{Effects, FinishedSubmission};
+use crate::{Error, Snapshot};
+
+/// Keep one record's fold short. What is left over goes into the next.
+const RECORDS_AT_ONCE: usize = 10_000;
+const PAGES_AT_ONCE: u32 = 2000;
+
+fn retention_seconds(snapshot: &Snapshot) -> u32 {
+    snapshot.config.as_ref().map_or(0, |config| config.finished_job_retention_seconds())
+}
+
+/// How often it is worth looking for something to prune.
+pub fn interval(snapshot: &Snapshot) -> Duration {
+    let (shortest, longest) = (Duration::from_millis(200), Duration::from_secs(60));
+    match retention_seconds(snapshot) {
+        0 => longest,
+        seconds => (Duration::from_secs(seconds.into()) / 10).clamp(shortest, longest),
+    }
+}
+
+/// With `awaits_publisher`, nothing goes that a publisher has yet to write, if there has ever been one.
+pub fn due(snapshot: &Snapshot, now: Time, awaits_publisher: bool) -> Result<Option<Prune>, Error> {
+    let (progress, seconds @ 1..) = (&snapshot.progress, retention_seconds(snapshot)) else { return Ok(None) };
+    let has_publisher = awaits_publisher && progress.lead(Duty::Publisher).epoch > 0;
+    let latest = if has_publisher { progress.published } else { Position::MAX };
+    let (mut effects, mut through) = (snapshot.scan_after(Table::Effects, progress.pruned_through), None);
+    for _ in 0..RECORDS_AT_ONCE {
+        let next = effects.next()?.map(|(mut key, Effects { time, .. })| (key.number(), time));
+        let Some((position, _)) = next.filter(|&(at, time)| at <= latest && time.plus_seconds(seconds) <= now) else {
+            break;
+        };
+        through = Some(position);
+    }
+    let Some(mut through) = through else { return Ok(None) };
+    let (mut finished, mut pages) = (snapshot.scan_after(Table::Finished, progress.pruned_through), 0);
+    while let Some((mut key, submission)) = finished.next::<FinishedSubmission>()?
+        && let ended = key.number()
+        && ended < through
+    {
+        pages += submission.pages;
+        if pages >= PAGES_AT_ONCE {
+            through = ended;
+        }
+    }
+    Ok(Some(Prune { through }))
+}

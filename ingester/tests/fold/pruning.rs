@@ -1,0 +1,117 @@
+//! Pruning, images, and the publisher's reads.
+
+use std::collections::BTreeSet;
+
+use muster_ingester::events::{Bookmark, Piece, Tail};
+use muster_ingester::{Fold, Image, Snapshot, Store, retention};
+use muster_model::{JobId, Time};
+use muster_proto::api::EventStreamMessage;
+use muster_proto::json::to_json;
+use muster_proto::v1::{self, claim::Duty, record::Body};
+use rand::prelude::*;
+
+use crate::random::{History, QUEUES};
+use crate::world::{World, cancel, item};
+
+fn prune(world: &mut World, through: u64) {
+    world.write(Body::Prune(v1::Prune { through })).unwrap();
+}
+
+fn job_of(event: &EventStreamMessage) -> JobId {
+    let json = to_json(event.message.as_ref().unwrap()).unwrap();
+    json.as_object().unwrap().values().next().unwrap()["jobId"].as_str().unwrap().parse().unwrap()
+}
+
+/// With a new tail for each piece, as if the publisher always started again.
+fn read_on(bookmark: &mut Bookmark, state: &Snapshot, events: &mut Vec<(String, EventStreamMessage)>) {
+    loop {
+        let mut tail = Tail::new(*bookmark);
+        let piece = tail.next(state).unwrap();
+        *bookmark = tail.bookmark();
+        let Some(Piece::Events { queue, events: more, .. }) = piece else { return };
+        events.extend(more.into_iter().map(|event| (queue.to_string(), event)));
+    }
+}
+
+/// The first bytes of the keys in an image of the state.
+fn tables(state: &Snapshot) -> BTreeSet<char> {
+    let mut image = Vec::new();
+    state.write_image(&mut image).unwrap();
+    let part = |bytes: &mut &[u8]| {
+        let length = u32::from_be_bytes(bytes.split_off(..4).unwrap().try_into().unwrap());
+        bytes.split_off(..length as usize).unwrap().first().map(|&byte| char::from(byte))
+    };
+    let mut rest = &image["muster state image\n".len() + 4..];
+    part(&mut rest);
+    let rows = zstd::decode_all(rest).unwrap();
+    let mut rows = &rows[..];
+    std::iter::from_fn(|| part(&mut rows).inspect(|_| _ = part(&mut rows))).collect()
+}
+
+#[test]
+fn pruning_takes_finished_jobs_with_all_their_rows_and_nothing_else() {
+    for seed in 300..308 {
+        let (mut history, mut bookmark, mut published) = (History::new(seed), Bookmark::after(0), Vec::new());
+        for _ in 0..120 {
+            history.disturb();
+            history.world.round();
+            read_on(&mut bookmark, history.world.state(), &mut published);
+            if history.random.random_bool(0.2) {
+                prune(&mut history.world, history.random.random_range(0..=bookmark.passed()));
+            }
+        }
+        let History { mut world, jobs, mut random, .. } = history;
+        let kept: BTreeSet<_> =
+            world.state().list_jobs("", "", None, usize::MAX).unwrap().iter().map(|it| it.id).collect();
+        let all: BTreeSet<_> = jobs.iter().map(|(_, job)| *job).collect();
+        assert_eq!(world.state().progress.jobs_pruned as usize, all.len() - kept.len());
+        for queue in QUEUES {
+            let expected = published.iter().filter(|(its, event)| its == queue && kept.contains(&job_of(event)));
+            assert!(world.events(queue).iter().eq(expected.map(|(_, event)| event)), "seed {seed}");
+            world.write(cancel(queue, &Vec::from_iter(kept.clone()))).unwrap();
+        }
+        let end = world.state().progress.position;
+        prune(&mut world, end);
+        let lasting = "fpciqnxyaumHG".chars().collect();
+        assert_eq!(tables(world.state()).difference(&lasting).collect::<String>(), "", "seed {seed}");
+
+        let (directory, mut rest) = (tempfile::tempdir().unwrap(), &world.entries[..]);
+        let mut fold = Fold::open(Store::open(directory.path()).unwrap()).unwrap();
+        while !rest.is_empty() {
+            fold.apply(rest.split_off(..random.random_range(1..60).min(rest.len())).unwrap()).unwrap();
+        }
+        assert_eq!(fold.snapshot().digest().unwrap(), world.state().digest().unwrap(), "seed {seed}");
+    }
+}
+
+#[test]
+fn nothing_is_pruned_before_its_time_or_before_it_is_published() {
+    let mut world = World::new("finishedJobRetentionSeconds: 10");
+    world.write(Body::Claim(v1::Claim { duty: Duty::Publisher.into(), ..Default::default() })).unwrap();
+    let jobs = world.submit("q", vec![item("", "")]);
+    world.clock = 5000;
+    world.write(cancel("q", &jobs)).unwrap();
+    let ended = world.state().progress.position;
+    let due = |world: &World, now| retention::due(world.state(), Time(now), true).unwrap().map(|prune| prune.through);
+    assert_eq!(due(&world, 99_000), None);
+    world.write(Body::Published(v1::Published { through: ended })).unwrap();
+    assert_eq!([due(&world, 14_999), due(&world, 15_000)], [Some(ended - 1), Some(ended)]);
+    prune(&mut world, ended - 1);
+    assert_eq!(world.story("q"), "submitted queued cancelling cancelled");
+}
+
+#[test]
+fn a_damaged_image_gives_the_same_state_or_none() {
+    let mut history = History::new(1);
+    (0..30).for_each(|_| history.disturb());
+    let (mut image, directory) = (Vec::new(), tempfile::tempdir().unwrap());
+    let (digest, state) = (history.world.state().write_image(&mut image).unwrap(), directory.path().join("state"));
+    let restore = |image: &[u8]| Image::open(image).and_then(|image| image.restore(&state));
+    assert_eq!(restore(&image).unwrap(), digest);
+    for _ in 0..20 {
+        let (mut damaged, at) = (image.clone(), history.random.random_range(0..image.len()));
+        damaged[at] ^= 1 << history.random.random_range(0..8);
+        assert!(restore(&damaged).ok().is_none_or(|restored| restored == digest) && restore(&image[..at]).is_err());
+    }
+    assert_eq!(Fold::open(Store::open(&state).unwrap()).unwrap().snapshot().digest().unwrap(), digest);
+}

@@ -1,0 +1,217 @@
+//! Images of the state in a directory or an S3-compatible store. They only save time: each is checked against the
+//! journal before it is used, and one that fails is passed over.
+
+use std::fmt::Display;
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use muster_ingester::{Image, Snapshot, chain};
+use muster_log::Log;
+use muster_model::{Position, Time};
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path as Key;
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig, WriteMultipart};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Error, Until};
+
+/// An image travels in parts, so that no request runs into the client's timeout.
+const PART_BYTES: usize = 8 << 20;
+
+/// Its calls block, and need a multi-threaded runtime.
+#[derive(Clone)]
+pub struct Checkpoints {
+    store: Arc<dyn ObjectStore>,
+    folder: Key,
+    location: String,
+    runtime: Handle,
+    stop: CancellationToken,
+}
+
+/// Its name is `<journal>-<position>-<time in milliseconds>.checkpoint`.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    journal: String,
+    pub position: Position,
+    pub time: Time,
+    object: ObjectMeta,
+}
+
+fn journal_name(identity: &chain::Hash) -> String {
+    chain::to_hex(identity)[..16].to_owned()
+}
+
+impl Checkpoint {
+    fn of(object: ObjectMeta) -> Option<Self> {
+        let mut parts = object.location.filename()?.strip_suffix(".checkpoint")?.splitn(3, '-');
+        let (journal, position, time) =
+            (parts.next()?.to_owned(), parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+        Some(Self { journal, position, time: Time(time), object })
+    }
+
+    pub fn is_of(&self, identity: &chain::Hash) -> bool {
+        self.journal == journal_name(identity)
+    }
+
+    /// By the store's clock.
+    pub fn written(&self) -> Time {
+        Time(self.object.last_modified.timestamp_millis())
+    }
+}
+
+impl Checkpoints {
+    /// `location` is a directory, or `s3://BUCKET/FOLDER` with the settings of the `AWS_*` environment variables.
+    pub fn open(location: &str) -> Result<Self, Error> {
+        let failed = |cause: &dyn Display| Error::Checkpoints { location: location.into(), cause: cause.to_string() };
+        let (store, folder): (Arc<dyn ObjectStore>, _) = match location.split_once("://").unwrap_or(("file", location))
+        {
+            ("file", directory) => {
+                std::fs::create_dir_all(directory).map_err(|error| failed(&error))?;
+                let store = LocalFileSystem::new_with_prefix(directory).map_err(|error| failed(&error))?;
+                (Arc::new(store.with_fsync(true)), Key::default())
+            }
+            // The message must not repeat the location.
+            (_, rest) if rest.split('/').next().is_some_and(|host| host.contains('@')) => {
+                let cause =
+                    "give credentials in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, not in the address".into();
+                return Err(Error::Checkpoints { location: "that store".into(), cause });
+            }
+            ("s3", rest) => {
+                let (bucket, folder) = rest.split_once('/').unwrap_or((rest, ""));
+                let retry =
+                    RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(30), ..Default::default() };
+                let store = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build();
+                (Arc::new(store.map_err(|error| failed(&error))?), Key::from(folder))
+            }
+            _ => return Err(failed(&"expected a directory or s3://BUCKET/FOLDER")),
+        };
+        Ok(Self {
+            store,
+            folder,
+            location: location.into(),
+            runtime: Handle::current(),
+            stop: CancellationToken::new(),
+        })
+    }
+
+    /// Calls fail once `stop` is cancelled.
+    pub fn until(self, stop: CancellationToken) -> Self {
+        Self { stop, ..self }
+    }
+
+    pub fn failure(&self, cause: impl Display) -> Error {
+        Error::Checkpoints { location: self.location.clone(), cause: cause.to_string() }
+    }
+
+    fn wait<T>(&self, work: impl Future<Output = object_store::Result<T>>) -> Result<T, Error> {
+        let done = tokio::task::block_in_place(|| self.runtime.block_on(self.stop.run_until_cancelled(work)));
+        done.ok_or_else(|| self.failure("this process is stopping"))?.map_err(|error| self.failure(error))
+    }
+
+    /// The newest first.
+    pub fn list(&self) -> Result<Vec<Checkpoint>, Error> {
+        let objects = self.wait(self.store.list_with_delimiter(Some(&self.folder)))?.objects;
+        let mut found: Vec<_> = objects.into_iter().filter_map(Checkpoint::of).collect();
+        found.sort_by_key(|checkpoint| std::cmp::Reverse((checkpoint.time, checkpoint.position)));
+        Ok(found)
+    }
+
+    /// The checkpoint appears whole or not at all.
+    pub fn write(&self, state: &Snapshot) -> Result<(), Error> {
+        let progress = &state.progress;
+        let name =
+            format!("{}-{:020}-{}.checkpoint", journal_name(&progress.identity), progress.position, progress.time.0);
+        let upload = self.wait(self.store.put_multipart(&self.folder.clone().join(name)))?;
+        let mut upload = Upload { checkpoints: self, parts: WriteMultipart::new_with_chunk_size(upload, PART_BYTES) };
+        match state.write_image(&mut upload) {
+            Ok(_) => self.wait(upload.parts.finish()).map(drop),
+            Err(error) => {
+                // The first failure is the one to give.
+                let _ = self.wait(upload.parts.abort());
+                Err(error.into())
+            }
+        }
+    }
+
+    pub fn delete(&self, checkpoint: &Checkpoint) -> Result<(), Error> {
+        self.wait(async {
+            match self.store.delete(&checkpoint.object.location).await {
+                Err(object_store::Error::NotFound { .. }) => Ok(()),
+                deleted => deleted,
+            }
+        })
+    }
+
+    pub fn read(&self, checkpoint: &Checkpoint) -> Result<Image<impl Read + use<>>, Error> {
+        let ObjectMeta { location, size, .. } = checkpoint.object.clone();
+        Ok(Image::open(Download { checkpoints: self.clone(), key: location, left: 0..size, unread: Bytes::new() })?)
+    }
+
+    /// Makes `directory` the newest sound checkpoint of this journal within `until`. Says whether there was one.
+    pub(crate) fn restore(&self, directory: &Path, log: &dyn Log, until: Until) -> Result<bool, Error> {
+        let Some(identity) = chain::identity(log)? else { return Ok(false) };
+        let suits =
+            |it: &Checkpoint| it.is_of(&identity) && it.position > log.base() && until.includes(it.position, it.time);
+        for checkpoint in self.list()?.into_iter().filter(suits) {
+            let restore = || {
+                let image = self.read(&checkpoint)?;
+                match chain::mismatch(log, &image.progress)? {
+                    Some(cause) => Err(self.failure(format_args!("it is not of this journal: {cause}"))),
+                    None => Ok(image.restore(directory)?),
+                }
+            };
+            match restore() {
+                Ok(_) => {
+                    tracing::info!("starting from the checkpoint at position {}", checkpoint.position);
+                    return Ok(true);
+                }
+                Err(error) => tracing::warn!("passing over {}: {error}", checkpoint.object.location),
+            }
+        }
+        Ok(false)
+    }
+}
+
+struct Upload<'a> {
+    checkpoints: &'a Checkpoints,
+    parts: WriteMultipart,
+}
+
+impl Write for Upload<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let add = async {
+            self.parts.write(bytes);
+            self.parts.wait_for_capacity(2).await
+        };
+        self.checkpoints.wait(add).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+struct Download {
+    checkpoints: Checkpoints,
+    key: Key,
+    left: Range<u64>,
+    unread: Bytes,
+}
+
+impl Read for Download {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.unread.is_empty() && !self.left.is_empty() {
+            let part = self.left.start..self.left.end.min(self.left.start + PART_BYTES as u64);
+            self.left.start = part.end;
+            self.unread =
+                self.checkpoints.wait(self.checkpoints.store.get_range(&self.key, part)).map_err(io::Error::other)?;
+        }
+        (&mut self.unread).reader().read(buffer)
+    }
+}

@@ -1,0 +1,183 @@
+//! Writes every event and receipt to its topic exactly once.
+//!
+//! It follows the state, and keeps its place in the same transaction as what it has written. Where the state has pruned
+//! what it needs, as after a refill, it folds that part of the journal again by itself.
+
+mod messages;
+mod outlet;
+
+use std::time::{Duration, Instant};
+
+use muster_ingester::events::{Bookmark, Piece, Tail};
+use muster_ingester::{Error, Journal, Progress, Snapshot, chain, retention};
+use muster_log::kafka::Cluster;
+use muster_log::{Entry, Log};
+use muster_model::{EventId, Position};
+use muster_proto::v1::{KafkaTopics, Published, PublisherCursor, Record, claim::Duty, record::Body};
+use muster_replay::{Checkpoints, Replayer, Until};
+use outlet::Outlet;
+use prost::Message;
+
+/// Events gather for this long, since a transaction costs the broker several writes.
+const GATHERING: Duration = Duration::from_millis(50);
+
+/// Ends when another replica has taken the lead. This blocks its thread.
+pub async fn term(
+    journal: &Journal,
+    cluster: &Cluster,
+    checkpoints: Option<&Checkpoints>,
+    epoch: Position,
+) -> Result<(), Error> {
+    let (outlet, cursor) = Outlet::open(cluster, chain::to_hex(&journal.snapshot().progress.identity))?;
+    let mut publisher = Publisher::resume(outlet, cursor, &**journal.log(), &journal.catch_up().await?.progress)?;
+    let (mut past, mut last_note) = (None, Instant::now());
+    loop {
+        let state = journal.snapshot();
+        if state.progress.lead(Duty::Publisher).epoch != epoch {
+            return Ok(());
+        } else if publisher.begin_refill(&state.progress)? {
+            past = None;
+        }
+        let settings = state.config.as_ref().and_then(|config| config.kafka.clone()).unwrap_or_default();
+        let is_at_end = if publisher.tail.can_read(&state) {
+            past = None;
+            publisher.publish(&state, &settings)?
+        } else {
+            publisher.publish_past(&mut past, &**journal.log(), checkpoints, &settings)?;
+            false
+        };
+        let (passed, note_at) = (publisher.tail.bookmark().passed(), last_note + retention::interval(&state));
+        let has_news = publisher.last_written > state.progress.published && passed > state.progress.published;
+        drop(state);
+        if has_news && Instant::now() >= note_at {
+            journal.write(Body::Published(Published { through: passed })).await?;
+            last_note = Instant::now();
+        } else if is_at_end {
+            tokio::select! {
+                reached = journal.reach(passed + 1) => drop(reached?),
+                () = tokio::time::sleep_until(note_at.into()), if has_news => {}
+            }
+            tokio::time::sleep(GATHERING).await;
+        } else {
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+struct Publisher {
+    outlet: Outlet,
+    tail: Tail,
+    receipts_through: Position,
+    refill: Position,
+    /// No later record has had anything written for it.
+    last_written: Position,
+}
+
+impl Publisher {
+    fn resume(outlet: Outlet, cursor: Option<PublisherCursor>, log: &dyn Log, now: &Progress) -> Result<Self, Error> {
+        let Some(cursor) = cursor else {
+            let tail = Tail::new(Bookmark::after(0));
+            return Ok(Self { outlet, tail, receipts_through: 0, refill: now.refill.0, last_written: 0 });
+        };
+        let PublisherCursor { position, part, fact, sub, mut receipts_through, mut refill, .. } = cursor;
+        let mut bookmark = Bookmark { next: EventId { position, fact, sub }, part };
+        let hash = |bytes: &[u8]| bytes.try_into().unwrap_or_default();
+        let (previous_hash, hash) = (hash(&cursor.previous_hash), hash(&cursor.seen_hash));
+        if let Some(cause) =
+            chain::mismatch(log, &Progress { position: cursor.seen_position, previous_hash, hash, ..now.clone() })?
+        {
+            let base = log.base();
+            tracing::warn!(
+                "the topics hold events that this journal lacks, since {cause}; publishing from position {base} on"
+            );
+            bookmark = if bookmark.passed() < base { bookmark } else { Bookmark::after(base) };
+            (receipts_through, refill) = (receipts_through.min(base), refill.min(base));
+        }
+        Ok(Self { outlet, tail: Tail::new(bookmark), receipts_through, refill, last_written: bookmark.passed() })
+    }
+
+    /// Says whether one was asked for. It only ever goes back.
+    fn begin_refill(&mut self, progress: &Progress) -> Result<bool, Error> {
+        let (asked_at, after) = progress.refill;
+        if asked_at <= self.refill {
+            return Ok(false);
+        }
+        self.refill = asked_at;
+        if after <= self.tail.bookmark().passed() {
+            self.tail = Tail::new(Bookmark::after(after));
+        }
+        self.commit(progress).map(|()| true)
+    }
+
+    /// One transaction, or none if there is nothing to write. Says whether it has reached the state's position.
+    fn publish(&mut self, state: &Snapshot, settings: &KafkaTopics) -> Result<bool, Error> {
+        let mut is_at_end = false;
+        while !is_at_end && !self.outlet.is_full() {
+            match self.tail.next(state)? {
+                Some(Piece::Events { queue, job_set, events }) => {
+                    messages::send_events(&mut self.outlet, settings, (&queue, &job_set), events)?;
+                }
+                Some(Piece::Receipt(position, answer)) if position > self.receipts_through => {
+                    messages::send_receipt(&mut self.outlet, position, answer)?;
+                    self.receipts_through = position;
+                }
+                Some(Piece::Receipt(..)) => {}
+                None => is_at_end = true,
+            }
+        }
+        if self.outlet.is_open() {
+            self.commit(&state.progress)?;
+            self.last_written = self.tail.bookmark().passed();
+        }
+        Ok(is_at_end)
+    }
+
+    fn commit(&mut self, seen: &Progress) -> Result<(), Error> {
+        let Bookmark { next: EventId { position, fact, sub }, part } = self.tail.bookmark();
+        let (receipts_through, refill) = (self.receipts_through, self.refill);
+        let (seen_position, seen_hash, previous_hash) = (seen.position, seen.hash.into(), seen.previous_hash.into());
+        Ok(self.outlet.commit(&PublisherCursor {
+            position,
+            part,
+            fact,
+            sub,
+            receipts_through,
+            refill,
+            seen_position,
+            seen_hash,
+            previous_hash,
+        })?)
+    }
+
+    /// One step through records whose events the replica's own state no longer has.
+    fn publish_past(
+        &mut self,
+        past: &mut Option<Replayer>,
+        log: &dyn Log,
+        checkpoints: Option<&Checkpoints>,
+        settings: &KafkaTopics,
+    ) -> Result<(), Error> {
+        // This state is not the replica's own, so its failures must not stop the replica.
+        let failed =
+            |error: muster_replay::Error| Error::Unusable(format!("cannot fold pruned records again: {error}"));
+        let past = match past {
+            Some(past) => past,
+            None => past.insert(
+                Replayer::near(log, checkpoints, Until::Position(self.tail.bookmark().passed())).map_err(failed)?,
+            ),
+        };
+        if !self.tail.can_read(past.state()) {
+            let pruned = past.state().progress.pruned_through;
+            tracing::warn!("the events up to position {pruned} are in the journal's archive, and are not published");
+            self.tail = Tail::new(Bookmark::after(pruned));
+        } else if self.publish(past.state(), settings)? {
+            // A batch ends before a record that prunes, so that nothing is pruned before it is published.
+            let prunes = |entry: &Entry| {
+                matches!(Record::decode(&entry.bytes[..]), Ok(Record { body: Some(Body::Prune(_)), .. }))
+            };
+            let count = 1 + past.upcoming().map_err(failed)?[1..].iter().take_while(|entry| !prunes(entry)).count();
+            past.fold(count).map_err(failed)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! The publisher's transactions. Each holds events, receipts, and the cursor after them.
+
+use std::time::{Duration, Instant};
+
+use muster_log::Error;
+use muster_log::kafka::{Cluster, REQUEST_TIMEOUT, Topic, Topics, Witness, assign, has_lost_its_place};
+use muster_proto::v1::PublisherCursor;
+use prost::Message as _;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::OwnedHeaders;
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+use rdkafka::{Message, Offset};
+
+/// A transaction is committed at this size or age, however much is left to write.
+const TRANSACTION_BYTES: usize = 16 << 20;
+const TRANSACTION_AGE: Duration = Duration::from_millis(500);
+
+/// rdkafka's own flush waits in steps of 100 ms.
+const FLUSH_STEP: Duration = Duration::from_millis(1);
+
+/// The cursor is looked for among so many of its topic's last offsets first.
+const RECENT_OFFSETS: i64 = 256;
+
+pub struct Outlet {
+    producer: BaseProducer<Witness>,
+    /// By [`Topic`].
+    names: [String; Topic::ALL.len()],
+    /// The journal's identity.
+    cursor_key: String,
+    /// The open transaction's start and size.
+    open: Option<(Instant, usize)>,
+}
+
+impl Outlet {
+    /// Fences every earlier publisher, and aborts what it had not committed. Gives the cursor that it left.
+    pub fn open(cluster: &Cluster, cursor_key: String) -> Result<(Self, Option<PublisherCursor>), Error> {
+        let (topics, names) = (Topics::connect(cluster)?, Topic::ALL.map(|topic| cluster.name(topic)));
+        let own = [Topic::Receipts, Topic::Events, Topic::Cursor].map(|topic| (topic, cluster.name(topic)));
+        topics.prepare(&own, muster_log::Access::Write)?;
+        let id = format!("{}.publisher", cluster.prefix);
+        let settings = [
+            ("transactional.id", id.as_str()),
+            ("transaction.timeout.ms", "30000"),
+            ("delivery.timeout.ms", "10000"),
+            // Java's clients place a key the same way.
+            ("partitioner", "murmur2_random"),
+            ("compression.type", "lz4"),
+            ("linger.ms", "10"),
+            ("retry.backoff.ms", "10"),
+            ("batch.num.messages", "100000"),
+            ("queue.buffering.max.messages", "0"),
+            // A message that fails also fails its transaction.
+            ("delivery.report.only.error", "true"),
+        ];
+        let producer: BaseProducer<Witness> = cluster.client(&settings, Witness::default())?;
+        producer.init_transactions(REQUEST_TIMEOUT)?;
+        let outlet = Self { producer, names, cursor_key, open: None };
+        let offsets = topics.offsets(&outlet.names[Topic::Cursor as usize], 0)?;
+        let recent = offsets.start.max(offsets.end - RECENT_OFFSETS);
+        let mut cursor = outlet.last_cursor(cluster, recent..offsets.end)?;
+        if cursor.is_none() && recent > offsets.start {
+            cursor = outlet.last_cursor(cluster, offsets)?;
+        }
+        Ok((outlet, cursor))
+    }
+
+    fn last_cursor(&self, cluster: &Cluster, offsets: std::ops::Range<i64>) -> Result<Option<PublisherCursor>, Error> {
+        if offsets.is_empty() {
+            return Ok(None);
+        }
+        let topic = &self.names[Topic::Cursor as usize];
+        let reader = cluster.subscriber(&[("enable.partition.eof", "true"), ("fetch.wait.max.ms", "10")])?;
+        assign(&reader, topic, 0, Offset::Offset(offsets.start))?;
+        let (mut last, deadline) = (None, Instant::now() + 6 * REQUEST_TIMEOUT);
+        while Instant::now() < deadline {
+            match reader.poll(REQUEST_TIMEOUT).ok_or_else(|| Error::Unavailable(format!("{topic} gives no answer")))? {
+                Ok(message) if message.key() == Some(self.cursor_key.as_bytes()) => {
+                    last = message.payload().map(PublisherCursor::decode)
+                }
+                Err(KafkaError::PartitionEOF(_)) => {
+                    return last.transpose().map_err(|error| {
+                        Error::Unusable(format!("the last message of {topic} is no cursor: {error}"))
+                    });
+                }
+                Err(error) if has_lost_its_place(&error) => return Err(error.into()),
+                _ => {}
+            }
+        }
+        Err(Error::Unavailable(format!("{topic} cannot be read to its end")))
+    }
+
+    pub fn send(
+        &mut self,
+        topic: Topic,
+        key: Option<&[u8]>,
+        headers: OwnedHeaders,
+        payload: &[u8],
+    ) -> Result<(), Error> {
+        if self.open.is_none() {
+            self.producer.begin_transaction()?;
+        }
+        self.open.get_or_insert_with(|| (Instant::now(), 0)).1 += payload.len() + key.map_or(0, <[u8]>::len);
+        let mut record = BaseRecord::to(&self.names[topic as usize]).payload(payload).headers(headers);
+        (record.key, record.partition) = (key, (topic == Topic::Cursor).then_some(0));
+        loop {
+            record = match self.producer.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), record))
+                    if self.producer.in_flight_count() > 0 =>
+                {
+                    record
+                }
+                Err((error, _)) => return Err(error.into()),
+            };
+            self.producer.poll(FLUSH_STEP);
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open.is_some()
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.open.is_some_and(|(start, bytes)| bytes >= TRANSACTION_BYTES || start.elapsed() >= TRANSACTION_AGE)
+    }
+
+    /// After a failure nobody knows whether it was committed, and only a new outlet can tell.
+    pub fn commit(&mut self, cursor: &PublisherCursor) -> Result<(), Error> {
+        self.send(
+            Topic::Cursor,
+            Some(self.cursor_key.clone().as_bytes()),
+            OwnedHeaders::new(),
+            &cursor.encode_to_vec(),
+        )?;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        while let Err(error) = self.producer.flush(FLUSH_STEP) {
+            if Instant::now() > deadline {
+                return Err(error.into());
+            }
+        }
+        self.open = None;
+        Ok(self.producer.commit_transaction(REQUEST_TIMEOUT)?)
+    }
+}

@@ -1,0 +1,92 @@
+//! From a data directory and a log to a state at the end of the journal.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_ingester::{Error as StateError, Fold, Follower, Journal, Store, chain, remove_directory};
+use muster_log::{Access, Log};
+use muster_model::config;
+use muster_proto::v1::{Config, record::Body};
+use muster_replay::{Checkpoints, Until};
+
+use crate::{Error, Options};
+
+/// This blocks.
+pub fn open(options: &Options, checkpoints: Option<&Checkpoints>) -> Result<(Follower, Journal), Error> {
+    let directory = options.data.join("state");
+    let open_fold = || Fold::open(Store::open(&directory)?);
+    let found = match open_fold() {
+        Err(error @ (StateError::Damaged(_) | StateError::OldFormat(_))) => Err(error),
+        opened => Ok(opened?),
+    };
+    let is_new = found.as_ref().is_ok_and(|fold| fold.snapshot().progress.position == 0);
+    let log = if is_new { open_without_state(options, checkpoints)? } else { open_with_state(options, &directory)? };
+    match found {
+        Ok(fold) if !is_new && fold.snapshot().progress.position >= log.base() => {
+            return Ok(Follower::resume(log, fold)?);
+        }
+        Ok(fold) => fold.snapshot().check_folded_from(&*log)?,
+        Err(error) => set_aside(&directory, &error)?,
+    }
+    muster_replay::seed(&directory, &*log, checkpoints, Until::End)?;
+    Ok(Follower::resume(log, open_fold()?)?)
+}
+
+/// A state shows that there was a journal, and an empty one must not quietly take its place.
+fn open_with_state(options: &Options, directory: &Path) -> Result<Arc<dyn Log>, StateError> {
+    options.log.open_with(&options.data, Access::Append, &options.kafka).map_err(|error| match error {
+        muster_log::Error::Absent(cause) => StateError::Foreign { directory: directory.display().to_string(), cause },
+        error => error.into(),
+    })
+}
+
+/// So do checkpoints.
+fn open_without_state(options: &Options, checkpoints: Option<&Checkpoints>) -> Result<Arc<dyn Log>, Error> {
+    let open = |access| options.log.open_with(&options.data, access, &options.kafka);
+    let listed = checkpoints.map(Checkpoints::list).transpose()?.unwrap_or_default();
+    let Some(checkpoints) = checkpoints.filter(|_| !listed.is_empty()) else {
+        return Ok(open(Access::Write).map_err(StateError::from)?);
+    };
+    let foreign = || {
+        checkpoints.failure(
+            "they are of another journal. Check --log, and give each journal a folder of its own. \
+             If the journal is lost, `muster log restore` begins a new one from the newest checkpoint",
+        )
+    };
+    let log = match open(Access::Append) {
+        Err(muster_log::Error::Absent(_)) => return Err(foreign().into()),
+        log => log.map_err(StateError::from)?,
+    };
+    let is_ours = chain::identity(&*log)?.is_some_and(|identity| listed.iter().any(|it| it.is_of(&identity)));
+    if is_ours { Ok(log) } else { Err(foreign().into()) }
+}
+
+fn set_aside(directory: &Path, cause: &StateError) -> Result<(), StateError> {
+    let aside = directory.with_extension("old");
+    let cause = if let StateError::Damaged(cause) = cause {
+        format!("the state is damaged ({cause})")
+    } else {
+        cause.to_string()
+    };
+    tracing::warn!("{cause}; moving it to {} and rebuilding it from the journal", aside.display());
+    (remove_directory(&aside).and_then(|()| std::fs::rename(directory, &aside)))
+        .map_err(|error| StateError::Store(format!("cannot move {}: {error}", directory.display())))
+}
+
+/// Folds what the log already has, and stores the configuration if the journal lacks it.
+pub async fn prepare(journal: &Journal, config: Option<Config>) -> Result<(), StateError> {
+    let end = journal.end().await?;
+    let snapshot = loop {
+        match tokio::time::timeout(Duration::from_secs(2), journal.reach(end)).await {
+            Ok(reached) => break reached?,
+            Err(_) => tracing::info!("folding the journal: record {} of {end}", journal.snapshot().progress.position),
+        }
+    };
+    let stored = snapshot.config.as_deref();
+    let wanted = config.or_else(|| stored.is_none().then(config::defaults));
+    if let Some(config) = wanted.filter(|wanted| Some(wanted) != stored) {
+        journal.write(Body::Configure(config)).await?;
+    }
+    Ok(())
+}
