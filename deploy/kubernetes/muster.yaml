@@ -1,0 +1,122 @@
+# Two replicas on a Kafka cluster that you already have. Set the image and the brokers, and give Kafka's settings:
+#
+#   kubectl create secret generic muster-kafka --from-file=kafka.properties
+#   kubectl apply -f deploy/kubernetes
+#
+# Muster has no authentication, so the network policy lets in only pods with the label muster-client=true.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: muster
+data:
+  config.yaml: |
+    finishedJobRetentionSeconds: 1209600
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: muster
+spec:
+  selector: {app.kubernetes.io/name: muster}
+  ports:
+    - {name: grpc, port: 50051}
+---
+# Gives each replica a name of its own, for the other replicas and for clients that fail over by themselves.
+apiVersion: v1
+kind: Service
+metadata:
+  name: muster-replicas
+spec:
+  clusterIP: None
+  selector: {app.kubernetes.io/name: muster}
+  ports:
+    - {name: grpc, port: 50051}
+---
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: muster
+spec:
+  replicas: 2
+  serviceName: muster-replicas
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app.kubernetes.io/name: muster}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: muster, muster-client: "true"}
+    spec:
+      automountServiceAccountToken: false
+      # A service named muster would otherwise set MUSTER_* variables.
+      enableServiceLinks: false
+      securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {app.kubernetes.io/name: muster}
+      containers:
+        - name: muster
+          image: muster:0.1.0
+          args:
+            - serve
+            - --listen=0.0.0.0:50051
+            - --advertise=$(POD_NAME).muster-replicas:50051
+            - --allow-unauthenticated
+            - --log=kafka://kafka:9092/muster
+            - --kafka-config=/etc/muster-kafka/kafka.properties
+            - --config=/etc/muster/config.yaml
+            - --data=/data
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: TMPDIR, value: /data}
+          # For checkpoints: MUSTER_CHECKPOINTS=s3://BUCKET/FOLDER and the AWS_* variables.
+          envFrom:
+            - secretRef: {name: muster-checkpoints, optional: true}
+          ports:
+            - {name: grpc, containerPort: 50051}
+          # A replica answers once it has folded the journal, which can take long, so nothing probes its liveness.
+          readinessProbe:
+            httpGet: {path: /health, port: grpc}
+            periodSeconds: 2
+          resources:
+            requests: {cpu: "1", memory: 1Gi}
+          securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
+          volumeMounts:
+            - {name: data, mountPath: /data}
+            - {name: config, mountPath: /etc/muster}
+            - {name: kafka, mountPath: /etc/muster-kafka}
+      volumes:
+        - {name: config, configMap: {name: muster}}
+        - {name: kafka, secret: {secretName: muster-kafka}}
+  volumeClaimTemplates:
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 20Gi}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: muster
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {app.kubernetes.io/name: muster}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: muster
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: muster}
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {muster-client: "true"}
+      ports:
+        - port: 50051
