@@ -24,7 +24,7 @@ lint:
 faults:
 	scripts/setup.sh test
 	cargo build --locked --release
-	SEEDS=0..5000 cargo test --locked --release --workspace --test simulation
+	SEEDS=0..5000 scripts/kafka.sh with cargo test --locked --release --workspace --test simulation
 	target/release/muster-faults --binary target/release/muster --rounds 10 --seed $$$$
 
 # Every figure of docs/performance.md.

@@ -16,11 +16,15 @@ burst_armada() (
 
 say "Warming the broker"
 "$binary" bench burst --log "$kafka" --runs 1 >/dev/null
-for workload in burst burst-varied latency backlog idle; do
+for workload in burst burst-varied latency backlog idle replay; do
     say "$workload on the embedded log, then on Kafka"
     "$binary" bench "$workload" --output json
     "$binary" bench "$workload" --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID"
 done
+say "replay, of a journal ten times as long"
+"$binary" bench replay --output json --count 10000000 --runs 1
+say "burst on Kafka without the publisher"
+"$binary" bench burst --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID" --roles api,executor-api,scheduler
 say "kafka, and then the broker alone three times, with 200-byte messages on a topic that is not flushed"
 "$binary" bench kafka --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID"
 scripts/kafka.sh tool org.apache.kafka.tools.TopicCommand --bootstrap-server "$MUSTER_KAFKA" --create --topic "limit-$$" >&2

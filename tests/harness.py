@@ -52,20 +52,21 @@ class NoStart(Exception):
 
 
 class Server:
-    """`muster serve` or `muster up`. Leaving the block ends it and whatever it started."""
+    """`muster serve` or `muster up`. Leaving the block ends it and whatever it started, and audits its journal."""
 
     def __init__(self, data: Path, log: str = "embedded", *flags: Word, command: str = "serve") -> None:
         self.data, self.command, self.flags = data, command, flags
         self.storage: list[Word] = ["--data", data, "--log", log_location(log) if log in LOGS else log]
         self.address = lasting_address()
         self.children: list[subprocess.Popen[str]] = []
+        self.is_audited = True
         self._errors = tempfile.NamedTemporaryFile("a")
         self.start()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         for child in self.children:
             child.terminate()
             child.wait()
@@ -73,6 +74,8 @@ class Server:
             self.stop()
         finally:
             print(self.errors(), file=sys.stderr)
+        if self.is_audited and not failure:
+            muster("audit", "--strict", *self.storage)
 
     def errors(self) -> str:
         """What it has written to standard error, over all of its starts."""

@@ -126,7 +126,8 @@ def test_mistakes_have_their_exit_status_and_cause(up):
 
 
 @pytest.mark.parametrize(
-    "workload", ["burst", "burst-varied", "latency", "backlog", "idle", "round-fill", "round-steady", "round-reclaim"]
+    "workload",
+    ["burst", "burst-varied", "latency", "backlog", "idle", "replay", "round-fill", "round-steady", "round-reclaim"],
 )
 def test_each_benchmark_passes_its_own_check(workload):
     count = {"latency": 3, "idle": 1}.get(workload, 2600)

@@ -170,6 +170,7 @@ def test_a_record_of_a_newer_release_stops_a_replica_and_is_never_skipped(tmp_pa
     with Server(tmp_path, "kafka") as server:
         server.run("queue", "create", "default")
         submit(server, command_job("true"))
+        server.is_audited = False
         before, topics = server.replay(), Topics(server)
         topics.send(b"\x08\x02\xfa\x06\x00", topic="journal")
         advice = f"record {before['position'] + 1} needs format level 2"

@@ -86,6 +86,7 @@ def test_tls_sasl_access_rules_and_an_outage(tmp_path, monkeypatch):
         verbose = "-X", "debug=conf,security"
         with Server(tmp_path / "one", log, *login("plain"), *verbose, "--config", config, command="up") as one:
             with Server(tmp_path / "two", log, *login("scram", "SCRAM-SHA-512"), *verbose) as two:
+                one.is_audited = two.is_audited = False
                 monkeypatch.delenv("MUSTER_LOG_LEVEL")
                 topics = Topics(one, **{"bootstrap.servers": inside})
                 topics.send(request())
@@ -119,3 +120,4 @@ def test_tls_sasl_access_rules_and_an_outage(tmp_path, monkeypatch):
                 "running",
                 "succeeded",
             ]
+            assert json_lines("audit", "--strict", "--log", log, *login("auditor"))[0]["roundsDecidedAgain"] >= 4

@@ -4,10 +4,13 @@ use muster_ingester::{Error, Snapshot, chain};
 use muster_model::RecordId;
 use muster_model::job::JobState;
 use muster_proto::v1::cell_server::Cell;
-use muster_proto::v1::{CellStatus, GetStatusRequest, Lead, Refill, RefillEventsRequest, RefillEventsResponse};
+use muster_proto::v1::{
+    CellStatus, GetStatusRequest, Lead, Refill, RefillEventsRequest, RefillEventsResponse, RewindRequest,
+};
 use muster_proto::v1::{claim::Duty, record::Body};
 use tonic::{Request, Status};
 
+use crate::past::RewindStream;
 use crate::{Api, Reply, reply};
 
 fn status(state: &Snapshot, digest: bool) -> Result<CellStatus, Error> {
@@ -31,8 +34,18 @@ fn status(state: &Snapshot, digest: bool) -> Result<CellStatus, Error> {
 
 #[tonic::async_trait]
 impl Cell for Api {
+    type RewindStream = RewindStream;
+
+    async fn rewind(&self, request: Request<RewindRequest>) -> Reply<RewindStream> {
+        let moment =
+            request.into_inner().moment.ok_or_else(|| Status::invalid_argument("give a position or a time"))?;
+        reply(self.rewind_to(moment))
+    }
+
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Reply<CellStatus> {
-        reply(self.read_at_length(move |state| status(state, request.get_ref().digest)).await?)
+        reply(
+            self.as_asked(&request).await?.read_at_length(move |state| status(state, request.get_ref().digest)).await?,
+        )
     }
 
     async fn refill_events(&self, request: Request<RefillEventsRequest>) -> Reply<RefillEventsResponse> {

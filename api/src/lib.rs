@@ -7,6 +7,7 @@ mod events;
 mod fleet;
 mod guard;
 mod jobs;
+mod past;
 mod query;
 mod queues;
 mod reports;
@@ -22,6 +23,7 @@ use muster_ingester::{Error, Journal, Outcome, Refusal, Snapshot};
 use muster_model::{Invalid, Position, RecordId, check_name};
 use muster_proto::api::{self, HealthCheckResponse, health_check_response::ServingStatus};
 use muster_proto::v1::{self, record::Body};
+use muster_replay::Past;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::codec::CompressionEncoding::Gzip;
@@ -38,16 +40,23 @@ pub struct Api {
     streams: Arc<Semaphore>,
     /// Each explanation builds a scheduler's view, so only a few are made at once.
     explanations: Arc<Semaphore>,
+    past: Arc<Past>,
+    rewinds: Arc<Semaphore>,
+    /// While a call about the past is answered: the state that all reads see.
+    moment: Option<Arc<Snapshot>>,
 }
 
 impl Api {
-    pub fn new(journal: Journal, hub: Option<Hub>, shutdown: CancellationToken) -> Self {
+    pub fn new(journal: Journal, hub: Option<Hub>, past: Arc<Past>, shutdown: CancellationToken) -> Self {
         Self {
             journal,
             outputs: Outputs::new(hub),
             shutdown,
             streams: Arc::new(Semaphore::new(events::MAX_OPEN_STREAMS)),
             explanations: Arc::new(Semaphore::new(2)),
+            past,
+            rewinds: Arc::new(Semaphore::new(past::MAX_REWINDS)),
+            moment: None,
         }
     }
 
@@ -83,6 +92,9 @@ impl Api {
 
     /// Before it says that something does not exist, a replica must have reached the end of the log.
     async fn find<T>(&self, read: impl Fn(&Arc<Snapshot>) -> Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+        if let Some(moment) = &self.moment {
+            return read(moment);
+        }
         let found = read(&self.journal.snapshot())?;
         if found.is_some() { Ok(found) } else { read(&self.journal.catch_up().await?) }
     }
@@ -97,7 +109,10 @@ impl Api {
         &self,
         read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Status> {
-        let snapshot = self.journal.catch_up().await?;
+        let snapshot = match &self.moment {
+            Some(moment) => moment.clone(),
+            None => self.journal.catch_up().await?,
+        };
         Ok(off_the_runtime(move || read(&snapshot)).await??)
     }
 }

@@ -8,8 +8,9 @@ use muster_model::{JobId, RunId, check_name};
 use muster_proto::api;
 use muster_proto::v1::query_server::Query;
 use muster_proto::v1::{
-    ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetUnitRequest, JobSummary, ListJobsRequest,
-    ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, Node, NodeStatus, OutputQuery, Unit,
+    ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetSharesRequest, GetUnitRequest, JobSummary,
+    ListJobsRequest, ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, Node, NodeStatus,
+    OutputQuery, Shares, Unit,
 };
 use tonic::{Request, Status};
 
@@ -85,30 +86,50 @@ impl Query for Api {
     type ListNodesStream = BoxStream<'static, Result<NodeStatus, Status>>;
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
-        let request = request.into_inner();
+        let (api, request) = (self.as_asked(&request).await?, request.into_inner());
         check_filter(&request.queue, &request.job_set)?;
-        reply(self.read_at_length(move |snapshot| list_jobs(snapshot, &request)).await?)
+        reply(api.read_at_length(move |snapshot| list_jobs(snapshot, &request)).await?)
     }
 
     async fn list_units(&self, request: Request<ListUnitsRequest>) -> Reply<ListUnitsResponse> {
-        let request = request.into_inner();
+        let (api, request) = (self.as_asked(&request).await?, request.into_inner());
         check_filter(&request.queue, &request.job_set)?;
-        reply(self.read_at_length(move |snapshot| list_units(snapshot, &request)).await?)
+        reply(api.read_at_length(move |snapshot| list_units(snapshot, &request)).await?)
     }
 
     async fn get_unit(&self, request: Request<GetUnitRequest>) -> Reply<Unit> {
-        reply(self.read_at_length(move |snapshot| units::by_key(snapshot, &request.get_ref().key)).await?)
+        reply(
+            self.as_asked(&request)
+                .await?
+                .read_at_length(move |snapshot| units::by_key(snapshot, &request.get_ref().key))
+                .await?,
+        )
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
         let id = request.get_ref().job_id.parse().map_err(invalid)?;
-        reply(self.explanation(id).await?.ok_or_else(|| Status::not_found(format!("could not find job {id}")))?)
+        reply(
+            self.as_asked(&request)
+                .await?
+                .explanation(id)
+                .await?
+                .ok_or_else(|| Status::not_found(format!("could not find job {id}")))?,
+        )
+    }
+
+    async fn get_shares(&self, request: Request<GetSharesRequest>) -> Reply<Shares> {
+        let (api, only) =
+            (self.as_asked(&request).await?, Some(request.into_inner().queue).filter(|name| !name.is_empty()));
+        if let Some(name) = &only {
+            api.existing_queue(name).await?;
+        }
+        reply(Shares { reasons: api.shares(only).await? })
     }
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<Self::ListNodesStream> {
-        let executor = request.into_inner().executor;
+        let (api, executor) = (self.as_asked(&request).await?, request.into_inner().executor);
         let (mut nodes, mut uses) =
-            self.read_at_length(|snapshot| Ok((snapshot.nodes()?, snapshot.node_use()?))).await?;
+            api.read_at_length(|snapshot| Ok((snapshot.nodes()?, snapshot.node_use()?))).await?;
         nodes.retain(|state| executor.is_empty() || *state.place.executor == executor);
         nodes.sort_by_cached_key(|state| (state.place.executor.clone(), state.place.node.clone()));
         let statuses = stream::iter(nodes).map(move |state| {

@@ -107,12 +107,12 @@ impl QueueService for Api {
     }
 
     async fn get_queue(&self, request: Request<QueueGetRequest>) -> Reply<Queue> {
-        reply(Queue::clone(&*self.existing_queue(&request.get_ref().name).await?))
+        reply(Queue::clone(&*self.as_asked(&request).await?.existing_queue(&request.get_ref().name).await?))
     }
 
     async fn get_queues(&self, request: Request<StreamingQueueGetRequest>) -> Reply<QueueStream> {
         let limit = Some(request.get_ref().num as usize).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-        let queues = self.read_at_length(Snapshot::queues).await?.into_iter().take(limit);
+        let queues = self.as_asked(&request).await?.read_at_length(Snapshot::queues).await?.into_iter().take(limit);
         let events = queues.map(|queue| Event::Queue(Queue::clone(&queue))).chain([Event::End(EndMarker {})]);
         reply(stream::iter(events).map(|event| Ok(StreamingQueueMessage { event: Some(event) })).boxed())
     }

@@ -38,11 +38,15 @@ impl Api {
         })
     }
 
-    async fn queue_report(&self, only: Option<String>) -> Result<String, Status> {
-        let describe = move |snapshot: &Snapshot| {
+    pub(crate) async fn shares(&self, only: Option<String>) -> Result<Vec<Reason>, Status> {
+        self.with_a_view(move |snapshot| {
             Ok(muster_scheduler::describe_queue(&mut snapshot.view()?, snapshot.progress.time, only.as_deref()))
-        };
-        let reasons = self.with_a_view(describe).await?;
+        })
+        .await
+    }
+
+    async fn queue_report(&self, only: Option<String>) -> Result<String, Status> {
+        let reasons = self.shares(only).await?;
         Ok(if reasons.is_empty() { "No job is running or could run.\n".into() } else { lines(&reasons) })
     }
 }

@@ -64,8 +64,11 @@ impl Jobs {
 }
 
 pub async fn run(settings: &Settings, jobs: Jobs) -> Result<Figures> {
+    drive(&Subject::start(settings).await?, settings, jobs).await
+}
+
+pub async fn drive(subject: &Subject<'_>, settings: &Settings, jobs: Jobs) -> Result<Figures> {
     let total = settings.count.unwrap_or(1_000_000) as usize;
-    let subject = Subject::start(settings).await?;
     let client = subject.client().await?;
     let (sets, fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject.address, NODES).await?);
     let (mut watchers, succeeded) = (JoinSet::new(), Arc::new(AtomicU64::new(0)));

@@ -8,6 +8,7 @@ mod idle;
 mod kafka;
 mod latency;
 mod ledger;
+mod replay;
 mod rounds;
 mod subject;
 
@@ -38,6 +39,9 @@ pub enum Workload {
     Kafka,
     /// On Kafka: from kill -9 of the leading replica under load to the next lease
     Failover,
+    /// A burst, and then muster replay and muster audit on its journal
+    #[value(alias = "audit")]
+    Replay,
     /// In memory: rounds that fill 1,000 empty nodes from 320,000 queued jobs
     RoundFill,
     /// In memory: on a full fleet of preemptible jobs, one ends and one is placed
@@ -59,6 +63,8 @@ pub struct Settings {
     pub count: Option<u32>,
     /// A configuration file.
     pub config: Option<PathBuf>,
+    /// Of the servers that it starts, as `muster serve` takes them.
+    pub roles: Option<String>,
     /// For `RoundMixed`.
     pub trace: Option<(Fleet, Jobs)>,
     /// Gets how much of a run is done, and of how much.
@@ -83,6 +89,7 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::Idle => idle::run(&settings).await?,
             Workload::Kafka => kafka::run(&settings).await?,
             Workload::Failover => failover::run(&settings).await?,
+            Workload::Replay => replay::run(&settings).await?,
             Workload::RoundFill => rounds::fill(&config)?,
             Workload::RoundSteady => rounds::steady(&settings, &config)?,
             Workload::RoundReclaim => rounds::reclaim(&config)?,

@@ -17,7 +17,7 @@ pub struct Subject<'a> {
     /// Absent for a server that somebody else started.
     child: Option<Child>,
     pub log: Location,
-    data: TempDir,
+    pub data: TempDir,
 }
 
 /// A log of the same kind that nothing has used.
@@ -51,6 +51,7 @@ impl<'a> Subject<'a> {
             .args(["serve", "--listen", &self.address, "--log", &self.log.to_string(), "--data"])
             .arg(self.data.path());
         command.args(self.settings.config.iter().flat_map(|path| ["--config".as_ref(), path.as_os_str()]));
+        command.args(self.settings.roles.iter().flat_map(|roles| ["--roles", roles]));
         let mut child = command.env("MUSTER_LOG_LEVEL", "error").stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let line = BufReader::new(child.stdout.take().expect("it is piped")).lines().next_line().await?;
         let address = line.as_deref().and_then(|line| line.strip_prefix("listening on "));
@@ -79,10 +80,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn peak_memory_bytes(&self) -> Result<f64> {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid()?))?;
-        let kibibytes =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok());
-        Ok(kibibytes.context("the system does not report peak memory")? * 1024.0)
+        peak_memory_bytes(self.pid()?)
     }
 
     /// Of the server and the processes that count with it. Absent if none is known.
@@ -95,6 +93,13 @@ impl<'a> Subject<'a> {
     pub fn own_cpu_seconds(&self) -> Result<f64> {
         cpu_seconds(self.pid()?)
     }
+}
+
+pub fn peak_memory_bytes(pid: u32) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok());
+    Ok(kibibytes.context("the system does not report peak memory")? * 1024.0)
 }
 
 pub fn cpu_seconds(pid: u32) -> Result<f64> {

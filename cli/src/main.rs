@@ -1,33 +1,41 @@
 //! The one binary. Results go to standard output, and progress and logs to standard error.
 
 mod commands;
+mod moment;
 mod options;
 mod output;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
-use clap::{Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    actions, bench, cell, executor, explain, get, jobs, log, logs, nodes, queue, replay, retry_policy, run, serve,
-    simulate, submit, watch,
+    actions, audit, bench, cell, executor, explain, get, history, jobs, log, logs, nodes, queue, replay, retry_policy,
+    run, serve, simulate, submit, usage, watch,
 };
+use options::At;
 use output::{Format, Output};
 use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+/// An audit decides again only the rounds of its own policy version.
+static VERSION: LazyLock<String> =
+    LazyLock::new(|| format!("{} (policy version {})", env!("CARGO_PKG_VERSION"), muster_scheduler::POLICY_VERSION));
+
 /// A batch scheduler for many clusters and many teams.
 #[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 for success, 1 for a failure, 2 for wrong usage.")]
+#[command(version = &**VERSION, after_help = "Exit status: 0 for success, 1 for a failure, 2 for wrong usage.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
     /// The server that client commands talk to, or several replicas with commas between them
     #[arg(long, global = true, env = "MUSTER_SERVER", default_value = options::DEFAULT_ADDRESS, value_name = "HOST:PORT", help_heading = "Global options")]
     server: String,
-    /// How results are printed. Lists and streams in JSON have one object on each line
+    /// How results are printed. Lists and streams in JSON have one object on each line, and CSV is for tables
     #[arg(short, long, global = true, value_enum, default_value_t = Format::Text, help_heading = "Global options")]
     output: Format,
 }
@@ -48,11 +56,21 @@ enum Command {
     /// Show a job set's events
     Watch(watch::Watch),
     /// List jobs
-    Jobs(jobs::Jobs),
+    Jobs {
+        #[command(flatten)]
+        jobs: jobs::Jobs,
+        #[command(flatten)]
+        at: At,
+    },
     /// Show a job's output
     Logs(logs::Logs),
     /// Say why a job waits, was placed, was preempted or is stuck
-    Explain(explain::Explain),
+    Explain {
+        #[command(flatten)]
+        explain: explain::Explain,
+        #[command(flatten)]
+        at: At,
+    },
     /// Show gangs and lone jobs as scheduling units
     #[command(subcommand)]
     Get(get::Get),
@@ -64,23 +82,33 @@ enum Command {
     /// Preempt running jobs of a preemptible priority class
     Preempt(actions::Preempt),
     /// Create, show, change and delete queues
-    #[command(subcommand)]
-    Queue(queue::Queue),
+    Queue {
+        #[command(subcommand)]
+        queue: queue::Queue,
+        #[command(flatten)]
+        at: At,
+    },
     /// Create, show and delete retry policies
     #[command(subcommand)]
     RetryPolicy(retry_policy::RetryPolicy),
     /// List nodes, and what jobs use of them
-    Nodes,
+    Nodes(At),
     /// Show the journal's end, and which replicas lead
     Status(cell::Status),
     /// Fill the events topic again
     #[command(subcommand)]
     Events(cell::Events),
-    /// Copy or restore the journal
+    /// Show, copy or restore the journal
     #[command(subcommand)]
     Log(log::Log),
     /// Rebuild the state from the journal alone, and print its digest
     Replay(replay::Replay),
+    /// Check the hash chain and the invariants, and decide every round again
+    Audit(audit::Audit),
+    /// Show who did what to a job, a job set, a queue or a node, from the journal
+    History(history::History),
+    /// Add up resource-hours from the journal
+    Usage(usage::Usage),
     /// Run a trace through the real scheduler in virtual time
     Simulate(simulate::Simulate),
     /// Measure a workload
@@ -97,20 +125,26 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> anyhow::R
         Command::Submit(submit) => submit.run(&server, output).await,
         Command::Run(run) => run.run(&client().await?, output).await,
         Command::Watch(watch) => watch.run(&client().await?, output).await,
-        Command::Jobs(jobs) => jobs.run(&client().await?, output).await,
+        Command::Jobs { jobs, at } => jobs.run(&at.rewind(client().await?).await?, output).await,
         Command::Logs(logs) => logs.run(&client().await?, output).await,
-        Command::Explain(explain) => explain.run(&client().await?, output).await,
+        Command::Explain { explain, at } => explain.run(&at.rewind(client().await?).await?, output).await,
         Command::Get(get) => get.run(&client().await?, output).await,
         Command::RetryPolicy(policy) => policy.run(&client().await?, output).await,
         Command::Cancel(cancel) => cancel.run(&client().await?, output).await,
         Command::Reprioritize(reprioritize) => reprioritize.run(&client().await?, output).await,
         Command::Preempt(preempt) => preempt.run(&client().await?, output).await,
-        Command::Queue(queue) => queue.run(&client().await?, output).await,
-        Command::Nodes => nodes::run(&client().await?, output).await,
+        Command::Queue { queue, at } if at.at.is_some() && !queue.only_reads() => Arguments::command()
+            .error(ErrorKind::ArgumentConflict, "the past cannot be changed; --at is for queue get, list and shares")
+            .exit(),
+        Command::Queue { queue, at } => queue.run(&at.rewind(client().await?).await?, output).await,
+        Command::Nodes(at) => nodes::run(&at.rewind(client().await?).await?, output).await,
         Command::Status(status) => status.run(&client().await?, output).await,
         Command::Events(events) => events.run(&client().await?, output).await,
         Command::Log(log) => log.run(output),
         Command::Replay(replay) => replay.run(output),
+        Command::Audit(audit) => audit.run(output),
+        Command::History(history) => history.run(output),
+        Command::Usage(usage) => usage.run(output),
         Command::Simulate(simulate) => simulate.run(output),
         Command::Bench(bench) => bench.run(output).await,
     }
@@ -132,4 +166,9 @@ async fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+#[test]
+fn the_arguments_are_consistent() {
+    Arguments::command().debug_assert();
 }

@@ -5,12 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
+use muster_client::Client;
+use muster_client::v1::rewind_request::Moment;
 use muster_log::kafka::Settings;
 use muster_log::{Access, Location, Log};
 use muster_model::files::MAX_FILE_BYTES;
-use muster_model::{Invalid, quantity};
-use muster_replay::Checkpoints;
+use muster_model::{Invalid, Time, quantity};
+use muster_replay::{Checkpoints, Period, Until};
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::moment;
+use crate::output::{Progress, note};
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:50051";
 pub const DEFAULT_QUEUE: &str = "default";
@@ -18,16 +23,16 @@ pub const DEFAULT_QUEUE: &str = "default";
 #[derive(clap::Args)]
 pub struct Storage {
     /// The directory for the state, and for the log if that is embedded
-    #[arg(long, default_value = "muster-data", value_name = "DIR")]
+    #[arg(long, global = true, default_value = "muster-data", value_name = "DIR")]
     pub data: PathBuf,
     /// "embedded", or kafka://HOST:PORT[,HOST:PORT]/PREFIX
-    #[arg(long, default_value = "embedded")]
+    #[arg(long, global = true, default_value = "embedded")]
     pub log: Location,
     /// librdkafka settings, one name=value on each line, such as those for TLS and SASL
-    #[arg(long, env = "MUSTER_KAFKA_CONFIG", value_name = "FILE")]
+    #[arg(long, global = true, env = "MUSTER_KAFKA_CONFIG", value_name = "FILE")]
     kafka_config: Option<PathBuf>,
     /// One more librdkafka setting. Other users can see a command line, so secrets belong in the file
-    #[arg(short = 'X', value_name = "NAME=VALUE")]
+    #[arg(short = 'X', global = true, value_name = "NAME=VALUE")]
     kafka_settings: Vec<String>,
 }
 
@@ -51,13 +56,64 @@ pub fn kafka_file(path: &Path) -> anyhow::Result<Settings> {
 #[derive(clap::Args)]
 pub struct CheckpointStore {
     /// Where this journal's checkpoints are: a directory, or s3://BUCKET/FOLDER with the AWS_* environment variables
-    #[arg(long = "checkpoints", env = "MUSTER_CHECKPOINTS", value_name = "DIR|URL")]
+    #[arg(long = "checkpoints", global = true, env = "MUSTER_CHECKPOINTS", value_name = "DIR|URL")]
     pub location: Option<String>,
 }
 
 impl CheckpointStore {
     pub fn open(&self) -> anyhow::Result<Option<Checkpoints>> {
         Ok(self.location.as_deref().map(Checkpoints::open).transpose()?)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct At {
+    /// Answer as of a position, or a time such as "last tuesday 15:00", "2030-01-31 14:30" or "2h ago"
+    #[arg(long, global = true, value_parser = moment::past, allow_hyphen_values = true, value_name = "POSITION|TIME")]
+    pub at: Option<Until>,
+}
+
+impl At {
+    /// Says which record the moment was taken to be.
+    pub async fn rewind(&self, client: Client) -> anyhow::Result<Client> {
+        let moment = match self.at {
+            Some(Until::Position(position)) => Moment::Position(position),
+            Some(Until::Time(time)) => Moment::Time(time.into()),
+            Some(Until::End) | None => return Ok(client),
+        };
+        let (mut shown, mut last) = (Progress::new("records folded"), None);
+        let report = |reached: &muster_client::v1::Rewinding| {
+            shown.set(reached.position, reached.goal);
+            last = reached.time.map(|time| (reached.position, Time::from(time)));
+        };
+        let past = client.at(moment, report).await?;
+        drop(shown);
+        let asked =
+            if let Some(Until::Time(time)) = self.at { format!("{}, ", moment::shown(time)) } else { String::new() };
+        match last.filter(|(position, _)| *position > 0) {
+            Some((position, time)) => note(format_args!(
+                "as of {asked}the state after record {position}, which is from {}",
+                moment::shown(time)
+            )),
+            None => note(format_args!("as of {asked}the state before the journal's first record")),
+        }
+        Ok(past)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Span {
+    /// From this position or time. A day alone is its start
+    #[arg(long, global = true, value_parser = moment::past, allow_hyphen_values = true, value_name = "POSITION|TIME")]
+    since: Option<Until>,
+    /// Up to this position or time
+    #[arg(long, global = true, value_parser = moment::parse, allow_hyphen_values = true, value_name = "POSITION|TIME")]
+    until: Option<Until>,
+}
+
+impl Span {
+    pub fn period(&self) -> Period {
+        Period { since: self.since, until: self.until.unwrap_or(Until::End) }
     }
 }
 

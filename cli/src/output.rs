@@ -14,6 +14,7 @@ use serde_json::{Value as Json, json};
 pub enum Format {
     Text,
     Json,
+    Csv,
 }
 
 /// Standard output was closed, as `head` does when it has enough.
@@ -31,11 +32,12 @@ impl std::error::Error for ReaderGone {}
 #[derive(Clone, Copy)]
 pub struct Output {
     pub is_json: bool,
+    pub is_csv: bool,
 }
 
 impl Output {
     pub fn new(format: Format) -> Self {
-        Self { is_json: format == Format::Json }
+        Self { is_json: format == Format::Json, is_csv: format == Format::Csv }
     }
 
     pub fn bytes(self, bytes: &[u8]) -> Result<()> {
@@ -96,7 +98,12 @@ impl Output {
         }
     }
 
-    fn table(self, rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> Result<()> {
+    pub fn table(self, rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> Result<()> {
+        if self.is_csv {
+            let mut csv = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+            rows.into_iter().try_for_each(|row| csv.write_record(row.as_ref().iter().map(|cell| inert(cell))))?;
+            return self.bytes(&csv.into_inner()?);
+        }
         let mut table = comfy_table::Table::new();
         table.load_style(comfy_table::presets::NOTHING);
         for row in rows {
@@ -107,6 +114,17 @@ impl Output {
         });
         if table.is_empty() { Ok(()) } else { self.line(table.trim_fmt()) }
     }
+}
+
+/// Text that a spreadsheet would take for a formula gets an apostrophe, in front and after each other separator.
+fn inert(cell: &str) -> String {
+    let guard = |part: &str| {
+        let is_formula = part
+            .trim_start_matches(|it: char| it.is_whitespace() || it == '"')
+            .starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+        format!("{}{part}", if is_formula { "'" } else { "" })
+    };
+    printable(cell).split_inclusive(';').map(guard).collect()
 }
 
 /// A row for each field of objects that have the same ones. Lists are left out.

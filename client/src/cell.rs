@@ -1,5 +1,8 @@
 use muster_proto::v1::cell_client::CellClient;
-use muster_proto::v1::{CellStatus, GetStatusRequest, RefillEventsRequest};
+use muster_proto::v1::{
+    CellStatus, GetStatusRequest, RefillEventsRequest, RewindRequest, Rewinding, rewind_request::Moment,
+};
+use tonic::Status;
 
 use crate::connection::call;
 use crate::{Client, Error};
@@ -8,6 +11,21 @@ impl Client {
     /// The journal's end and who leads. A digest takes a read of the whole state.
     pub async fn status(&self, digest: bool) -> Result<CellStatus, Error> {
         call!(self, CellClient::get_status, GetStatusRequest { digest })
+    }
+
+    /// A client whose lists of jobs, units, nodes and queues, explanations and status are as of a past moment. Its other
+    /// calls act on the present. `progress` gets each report from the server, and the last has the moment that it found.
+    pub async fn at(&self, moment: Moment, mut progress: impl FnMut(&Rewinding)) -> Result<Self, Error> {
+        let mut reports = call!(self, CellClient::rewind, RewindRequest { moment: Some(moment) })?;
+        while let Some(report) = reports.message().await.map_err(|status| self.interpret(status))? {
+            progress(&report);
+            if report.done {
+                let mut past = self.clone();
+                past.at = Some(report.position);
+                return Ok(past);
+            }
+        }
+        Err(Error::Status(Status::unavailable("the server stopped before it had reached that moment")))
     }
 
     /// Has every event after the position written to the events topic again. Gives the position of this request.

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -40,6 +40,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Client {
     servers: Arc<Servers>,
     patience: Duration,
+    /// The position that reads are answered as of.
+    pub(crate) at: Option<u64>,
 }
 
 struct Servers {
@@ -98,7 +100,11 @@ impl Client {
     }
 
     fn over(list: Vec<(String, Channel)>, current: usize) -> Self {
-        Self { servers: Arc::new(Servers { list, current: current.into() }), patience: Duration::from_secs(60) }
+        Self {
+            servers: Arc::new(Servers { list, current: current.into() }),
+            patience: Duration::from_secs(60),
+            at: None,
+        }
     }
 
     /// Sets how long a call or a watch keeps trying while the server is unavailable. The default is a minute.
@@ -123,6 +129,12 @@ impl Client {
     /// See [`Route::interpret`].
     pub fn interpret(&self, status: Status) -> Error {
         self.route().interpret(status)
+    }
+
+    pub(crate) fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        self.at.map(|position| request.metadata_mut().insert(muster_proto::AT_POSITION, position.into()));
+        request
     }
 
     pub(crate) fn backoff(&self) -> Backoff {
@@ -177,7 +189,7 @@ macro_rules! call {
         $client
             .$way(|channel| {
                 let mut service = $service::new(channel).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
-                let request = request.clone();
+                let request = $client.request(request.clone());
                 async move { service.$method(request).await }
             })
             .await

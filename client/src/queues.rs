@@ -4,11 +4,18 @@ use muster_proto::api::streaming_queue_message::Event;
 use muster_proto::api::{
     Queue, QueueCordonRequest, QueueDeleteRequest, QueueGetRequest, QueueUncordonRequest, StreamingQueueGetRequest,
 };
+use muster_proto::v1::query_client::QueryClient;
+use muster_proto::v1::{GetSharesRequest, Reason};
 
 use crate::connection::call;
 use crate::{Client, Error};
 
 impl Client {
+    /// By pool, what each queue with work has and is due. An empty name stands for all queues.
+    pub async fn shares(&self, queue: &str) -> Result<Vec<Reason>, Error> {
+        Ok(call!(self, QueryClient::get_shares, GetSharesRequest { queue: queue.into() })?.reasons)
+    }
+
     /// Replaces a queue of the same name.
     pub async fn create_queue(&self, queue: Queue) -> Result<(), Error> {
         call!(self, QueueServiceClient::create_queue, queue)

@@ -1,11 +1,11 @@
-//! What must hold after any faults. The checkers see only what clients, consumers, executors and auditors can see, and
-//! share no code with the fold or the scheduler.
+//! What must hold after any faults. The checkers see only what clients, consumers, executors and auditors can see. Apart
+//! from the audit, they share no code with the fold or the scheduler.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_client::api::event_message::Events;
 use muster_client::{Event, Kind};
-use muster_log::Entry;
+use muster_log::{Entry, Log, Recorded};
 use muster_model::{EventId, Position, RunId};
 use muster_proto::v1::{Receipt, Record, claim::Duty, record::Body};
 use prost::Message as _;
@@ -62,6 +62,8 @@ pub enum Violation {
     DeposedLeader(Position),
     #[error("the replicas differ at position {0}")]
     ReplicasDiffer(Position),
+    #[error("the audit fails: {0}")]
+    Audit(String),
 }
 
 fn holds(condition: bool, violation: impl FnOnce() -> Violation) -> Result<(), Violation> {
@@ -70,6 +72,14 @@ fn holds(condition: bool, violation: impl FnOnce() -> Violation) -> Result<(), V
 
 fn id_of(event: &Event) -> Result<EventId, Violation> {
     event.id().parse().map_err(|_| Violation::EventOutOfPlace(event.to_string()))
+}
+
+/// Every round must be decided again.
+pub fn audit(log: &dyn Log) -> Result<(), Violation> {
+    let report =
+        muster_replay::audit::audit(log, &[], |_, _| ()).map_err(|error| Violation::Audit(error.to_string()))?;
+    let is_complete = report.rounds_decided > 0 && report.other_policies.is_empty();
+    holds(report.difference.is_none() && is_complete, || Violation::Audit(format!("{report:?}")))
 }
 
 impl Evidence {
@@ -81,7 +91,8 @@ impl Evidence {
         let mut digests = BTreeMap::new();
         self.digests.iter().try_for_each(|&(position, digest)| {
             holds(*digests.entry(position).or_insert(digest) == digest, || Violation::ReplicasDiffer(position))
-        })
+        })?;
+        audit(&Recorded::new(self.journal.clone()))
     }
 
     pub fn count(&self, kind: Kind) -> usize {

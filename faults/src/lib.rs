@@ -6,4 +6,4 @@ mod load;
 pub mod processes;
 pub mod simulation;
 
-pub use checkers::{Evidence, Execution, Message, Violation};
+pub use checkers::{Evidence, Execution, Message, Violation, audit};

@@ -3,6 +3,8 @@ use std::ops::Range;
 use muster_client::{Event, Kind};
 use muster_faults::simulation::{self, Fence, Tally};
 use muster_faults::{Evidence, Violation};
+use muster_log::{Access, Location, Recorded};
+use muster_replay::copy::{Destination, copy};
 
 /// `SEEDS=0..5000` tries more.
 fn seeds() -> Range<u64> {
@@ -85,4 +87,20 @@ fn the_checkers_notice_what_is_missing_or_differs() {
     ));
     assert!(matches!(violation(&|it| it.receipts.truncate(1)), Violation::Receipt(..)));
     assert!(matches!(violation(&|it| it.digests[0].1[0] ^= 1), Violation::ReplicasDiffer(_)));
+}
+
+#[test]
+fn a_simulated_journal_passes_the_audit_on_both_logs_and_from_any_position() {
+    let brokers = std::env::var("MUSTER_KAFKA").expect("no broker: run the tests under scripts/kafka.sh with");
+    for seed in 0..3 {
+        let journal = Recorded::new(simulation::run(seed, None).unwrap().0.journal);
+        for location in
+            [Location::Embedded, Location::Kafka { brokers: brokers.clone(), prefix: muster_client::unique_id() }]
+        {
+            let data = tempfile::tempdir().unwrap();
+            let to = Destination { location: &location, data: data.path(), settings: &Default::default() };
+            copy(&journal, Some(seed * 77), None, &to, |_, _| ()).unwrap();
+            muster_faults::audit(&*location.open(data.path(), Access::Read).unwrap()).unwrap();
+        }
+    }
 }

@@ -25,6 +25,10 @@ pub fn to_hex(hash: &Hash) -> String {
     blake3::Hash::from_bytes(*hash).to_string()
 }
 
+pub fn from_hex(text: &str) -> Option<Hash> {
+    blake3::Hash::from_hex(text).ok().map(Hash::from)
+}
+
 /// See [`Progress::identity`]. Absent while the journal is empty. This blocks.
 pub fn identity(log: &dyn Log) -> Result<Option<Hash>, Error> {
     Ok(match (log.base(), log.end()?) {

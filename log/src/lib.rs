@@ -4,6 +4,7 @@ mod embedded;
 pub mod kafka;
 mod location;
 mod origin;
+mod recorded;
 
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 pub use location::Location;
 pub use origin::{BaseImage, CopyWriter};
+pub use recorded::Recorded;
 
 /// The largest record. Records are never chunked.
 pub const MAX_RECORD_BYTES: usize = 8 << 20;

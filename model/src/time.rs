@@ -36,3 +36,9 @@ impl From<Time> for Timestamp {
         Self { seconds: millis.div_euclid(1000), nanos: millis.rem_euclid(1000) as i32 * 1_000_000 }
     }
 }
+
+impl From<Timestamp> for Time {
+    fn from(time: Timestamp) -> Self {
+        Self((time.nanos / 1_000_000).into()).plus_seconds(time.seconds)
+    }
+}

@@ -117,6 +117,11 @@ pub fn count_field(message: &[u8], tag: u32) -> usize {
     fields(message).filter(|field| field.tag == tag).count()
 }
 
+/// The numbers of an encoded message's fields, in order.
+pub(crate) fn field_numbers(message: &[u8]) -> impl Iterator<Item = u32> {
+    fields(message).map(|field| field.tag)
+}
+
 /// Ends at the first malformed field. A pod that was admitted has none.
 fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {

@@ -22,6 +22,9 @@ mod generated {
 /// The largest gRPC message that a server or a client accepts, after decompression.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
+/// The key of the gRPC metadata that asks for the state at a past position.
+pub const AT_POSITION: &str = "muster-at";
+
 /// The descriptors of every message and service in this crate.
 pub fn descriptors() -> &'static DescriptorPool {
     static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
@@ -63,5 +66,23 @@ impl v1::claim::Duty {
     /// That of the role which has the duty.
     pub fn name(self) -> String {
         self.as_str_name().to_lowercase()
+    }
+}
+
+impl v1::Record {
+    /// The number and the JSON name of each kind of body.
+    pub fn kinds() -> &'static [(u32, String)] {
+        static KINDS: LazyLock<Vec<(u32, String)>> = LazyLock::new(|| {
+            let record = descriptors().get_message_by_name("muster.v1.Record").expect("it is in the schema");
+            let bodies = record.fields().filter(|field| field.containing_oneof().is_some());
+            bodies.map(|field| (field.number(), field.json_name().to_owned())).collect()
+        });
+        &KINDS
+    }
+
+    /// The kind of an encoded record, without decoding it. Empty if it has no body that this release knows.
+    pub fn kind_of(record: &[u8]) -> &'static str {
+        let name = |number| Self::kinds().iter().find(|(its, _)| *its == number);
+        encoded_pod::field_numbers(record).filter_map(name).last().map_or("", |(_, name)| name)
     }
 }

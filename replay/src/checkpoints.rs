@@ -153,12 +153,17 @@ impl Checkpoints {
         Ok(Image::open(Download { checkpoints: self.clone(), key: location, left: 0..size, unread: Bytes::new() })?)
     }
 
-    /// Makes `directory` the newest sound checkpoint of this journal within `until`. Says whether there was one.
-    pub(crate) fn restore(&self, directory: &Path, log: &dyn Log, until: Until) -> Result<bool, Error> {
-        let Some(identity) = chain::identity(log)? else { return Ok(false) };
+    /// Those that claim to be of this journal and within `until`, the newest first.
+    pub(crate) fn within(&self, log: &dyn Log, until: Until) -> Result<Vec<Checkpoint>, Error> {
+        let Some(identity) = chain::identity(log)? else { return Ok(Vec::new()) };
         let suits =
             |it: &Checkpoint| it.is_of(&identity) && it.position > log.base() && until.includes(it.position, it.time);
-        for checkpoint in self.list()?.into_iter().filter(suits) {
+        Ok(self.list()?.into_iter().filter(suits).collect())
+    }
+
+    /// Makes `directory` the newest sound checkpoint of this journal within `until`. Says whether there was one.
+    pub(crate) fn restore(&self, directory: &Path, log: &dyn Log, until: Until) -> Result<bool, Error> {
+        for checkpoint in self.within(log, until)? {
             let restore = || {
                 let image = self.read(&checkpoint)?;
                 match chain::mismatch(log, &image.progress)? {

@@ -1,20 +1,26 @@
-//! Rebuilds the state from the journal alone, with the same fold that servers use. It also copies journals, keeps
-//! checkpoints and simulates.
+//! Everything that works from the journal alone, with the fold and the round that servers use: replay, audit, the past,
+//! histories, usage, copies, checkpoints and simulation.
 
+pub mod audit;
 mod checkpoints;
 pub mod copy;
+pub mod dump;
+pub mod history;
+mod past;
 mod replayer;
 pub mod simulate;
+pub mod usage;
 
 pub use checkpoints::{Checkpoint, Checkpoints};
 pub use muster_ingester::chain::to_hex;
 use muster_ingester::{Progress, chain};
 use muster_log::Log;
 use muster_model::{Position, Time};
-pub use replayer::{Replayer, seed};
+pub use past::Past;
+pub use replayer::{Replayer, Step, seed};
 
 /// The last record to fold.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Until {
     End,
     Position(Position),
@@ -29,6 +35,44 @@ impl Until {
             Self::Position(last) => position <= last,
             Self::Time(last) => time <= last,
         }
+    }
+}
+
+/// From the record at `since`, or the first at or after that time, up to `until`.
+#[derive(Clone, Copy, Debug)]
+pub struct Period {
+    /// Absent for the journal's beginning.
+    pub since: Option<Until>,
+    pub until: Until,
+}
+
+impl Period {
+    pub const ALL: Self = Self { since: None, until: Until::End };
+
+    /// The last record before it.
+    fn eve(self) -> Option<Until> {
+        self.since.map(|since| match since {
+            Until::End => Until::End,
+            Until::Position(first) => Until::Position(first.saturating_sub(1)),
+            Until::Time(Time(first)) => Until::Time(Time(first.saturating_sub(1))),
+        })
+    }
+
+    /// At its eve.
+    fn replayer(
+        self,
+        log: &dyn Log,
+        checkpoints: Option<&Checkpoints>,
+        report: impl FnMut(Position, Position),
+    ) -> Result<Replayer, Error> {
+        let replayer = Replayer::at(log, checkpoints, self.eve().unwrap_or(Until::Position(log.base())), report)?;
+        let eve = &replayer.state().progress;
+        let is_in_order = match self.since {
+            Some(Until::Time(since)) => self.until.includes(eve.position, since),
+            since => since.is_none() || self.until.includes(eve.position, eve.time),
+        };
+        muster_model::require!(is_in_order, "the period ends before it begins");
+        Ok(replayer)
     }
 }
 
@@ -49,7 +93,9 @@ pub enum Error {
     Invalid(#[from] muster_model::Invalid),
     #[error("cannot use a temporary file or directory: {0}")]
     Scratch(#[from] std::io::Error),
-    #[error("the journal ends at position {end}, before {wanted}")]
+    #[error(
+        "the journal ends at position {end}, before {wanted}. A plain number is a position; seconds since 1970 take an @"
+    )]
     TooShort { wanted: Position, end: Position },
     #[error("the journal begins at position {base}, at {time}; what came before is in its archive")]
     Archived { base: Position, time: Time },
@@ -60,6 +106,8 @@ pub enum Error {
     Altered { intact: Position, seen: Position, witness: Position },
     #[error("cannot use the checkpoints in {location}: {cause}")]
     Checkpoints { location: String, cause: String },
+    #[error("the journal has no {0}")]
+    Unknown(String),
     #[error("the copy differs from its source; delete it and copy again")]
     BadCopy,
 }

@@ -1,13 +1,14 @@
 //! A fold of its own, in a temporary directory, that goes as far as its caller says.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
 use muster_ingester::chain::Seals;
-use muster_ingester::{Fold, Folded, Image, Snapshot, Store};
+use muster_ingester::{Fold, Folded, Image, Outcome, Snapshot, Store};
 use muster_log::{Entry, Log, Reader};
 use muster_model::{Position, Time};
-use tempfile::TempDir;
+use muster_proto::v1::Record;
 
 use crate::{Checkpoints, Error, Until};
 
@@ -24,21 +25,35 @@ pub fn seed(directory: &Path, log: &dyn Log, checkpoints: Option<&Checkpoints>, 
 pub struct Replayer {
     fold: Fold,
     reader: Box<dyn Reader>,
-    unfolded: Vec<Entry>,
+    unfolded: VecDeque<Entry>,
     seals: Seals,
-    _directory: TempDir,
+    /// It goes no further than this, which is at first the log's end.
+    pub end: Position,
+}
+
+/// A batch of records and what they did. Whatever they touched is still in the state after them.
+pub struct Step {
+    /// Their times are the fold's, which never go back.
+    pub entries: Vec<Entry>,
+    pub folded: Folded,
+}
+
+impl Step {
+    pub fn accepted(&self) -> impl Iterator<Item = (&Entry, &Outcome)> {
+        let accepted = self.folded.outcomes.iter().filter_map(|(_, verdict)| verdict.as_ref().ok());
+        accepted.map(|(position, outcome)| (&self.entries[(position - self.entries[0].position) as usize], outcome))
+    }
 }
 
 impl Replayer {
     /// At the state that [`seed`] gives. That is past `until` if the journal begins later.
     pub fn near(log: &dyn Log, checkpoints: Option<&Checkpoints>, until: Until) -> Result<Self, Error> {
         let directory = tempfile::tempdir()?;
-        let state = directory.path().join("state");
-        seed(&state, log, checkpoints, until)?;
-        let fold = Fold::open(Store::open(&state)?)?;
-        let (reader, seals) =
-            (log.read_after(fold.snapshot().progress.position)?, Seals::after(&fold.snapshot().progress));
-        Ok(Self { fold, reader, unfolded: Vec::new(), seals, _directory: directory })
+        seed(&directory.path().join("state"), log, checkpoints, until)?;
+        let fold = Fold::open(Store::open_temporary(directory)?)?;
+        let first = &fold.snapshot().progress;
+        let (reader, seals) = (log.read_after(first.position)?, Seals::after(first));
+        Ok(Self { fold, reader, unfolded: VecDeque::new(), seals, end: log.end()? })
     }
 
     /// `report` gets the position reached and the position to reach.
@@ -48,24 +63,25 @@ impl Replayer {
         until: Until,
         mut report: impl FnMut(Position, Position),
     ) -> Result<Self, Error> {
-        let last = match (until, log.end()?) {
-            (Until::Position(wanted), end) if wanted > end => return Err(Error::TooShort { wanted, end }),
-            (Until::Position(wanted), _) => wanted,
-            (_, end) => end,
-        };
         let mut replayer = Self::near(log, checkpoints, until)?;
-        let first = &replayer.state().progress;
-        if first.position > 0 && !until.includes(first.position, first.time) {
-            return Err(Error::Archived { base: first.position, time: first.time });
-        }
-        let is_wanted = |entry: &&Entry| entry.position <= last && until.includes(entry.position, Time(entry.time));
-        while replayer.position() < last
-            && let count @ 1.. = replayer.upcoming()?.iter().take_while(is_wanted).count()
-        {
-            replayer.fold(count)?;
-            report(replayer.position(), last);
+        let goal = replayer.goal(until)?;
+        while replayer.advance(until)?.is_some() {
+            report(replayer.position(), goal);
         }
         Ok(replayer)
+    }
+
+    /// The position that it must go to at the most, if it can get to `until` at all.
+    pub fn goal(&self, until: Until) -> Result<Position, Error> {
+        let now = &self.state().progress;
+        match until {
+            Until::Position(wanted) if wanted > self.end => Err(Error::TooShort { wanted, end: self.end }),
+            _ if now.position > 0 && !until.includes(now.position, now.time) => {
+                Err(Error::Archived { base: now.position, time: now.time })
+            }
+            Until::Position(wanted) => Ok(wanted),
+            _ => Ok(self.end),
+        }
     }
 
     pub fn state(&self) -> &Arc<Snapshot> {
@@ -76,18 +92,41 @@ impl Replayer {
         self.state().progress.position
     }
 
-    /// At least one record, for a caller who knows that the log has more.
-    pub fn upcoming(&mut self) -> Result<&[Entry], Error> {
-        if self.unfolded.is_empty() {
-            self.unfolded = self.reader.next_known()?;
-        }
-        Ok(&self.unfolded)
+    /// Folds a batch, unless it has reached `until`.
+    pub fn advance(&mut self, until: Until) -> Result<Option<Step>, Error> {
+        self.advance_through(until, |_| false)
     }
 
-    /// Folds so many of the upcoming records.
-    pub fn fold(&mut self, count: usize) -> Result<Folded, Error> {
-        let entries = self.unfolded.drain(..count);
-        entries.as_slice().iter().try_for_each(|entry| self.seals.add(entry))?;
-        Ok(self.fold.apply(entries.as_slice())?)
+    /// The same, with a batch that ends at the first record that passes the test.
+    pub fn advance_through(
+        &mut self,
+        until: Until,
+        ends_batch: impl Fn(&Entry) -> bool,
+    ) -> Result<Option<Step>, Error> {
+        let (position, mut time) = (self.position(), self.state().progress.time);
+        if position >= self.end || !until.includes(position + 1, time) {
+            return Ok(None);
+        } else if self.unfolded.is_empty() {
+            self.unfolded = self.reader.next_known()?.into();
+        }
+        let (end, mut entries) = (self.end, Vec::<Entry>::new());
+        while !entries.last().is_some_and(&ends_batch)
+            && let Some(entry) = self.unfolded.pop_front_if(|next| {
+                let would_hide_something = !entries.is_empty() && Record::kind_of(&next.bytes) == "prune";
+                next.position <= end && until.includes(next.position, Time(next.time)) && !would_hide_something
+            })
+        {
+            self.seals.add(&entry)?;
+            entries.push(entry);
+        }
+        if entries.is_empty() {
+            return Ok(None);
+        }
+        let folded = self.fold.apply(&entries)?;
+        for entry in &mut entries {
+            time = time.max(Time(entry.time));
+            entry.time = time.0;
+        }
+        Ok(Some(Step { entries, folded }))
     }
 }

@@ -95,8 +95,10 @@ pub fn to_record(decisions: &[Decision], epoch: Position, position_read: Positio
             });
             let shape = shape.as_ref().map_or(0, |shape| {
                 *shape_numbers.entry(Arc::as_ptr(shape)).or_insert_with(|| {
-                    round.shapes.push(Shape::clone(shape));
-                    round.shapes.len() as u32
+                    // Equal shapes share an address only while a cache holds them, and the record must not depend on that.
+                    let known = round.shapes.iter().position(|known| known == &**shape).unwrap_or(round.shapes.len());
+                    round.shapes.extend((known == round.shapes.len()).then(|| Shape::clone(shape)));
+                    known as u32 + 1
                 })
             });
             add(Action::Lease(v1::Lease { job: Some(job.into()), node, device, shape, reason: reason.into() }));

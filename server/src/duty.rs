@@ -24,7 +24,12 @@ pub async fn claim(
     duty: Duty,
     succeeds: Position,
 ) -> Result<Option<Position>, Error> {
-    let claim = Claim { address: address.to_owned(), duty: duty.into(), succeeds: Some(succeeds) };
+    let claim = Claim {
+        address: address.to_owned(),
+        duty: duty.into(),
+        succeeds: Some(succeeds),
+        release: env!("CARGO_PKG_VERSION").into(),
+    };
     match journal.write(Body::Claim(claim)).await {
         Ok((epoch, _)) => Ok(Some(epoch)),
         Err(Error::Refused(Refusal::OldEpoch)) => Ok(None),

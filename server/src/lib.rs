@@ -11,6 +11,8 @@ mod publisher;
 mod startup;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 pub use checkpointing::CheckpointPlan;
 use election::{Candidate, Election};
@@ -22,7 +24,7 @@ use muster_log::kafka::{Cluster, Topic, Topics};
 use muster_model::queue;
 use muster_proto::api::Queue;
 use muster_proto::v1::{PutQueue, claim::Duty, record::Body};
-use muster_replay::Checkpoints;
+use muster_replay::{Checkpoints, Past};
 pub use options::{Options, Role};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -30,6 +32,9 @@ use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::CancellationToken;
 use tonic::service::RoutesBuilder;
+
+/// How long the states of past moments stay at hand after the last call about one.
+const PAST_KEPT: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -89,7 +94,7 @@ impl Server {
             let options = options.clone();
             spawn_blocking(move || prepare_topics(&cluster, &options)).await??;
         }
-        startup::prepare(&journal, options.config.clone()).await?;
+        startup::prepare(&journal, options.config.clone(), &address).await?;
         let (mut routes, mut hub) = (RoutesBuilder::default(), None);
         if options.roles.contains(&Role::ExecutorApi) {
             let (started, following) = Hub::start(journal.clone(), &address, self.shutdown.clone())?;
@@ -97,7 +102,14 @@ impl Server {
             muster_executor_api::add_services(&mut routes, hub.insert(started));
         }
         if options.roles.contains(&Role::Api) {
-            Api::new(journal.clone(), hub, self.shutdown.clone()).add_services(&mut routes);
+            let past = Arc::new(Past::new(journal.log().clone(), checkpoints.clone()));
+            Api::new(journal.clone(), hub, past.clone(), self.shutdown.clone()).add_services(&mut routes);
+            self.on_own_thread(async move || {
+                loop {
+                    tokio::time::sleep(PAST_KEPT / 5).await;
+                    past.forget_if_idle(PAST_KEPT);
+                }
+            });
         }
         if let Some((plan, checkpoints)) = options.checkpoints.clone().zip(checkpoints.clone()) {
             let journal = journal.clone();

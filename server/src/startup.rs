@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use muster_ingester::{Error as StateError, Fold, Follower, Journal, Store, chain, remove_directory};
 use muster_log::{Access, Log};
-use muster_model::config;
+use muster_model::{RecordId, config};
 use muster_proto::v1::{Config, record::Body};
 use muster_replay::{Checkpoints, Until};
 
@@ -75,7 +75,7 @@ fn set_aside(directory: &Path, cause: &StateError) -> Result<(), StateError> {
 }
 
 /// Folds what the log already has, and stores the configuration if the journal lacks it.
-pub async fn prepare(journal: &Journal, config: Option<Config>) -> Result<(), StateError> {
+pub async fn prepare(journal: &Journal, config: Option<Config>, address: &str) -> Result<(), StateError> {
     let end = journal.end().await?;
     let snapshot = loop {
         match tokio::time::timeout(Duration::from_secs(2), journal.reach(end)).await {
@@ -86,7 +86,15 @@ pub async fn prepare(journal: &Journal, config: Option<Config>) -> Result<(), St
     let stored = snapshot.config.as_deref();
     let wanted = config.or_else(|| stored.is_none().then(config::defaults));
     if let Some(config) = wanted.filter(|wanted| Some(wanted) != stored) {
-        journal.write(Body::Configure(config)).await?;
+        journal.write_as(RecordId::generate(), &*format!("{}@{address}", user()), Body::Configure(config)).await?;
     }
     Ok(())
+}
+
+/// Who started this process.
+fn user() -> String {
+    let named = ["SUDO_USER", "USER", "LOGNAME"]
+        .into_iter()
+        .find_map(|name| std::env::var(name).ok().filter(|user| !user.is_empty()));
+    named.unwrap_or_else(|| format!("uid-{}", rustix::process::getuid().as_raw()))
 }

@@ -22,6 +22,9 @@ pub struct Bench {
     /// Settings for the server or the scheduler that is measured
     #[arg(long, value_name = "FILE", conflicts_with = "against")]
     config: Option<PathBuf>,
+    /// The roles of the server that each run starts [default: all]
+    #[arg(long, conflicts_with = "against")]
+    roles: Option<String>,
     /// Other processes whose CPU time counts as the server's, such as the Kafka broker
     #[arg(long, value_delimiter = ',', value_name = "PID")]
     pids: Vec<u32>,
@@ -41,7 +44,7 @@ pub struct Bench {
 
 impl Bench {
     pub async fn run(self, output: Output) -> Result<()> {
-        let Self { workload, log, against, config, pids, count, runs, nodes, jobs } = self;
+        let Self { workload, log, against, config, roles, pids, count, runs, nodes, jobs } = self;
         let read = |(nodes, jobs): (PathBuf, PathBuf)| {
             anyhow::Ok((
                 read_file(&nodes, inputs::read_fleet)?,
@@ -52,7 +55,7 @@ impl Bench {
         let shown = Mutex::new(Progress::new("measuring"));
         let progress = Arc::new(move |done, total| shown.lock().iter_mut().for_each(|shown| shown.set(done, total)));
         let settings =
-            Settings { binary: std::env::current_exe()?, log, against, pids, count, config, trace, progress };
+            Settings { binary: std::env::current_exe()?, log, against, pids, count, config, roles, trace, progress };
         let stop = stop_signal()?;
         let figures = tokio::select! {
             figures = muster_bench::measure(workload, settings, runs) => figures?,

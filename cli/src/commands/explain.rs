@@ -6,6 +6,7 @@ use muster_proto::json::to_json;
 use crate::output::Output;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Explain {
     job: JobId,
 }

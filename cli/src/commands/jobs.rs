@@ -8,6 +8,7 @@ use crate::output::{Output, note};
 const PAGE: usize = 10_000;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Jobs {
     queue: Option<String>,
     job_set: Option<String>,

@@ -12,6 +12,8 @@ use crate::output::{Output, Progress, note};
 
 #[derive(clap::Subcommand)]
 pub enum Log {
+    /// Print records as lines of JSON
+    Dump(super::dump::Dump),
     /// Copy the journal into a new log, embedded or on Kafka. Positions, event ids and hashes stay the same
     Copy(Copy),
     /// Begin a new journal at --log, in place of one that was lost, from a state directory or a checkpoint
@@ -52,6 +54,7 @@ pub struct Restore {
 impl Log {
     pub fn run(self, output: Output) -> Result<()> {
         let Copied { base, base_hash, position, hash } = match self {
+            Self::Dump(dump) => return dump.run(output),
             Self::Copy(copy) => copy.run()?,
             Self::Restore(restore) => restore.run()?,
         };

@@ -1,9 +1,12 @@
 pub mod actions;
+pub mod audit;
 pub mod bench;
 pub mod cell;
+pub mod dump;
 pub mod executor;
 pub mod explain;
 pub mod get;
+pub mod history;
 pub mod jobs;
 pub mod log;
 pub mod logs;
@@ -15,4 +18,5 @@ pub mod run;
 pub mod serve;
 pub mod simulate;
 pub mod submit;
+pub mod usage;
 pub mod watch;

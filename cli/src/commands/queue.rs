@@ -20,6 +20,8 @@ pub enum Queue {
     Get { name: String },
     /// List the queues
     List,
+    /// Show what each queue with work has of each pool, and its fair share
+    Shares { name: Option<String> },
     /// Delete a queue. Its running jobs go on, and its queued jobs wait for a queue of that name
     Delete { name: String },
     /// Start none of a queue's jobs. It still takes submissions
@@ -70,6 +72,10 @@ fn parse(bytes: &[u8]) -> Result<Vec<api::Queue>, Invalid> {
 }
 
 impl Queue {
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::Get { .. } | Self::List | Self::Shares { .. })
+    }
+
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         let done = |what: &str, name: &str| output.result(format_args!("{what} queue {name}"), json!({what: name}));
         match self {
@@ -105,6 +111,10 @@ impl Queue {
             Self::Get { name } => output.fields(&to_json(&client.queue(&name).await?)?),
             Self::List => {
                 output.list(&client.queues().await?, Some(["QUEUE", "PRIORITY FACTOR", "STATUS", "LABELS"]), cells)
+            }
+            Self::Shares { name } => {
+                let shares = client.shares(&name.unwrap_or_default()).await?;
+                output.list(&shares, Some(["POOL", "SHARE"]), |it| [it.pool.clone(), it.text.clone()])
             }
             Self::Delete { name } => {
                 client.queue(&name).await?;

@@ -1,29 +1,19 @@
 use anyhow::Result;
 use muster_log::Access;
-use muster_model::Time;
+
 use muster_model::job::JobState;
 use muster_replay::{Until, to_hex};
 use serde_json::{Map, json};
 
-use crate::options::Storage;
+use crate::options::{At, Storage};
 use crate::output::{Output, Progress};
 
 #[derive(clap::Args)]
 pub struct Replay {
     #[command(flatten)]
     storage: Storage,
-    /// Stop at this position, or at a time such as 2030-01-31T12:00:00Z
-    #[arg(long, value_parser = until, value_name = "POSITION|TIME")]
-    at: Option<Until>,
-}
-
-fn until(text: &str) -> Result<Until, String> {
-    if let Ok(position) = text.parse() {
-        return Ok(Until::Position(position));
-    }
-    let time: jiff::Timestamp =
-        text.parse().map_err(|_| "expected a position, or a time such as 2030-01-31T12:00:00Z")?;
-    Ok(Until::Time(Time(time.as_millisecond())))
+    #[command(flatten)]
+    at: At,
 }
 
 impl Replay {
@@ -31,7 +21,7 @@ impl Replay {
         let log = self.storage.open(Access::Read)?;
         let mut shown = Progress::new("records folded");
         let replayed =
-            muster_replay::replay(&*log, self.at.unwrap_or(Until::End), |done, total| shown.set(done, total))?;
+            muster_replay::replay(&*log, self.at.at.unwrap_or(Until::End), |done, total| shown.set(done, total))?;
         drop(shown);
         let progress = replayed.progress;
         let jobs: Map<_, _> =

@@ -2,7 +2,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use muster_client::Client;
 use muster_server::{CheckpointPlan, Options, Role, Server};
 use serde_json::json;
@@ -68,7 +68,14 @@ impl Replica {
         options.config = self.config.map(|path| read_file(&path, muster_model::config::from_file)).transpose()?;
         options.roles = roles;
         options.allow_unauthenticated = self.allow_unauthenticated;
-        Ok(Server::start(options).await?)
+        let scratch = options.data.join("scratch");
+        let server = Server::start(options).await?;
+        // Past states can be as large as the present one, so they go beside it. The server now has the directory to itself.
+        muster_ingester::remove_directory(&scratch)
+            .and_then(|()| std::fs::create_dir(&scratch))
+            .with_context(|| format!("cannot use {}", scratch.display()))?;
+        let _ = tempfile::env::override_temp_dir(&std::path::absolute(scratch)?);
+        Ok(server)
     }
 }
 

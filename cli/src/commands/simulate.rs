@@ -1,13 +1,16 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use muster_log::Access;
 use muster_model::config;
+use muster_replay::Until;
 use muster_replay::simulate::inputs::{self, Grouping};
-use muster_replay::simulate::{self, Policy, Scenario};
+use muster_replay::simulate::{self, Outcome, Policy, Recording, Scenario};
 use serde_json::{Value as Json, json};
 
-use crate::options::read_file;
+use crate::moment;
+use crate::options::{CheckpointStore, Storage, read_file};
 use crate::output::{Output, Progress, note, side_by_side};
 
 #[derive(clap::Args)]
@@ -16,8 +19,18 @@ pub struct Simulate {
     #[arg(long, visible_alias = "clusters", value_name = "FILE")]
     nodes: Option<PathBuf>,
     /// A log in the Standard Workload Format, a pod list of Alibaba's GPU trace, or a workload file of Armada's simulator
-    #[arg(long, visible_alias = "workloads", value_name = "FILE")]
-    jobs: PathBuf,
+    #[arg(long, visible_alias = "workloads", value_name = "FILE", required_unless_present = "from_log")]
+    jobs: Option<PathBuf>,
+    /// Play the journal's submissions and run times again, with --config or --nodes in place of what was recorded
+    #[arg(long, conflicts_with_all = ["jobs", "policies", "experiment", "seed", "queue_by"])]
+    from_log: bool,
+    /// With --from-log: only the jobs that were submitted from this position or time on
+    #[arg(long, conflicts_with = "jobs", value_parser = moment::past, allow_hyphen_values = true, value_name = "POSITION|TIME")]
+    since: Option<Until>,
+    #[command(flatten)]
+    storage: Storage,
+    #[command(flatten)]
+    checkpoints: CheckpointStore,
     /// Settings as for the server. With Armada's workload files, Armada's too
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -49,10 +62,51 @@ enum Experiment {
 
 impl Simulate {
     pub fn run(self, output: Output) -> Result<()> {
-        let (scenario, mut progress) = (self.scenario()?, Progress::new("simulating"));
-        let title = format!("Simulation of {}", self.jobs.file_name().unwrap_or_default().display());
+        let (results, html) = match &self.jobs {
+            Some(jobs) => self.run_file(jobs)?,
+            None => self.compare("The journal, and what if", &self.run_journal()?)?,
+        };
+        let printed = output.compared(&results);
+        if let Some((path, html)) = self.report.zip(html) {
+            std::fs::write(&path, html).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        printed
+    }
+
+    fn length(&self) -> Option<i64> {
+        self.until.map(|until| i64::try_from(until.as_millis()).unwrap_or(i64::MAX))
+    }
+
+    /// Gives the figures of each outcome, and the report if one is wanted.
+    fn compare(&self, title: &str, runs: &[Outcome]) -> Result<(Vec<Json>, Option<String>)> {
+        let results = runs.iter().map(|run| serde_json::to_value(&run.summary)).collect::<Result<Vec<_>, _>>()?;
+        let html = self.report.is_some().then(|| simulate::report(title, side_by_side(&results), runs));
+        Ok((results, html))
+    }
+
+    fn run_journal(&self) -> Result<[Outcome; 2]> {
+        let config = self.config.as_ref().map(|path| read_file(path, config::from_file)).transpose()?;
+        let fleet = self.nodes.as_ref().map(|path| read_file(path, inputs::read_fleet)).transpose()?;
+        let (log, checkpoints, mut progress) =
+            (self.storage.open(Access::Read)?, self.checkpoints.open()?, Progress::new("records read"));
+        let recording = Recording::read(&*log, checkpoints.as_ref(), self.since, self.length(), |done, total| {
+            progress.set(done, total)
+        })?;
+        progress = Progress::new("simulating");
+        let (what_if, notes) =
+            simulate::what_if(&recording, config.as_ref(), fleet.as_ref(), self.length(), |done, total| {
+                progress.set(done, total)
+            })?;
+        drop(progress);
+        recording.notes.iter().chain(&notes).for_each(|text| note(muster_client::printable(text)));
+        Ok([recording.outcome(), what_if])
+    }
+
+    fn run_file(&self, jobs: &Path) -> Result<(Vec<Json>, Option<String>)> {
+        let (scenario, mut progress) = (self.scenario(jobs)?, Progress::new("simulating"));
+        let title = format!("Simulation of {}", jobs.file_name().unwrap_or_default().display());
         let mut show = |done, total| progress.set(done, total);
-        let (results, html): (Vec<Json>, _) = match self.experiment {
+        match self.experiment {
             Some(Experiment::Packing) => {
                 let runs = self
                     .policies
@@ -71,7 +125,7 @@ impl Simulate {
                 let results: Vec<_> = runs.iter().map(result).collect();
                 let html =
                     self.report.is_some().then(|| simulate::packing_report(&title, side_by_side(&results), &runs));
-                (results, html)
+                Ok((results, html))
             }
             None => {
                 let runs = self
@@ -79,23 +133,14 @@ impl Simulate {
                     .iter()
                     .map(|&policy| simulate::simulate(&scenario, policy, &mut show))
                     .collect::<Result<Vec<_>, _>>()?;
-                let results =
-                    runs.iter().map(|run| serde_json::to_value(&run.summary)).collect::<Result<Vec<_>, _>>()?;
-                let html = self.report.is_some().then(|| simulate::report(&title, side_by_side(&results), &runs));
-                (results, html)
+                self.compare(&title, &runs)
             }
-        };
-        drop(progress);
-        let printed = output.compared(&results);
-        if let Some((path, html)) = self.report.zip(html) {
-            std::fs::write(&path, html).with_context(|| format!("cannot write {}", path.display()))?;
         }
-        printed
     }
 
-    fn scenario(&self) -> Result<Scenario> {
+    fn scenario(&self, jobs: &Path) -> Result<Scenario> {
         let mut scenario = Scenario::default();
-        scenario.workload = read_file(&self.jobs, |bytes| inputs::read_workload(bytes, self.queue_by))?;
+        scenario.workload = read_file(jobs, |bytes| inputs::read_workload(bytes, self.queue_by))?;
         scenario.workload.notes.iter().for_each(note);
         scenario.fleet = match &self.nodes {
             Some(path) => read_file(path, inputs::read_fleet)?,
@@ -116,7 +161,7 @@ impl Simulate {
             Some(path) => read_file(path, config::from_file)?,
         };
         scenario.seed = self.seed.or(scenario.workload.seed).unwrap_or(42);
-        scenario.until = self.until.map(|until| i64::try_from(until.as_millis()).unwrap_or(i64::MAX));
+        scenario.until = self.length();
         Ok(scenario)
     }
 }

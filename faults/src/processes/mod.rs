@@ -242,6 +242,7 @@ impl Trial {
             let replayed = Replayer::at(&*log, None, Until::Position(position), |_, _| ())?;
             notes.digests.extend([(position, fold.snapshot().digest()?), (position, replayed.state().digest()?)]);
         }
+        crate::audit(&*log)?;
         let (mut reader, end) = (log.read_after(0)?, log.end()?);
         while (notes.journal.len() as u64) < end {
             notes.journal.extend(reader.next_known()?);

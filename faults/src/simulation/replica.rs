@@ -206,7 +206,12 @@ impl Replica {
         let is_vacant =
             lead.address.parse().ok().is_none_or(|holder: usize| holder == self.index || !answering[holder]);
         if !self.leads(duty) && (is_vacant && world.random.random_bool(0.2) || world.strikes("second leader", 0.004)) {
-            let claim = Claim { address: self.index.to_string(), duty: duty.into(), succeeds: Some(lead.epoch) };
+            let claim = Claim {
+                address: self.index.to_string(),
+                duty: duty.into(),
+                succeeds: Some(lead.epoch),
+                ..Default::default()
+            };
             self.claims[duty as usize] = Some(self.write(world, Author::default(), Body::Claim(claim)));
         }
     }

@@ -2,12 +2,14 @@
 //! job set, and the events are made from those when somebody reads them.
 
 mod cursor;
+mod deeds;
 mod render;
 mod tail;
 
 use std::sync::Arc;
 
 pub use cursor::Cursor;
+pub use deeds::Deed;
 use muster_model::job::Place;
 use muster_model::{JobId, RunId, Time};
 use muster_proto::v1::RunDetail;

@@ -8,7 +8,7 @@ use crate::Error;
 use crate::store::Lead;
 
 impl Fold {
-    pub(super) fn claim(&mut self, Claim { address, duty, succeeds }: Claim) -> Result<(), Error> {
+    pub(super) fn claim(&mut self, Claim { address, duty, succeeds, .. }: Claim) -> Result<(), Error> {
         let progress = &mut self.progress;
         let Some(lead) = usize::try_from(duty).ok().and_then(|duty| progress.leads.get_mut(duty)) else {
             return Err(Refusal::Invalid(format!("there is no duty {duty}")).into());

@@ -29,6 +29,7 @@ use rocksdb::{
 pub use rows::{Answer, Contact, ExecutorRow, Gang, JobCounts, Lead, Progress, Submission};
 use serde::Serialize;
 pub use snapshot::Snapshot;
+use tempfile::TempDir;
 pub(crate) use view::Account;
 
 use crate::Error;
@@ -39,15 +40,24 @@ const FORMAT_VERSION: u32 = 2;
 /// A file that holds the cause, in a directory that was found to be damaged.
 const DAMAGE_MARK: &str = "DAMAGED";
 
-/// Also bounds how much a restart folds again.
-const WRITE_BUFFER_BYTES: usize = 32 << 20;
-const BLOCK_CACHE_BYTES: usize = 64 << 20;
-const SUBMISSION_CACHE_BYTES: u64 = 128 << 20;
+/// The bytes that a store may keep in memory.
+#[derive(Clone, Copy)]
+struct Budget {
+    /// For each of three buffers of each family. It also bounds how much a restart folds again.
+    write_buffer: usize,
+    blocks: usize,
+    submissions: u64,
+}
+
+const SERVING: Budget = Budget { write_buffer: 32 << 20, blocks: 64 << 20, submissions: 128 << 20 };
+const TEMPORARY: Budget = Budget { write_buffer: 16 << 20, blocks: 16 << 20, submissions: 16 << 20 };
 
 pub struct Store {
     database: DB,
     /// Submissions never change, so every snapshot can share them. Each is kept with its size.
     submissions: Mutex<quick_cache::unsync::Cache<RecordId, (Arc<Submission>, u64), BySize>>,
+    /// Dropped after the database.
+    _temporary: Option<TempDir>,
 }
 
 #[derive(Clone)]
@@ -61,6 +71,21 @@ impl<K, V> Weighter<K, (V, u64)> for BySize {
 
 impl Store {
     pub fn open(directory: &Path) -> Result<Arc<Self>, Error> {
+        Self::open_with(directory, options(SERVING), SERVING, None)
+    }
+
+    /// The store in `state` under the directory, which is deleted with it.
+    pub fn open_temporary(directory: TempDir) -> Result<Arc<Self>, Error> {
+        let options = options(TEMPORARY).get_options_from_string("avoid_flush_during_shutdown=true")?;
+        Self::open_with(&directory.path().join("state"), options, TEMPORARY, Some(directory))
+    }
+
+    fn open_with(
+        directory: &Path,
+        options: Options,
+        budget: Budget,
+        _temporary: Option<TempDir>,
+    ) -> Result<Arc<Self>, Error> {
         let unusable = |cause: &dyn std::fmt::Display| {
             Error::Unusable(format!("cannot open the state in {}: {cause}", directory.display()))
         };
@@ -68,15 +93,15 @@ impl Store {
         if let Ok(cause) = std::fs::read_to_string(directory.join(DAMAGE_MARK)) {
             return Err(Error::Damaged(cause));
         }
-        let options = options();
+
         let families = FAMILIES.map(|name| (name, options.clone()));
         let database = DB::open_cf_with_opts(&options, directory, families).map_err(|error| match error.kind() {
             _ if error.as_ref().contains("LOCK") => unusable(&"another server is using it"),
             ErrorKind::IOError if !error.as_ref().contains("No such file") => unusable(&error),
             _ => Error::Damaged(error.into_string()),
         })?;
-        let submissions = quick_cache::unsync::Cache::with_weighter(4096, SUBMISSION_CACHE_BYTES, BySize);
-        let store = Arc::new(Self { database, submissions: Mutex::new(submissions) });
+        let submissions = quick_cache::unsync::Cache::with_weighter(4096, budget.submissions, BySize);
+        let store = Arc::new(Self { database, submissions: Mutex::new(submissions), _temporary });
 
         let key = Table::Format.key();
         match store.database.get_cf(store.family(&key), &key)?.map(|row| decode::<u32>(&row)).transpose()? {
@@ -120,9 +145,9 @@ impl Store {
     }
 }
 
-fn options() -> Options {
+fn options(budget: Budget) -> Options {
     let mut blocks = BlockBasedOptions::default();
-    blocks.set_block_cache(&Cache::new_lru_cache(BLOCK_CACHE_BYTES));
+    blocks.set_block_cache(&Cache::new_lru_cache(budget.blocks));
     blocks.set_block_size(16 << 10);
     // Most look-ups of a client id find nothing.
     blocks.set_bloom_filter(10.0, false);
@@ -132,7 +157,7 @@ fn options() -> Options {
     options.set_atomic_flush(true);
     options.set_block_based_table_factory(&blocks);
     options.set_compression_type(DBCompressionType::Lz4);
-    options.set_write_buffer_size(WRITE_BUFFER_BYTES);
+    options.set_write_buffer_size(budget.write_buffer);
     options.set_max_write_buffer_number(3);
     options.set_max_open_files(512);
     options.set_keep_log_file_num(2);

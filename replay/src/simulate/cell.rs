@@ -68,7 +68,6 @@ pub struct Cell {
     pub now: Time,
     /// When the scheduler wants another round although nothing happens.
     pub wake_at: Option<Time>,
-    _directory: TempDir,
 }
 
 pub fn admit(config: &Config, queue: &str, job_request_items: Vec<JobSubmitRequestItem>) -> Result<Submit, Invalid> {
@@ -86,10 +85,9 @@ impl Cell {
             Policy::Fgd => Box::new(Packer::fgd(scenario)?),
             Policy::BestFit => Box::new(Packer::best_fit()),
         };
-        let directory = TempDir::new()?;
-        let fold = Fold::open(Store::open(directory.path())?)?;
-        let mut cell =
-            Self { fold, scheduler, unfolded: Vec::new(), now: Time(0), wake_at: None, _directory: directory };
+
+        let fold = Fold::open(Store::open_temporary(TempDir::new()?)?)?;
+        let mut cell = Self { fold, scheduler, unfolded: Vec::new(), now: Time(0), wake_at: None };
         cell.append(Body::Configure(scenario.config.clone()));
         for (name, priority_factor) in scenario.workload.queues.iter().cloned() {
             cell.append(Body::PutQueue(PutQueue {
@@ -112,9 +110,13 @@ impl Cell {
     }
 
     pub fn append(&mut self, body: Body) -> RecordId {
+        self.append_as(None, body)
+    }
+
+    pub fn append_as(&mut self, id: Option<RecordId>, body: Body) -> RecordId {
         let progress = &self.fold.snapshot().progress;
         let position = progress.position + self.unfolded.len() as u64 + 1;
-        let id = RecordId(u128::from(position) << 32);
+        let id = id.unwrap_or(RecordId(u128::from(position) << 32));
         self.unfolded.push(Entry { position, time: self.now.0, bytes: encode_record(id, progress, "", body) });
         id
     }

@@ -12,7 +12,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::cell::{self, Cell};
-use super::measures::{Meter, Unit};
+use super::measures::{Ending, Meter, Unit};
 use super::{Outcome, Policy, Scenario};
 use crate::Error;
 
@@ -49,8 +49,7 @@ pub fn simulate(scenario: &Scenario, policy: Policy, mut report: impl FnMut(u64,
     let mut engine = Engine {
         scenario,
         cell: Cell::new(scenario, &scenario.fleet, policy)?,
-        meter: Meter::new(scenario),
-
+        meter: Meter::new(&scenario.workload.queues),
         delays: StdRng::seed_from_u64(scenario.seed),
         events: BinaryHeap::new(),
         submissions: HashMap::default(),
@@ -58,6 +57,7 @@ pub fn simulate(scenario: &Scenario, policy: Policy, mut report: impl FnMut(u64,
         progress: batches.iter().map(|batch| (batch.units, batch.after.0.len(), Vec::new())).collect(),
         succeeded: 0,
     };
+    scenario.fleet.nodes.iter().for_each(|(_, node)| engine.meter.change_capacity(&node.capacity, 1));
     for (index, batch) in batches.iter().enumerate() {
         batch.after.0.iter().for_each(|&earlier| engine.progress[earlier].2.push(index));
         engine.events.extend(batch.after.0.is_empty().then_some(Reverse((Time(batch.earliest), Event::Submit(index)))));
@@ -74,7 +74,7 @@ pub fn simulate(scenario: &Scenario, policy: Policy, mut report: impl FnMut(u64,
         report(engine.succeeded, total);
     }
     let rejected = engine.cell.state().progress.jobs.of(JobState::Rejected);
-    Ok(engine.meter.finish(policy, total, rejected))
+    Ok(engine.meter.finish(policy.name(), total, rejected))
 }
 
 impl Engine<'_> {
@@ -146,13 +146,14 @@ impl Engine<'_> {
                 Change::RunStarted(run) => {
                     let unit = self.unit_of(run.id.job());
                     let delay = || self.scenario.fleet.start_delay.draw(&mut self.delays);
-                    let end = self.meter.run_started(unit, run, delay);
+                    let end = self.meter.run_started(unit, (&run.shape.requests, run.leased), delay);
                     self.live.insert(run.id, false);
                     self.events.push(Reverse((end, Event::End(run.id))));
                 }
                 Change::RunEnded(run) => {
                     let (unit, has_succeeded) = (self.unit_of(run.id.job()), self.live.remove(&run.id) == Some(true));
-                    if self.meter.run_ended(unit, run, has_succeeded) {
+                    let ending = if has_succeeded { Ending::Completed } else { Ending::Preempted };
+                    if self.meter.run_ended(unit, (&run.shape.requests, run.leased), ending) {
                         self.unit_succeeded(self.meter.units[unit].batch);
                     }
                 }

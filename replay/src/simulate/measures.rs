@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_model::Time;
-use muster_model::change::LiveRun;
+
 use muster_model::quantity::UNIT;
 use muster_model::resources::{self, Amounts, CPU, GPU, MEMORY};
 use serde::Serialize;
 
-use super::{Batch, Policy, Scenario};
+use super::Batch;
 
 pub const RESOURCES: [&str; 3] = [CPU, MEMORY, GPU];
 
@@ -107,6 +107,10 @@ impl Unit {
         }
     }
 
+    pub fn lone(queue: usize, submitted: Time, run_time: i64) -> Self {
+        Self::new(0, &Batch { queue, members: 1, ..Default::default() }, submitted, run_time)
+    }
+
     fn wait(&self) -> i64 {
         self.started.0 - self.submitted.0
     }
@@ -114,6 +118,14 @@ impl Unit {
     fn slowdown(&self) -> f64 {
         ((self.ends.0 - self.submitted.0) as f64 / self.run_time.max(SLOWDOWN_BOUND_MS) as f64).max(1.0)
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    Completed,
+    Preempted,
+    /// Cancelled, or to be tried again.
+    Stopped,
 }
 
 #[derive(Default)]
@@ -132,6 +144,8 @@ pub struct Meter {
     /// The queues that have jobs waiting.
     contending: BTreeSet<usize>,
     capacity: [i128; 3],
+    /// Which resources the fleet has ever had.
+    present: [bool; 3],
     allocated: [i128; 3],
     /// Absent until the first submission.
     now: Option<Time>,
@@ -165,19 +179,19 @@ fn spread(mut samples: Vec<f64>) -> (Spread, Vec<f64>) {
 }
 
 impl Meter {
-    pub fn new(scenario: &Scenario) -> Self {
-        let accounts = scenario.workload.queues.iter().cloned().map(|(name, factor)| Account {
-            name,
-            factor,
-            ..Default::default()
-        });
-        let mut meter = Self { accounts: accounts.collect(), point_length: 1000.0, ..Default::default() };
-        scenario.fleet.nodes.iter().for_each(|(_, node)| add(&mut meter.capacity, amounts(&node.capacity), 1));
-        meter
+    /// Each queue has its priority factor.
+    pub fn new(queues: &[(String, f64)]) -> Self {
+        let accounts = queues.iter().cloned().map(|(name, factor)| Account { name, factor, ..Default::default() });
+        Self { accounts: accounts.collect(), point_length: 1000.0, ..Default::default() }
+    }
+
+    pub fn change_capacity(&mut self, node: &Amounts, sign: i128) {
+        add(&mut self.capacity, amounts(node), sign);
+        self.present = [0, 1, 2].map(|resource| self.present[resource] || self.capacity[resource] > 0);
     }
 
     fn fractions(&self, allocated: [i128; 3]) -> [f64; 3] {
-        [0, 1, 2].map(|resource| allocated[resource] as f64 / self.capacity[resource].max(1) as f64)
+        [0, 1, 2].map(|resource| (allocated[resource] as f64 / self.capacity[resource].max(1) as f64).min(1.0))
     }
 
     fn share(&self, account: &Account) -> f64 {
@@ -185,6 +199,9 @@ impl Meter {
     }
 
     pub fn advance_to(&mut self, now: Time) {
+        if self.now == Some(now) {
+            return;
+        }
         let mut left = (now.0 - self.now.replace(now).unwrap_or(now).0) as f64;
         let weighted: Vec<_> = self
             .contending
@@ -237,34 +254,39 @@ impl Meter {
     }
 
     /// Gives the time at which the run will end. A gang's members end together.
-    pub fn run_started(&mut self, unit: usize, run: &LiveRun, delay: impl FnOnce() -> i64) -> Time {
+    pub fn run_started(
+        &mut self,
+        unit: usize,
+        (requests, leased): (&Amounts, Time),
+        delay: impl FnOnce() -> i64,
+    ) -> Time {
         let unit = &mut self.units[unit];
         if unit.running == 0 {
-            (unit.started, unit.ends) = (run.leased, Time(run.leased.0 + delay() + unit.run_time));
+            (unit.started, unit.ends) = (leased, Time(leased.0 + delay() + unit.run_time));
         }
         unit.running += 1;
         for sum in [&mut self.allocated, &mut self.accounts[unit.queue].allocated] {
-            add(sum, amounts(&run.shape.requests), 1);
+            add(sum, amounts(requests), 1);
         }
         unit.ends
     }
 
     /// Says whether the unit has now succeeded.
-    pub fn run_ended(&mut self, unit: usize, run: &LiveRun, has_succeeded: bool) -> bool {
-        let (unit, held) = (&mut self.units[unit], amounts(&run.shape.requests));
+    pub fn run_ended(&mut self, unit: usize, (requests, leased): (&Amounts, Time), ending: Ending) -> bool {
+        let (unit, held) = (&mut self.units[unit], amounts(requests));
         let (account, hours) =
-            (&mut self.accounts[unit.queue], (self.now.unwrap_or_default().0 - run.leased.0) as f64 / 3.6e6);
+            (&mut self.accounts[unit.queue], (self.now.unwrap_or_default().0 - leased.0) as f64 / 3.6e6);
         unit.running -= 1;
-        unit.succeeded += u32::from(has_succeeded);
-        self.preemptions += u64::from(!has_succeeded);
+        unit.succeeded += u32::from(ending == Ending::Completed);
+        self.preemptions += u64::from(ending == Ending::Preempted);
         add(&mut self.allocated, held, -1);
         add(&mut account.allocated, held, -1);
-        let sum = if has_succeeded { &mut account.hours } else { &mut self.lost_hours };
+        let sum = if ending == Ending::Preempted { &mut self.lost_hours } else { &mut account.hours };
         (0..3).for_each(|resource| sum[resource] += held[resource] as f64 / UNIT as f64 * hours);
         unit.succeeded == unit.members
     }
 
-    pub fn finish(self, policy: Policy, units: u64, jobs_rejected: u64) -> Outcome {
+    pub fn finish(self, policy: &'static str, units: u64, jobs_rejected: u64) -> Outcome {
         let done = || self.units.iter().filter(|unit| unit.succeeded == unit.members);
         let mut sums = vec![(0, 0.0, 0.0); self.accounts.len()];
         for unit in done() {
@@ -281,9 +303,9 @@ impl Meter {
         };
         let (all, (wait_seconds, waits)) =
             (Point::sum(&self.curve), spread(done().map(|unit| unit.wait() as f64 / 1000.0).collect()));
-        let present = (0..3).filter(|&resource| self.capacity[resource] > 0);
+        let present = (0..3).filter(|&resource| self.present[resource]);
         let summary = Summary {
-            policy: policy.name(),
+            policy,
             units,
             succeeded: waits.len() as u64,
             jobs_rejected,

@@ -7,6 +7,8 @@ mod html;
 pub mod inputs;
 mod measures;
 mod packing;
+mod recording;
+mod what_if;
 
 pub use cell::Policy;
 pub use engine::simulate;
@@ -17,6 +19,8 @@ use muster_proto::v1::{Config, Node};
 pub use packing::{Packed, pack};
 use rand::RngExt;
 use rand::rngs::StdRng;
+pub use recording::Recording;
+pub use what_if::what_if;
 
 /// Everything that one simulation runs on. Times are milliseconds from its start.
 #[derive(Default)]

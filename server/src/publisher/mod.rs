@@ -10,13 +10,12 @@ use std::time::{Duration, Instant};
 
 use muster_ingester::events::{Bookmark, Piece, Tail};
 use muster_ingester::{Error, Journal, Progress, Snapshot, chain, retention};
+use muster_log::Log;
 use muster_log::kafka::Cluster;
-use muster_log::{Entry, Log};
 use muster_model::{EventId, Position};
-use muster_proto::v1::{KafkaTopics, Published, PublisherCursor, Record, claim::Duty, record::Body};
+use muster_proto::v1::{KafkaTopics, Published, PublisherCursor, claim::Duty, record::Body};
 use muster_replay::{Checkpoints, Replayer, Until};
 use outlet::Outlet;
-use prost::Message;
 
 /// Events gather for this long, since a transaction costs the broker several writes.
 const GATHERING: Duration = Duration::from_millis(50);
@@ -171,12 +170,8 @@ impl Publisher {
             tracing::warn!("the events up to position {pruned} are in the journal's archive, and are not published");
             self.tail = Tail::new(Bookmark::after(pruned));
         } else if self.publish(past.state(), settings)? {
-            // A batch ends before a record that prunes, so that nothing is pruned before it is published.
-            let prunes = |entry: &Entry| {
-                matches!(Record::decode(&entry.bytes[..]), Ok(Record { body: Some(Body::Prune(_)), .. }))
-            };
-            let count = 1 + past.upcoming().map_err(failed)?[1..].iter().take_while(|entry| !prunes(entry)).count();
-            past.fold(count).map_err(failed)?;
+            past.end = log.end()?;
+            past.advance(Until::End).map_err(failed)?;
         }
         Ok(())
     }

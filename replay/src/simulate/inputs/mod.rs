@@ -16,7 +16,7 @@ pub use swf::Grouping;
 
 use super::{Fleet, Workload};
 
-const MAX_JOBS: u64 = 50_000_000;
+pub(super) const MAX_JOBS: u64 = 50_000_000;
 
 /// A century, which keeps every sum of times within range.
 const MAX_MILLISECONDS: i64 = 100 * 366 * 24 * 3_600_000;

@@ -1,0 +1,171 @@
+//! Queues' limits and floating resources, in code of the audit's own.
+//!
+//! A limit binds a round as of the state that it read. The fleet may have shrunk by the time that it lands, and no
+//! limit ends a run.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use muster_ingester::Snapshot;
+use muster_model::change::NodeState;
+use muster_model::{JobId, Name, RunId, quantity};
+use muster_proto::api::Queue;
+use muster_proto::v1::{Config, Round, Shape, decision::Action};
+
+use super::Finding;
+use super::invariants::Sums;
+use crate::Error;
+
+/// A fraction is kept to nine places.
+const ROUNDING: f64 = 1e-9;
+
+#[derive(Default)]
+pub struct Fleet {
+    /// By executor and node.
+    pools: HashMap<(Name, Name), Name>,
+    /// By pool, of the nodes that take jobs.
+    totals: HashMap<Name, Sums>,
+}
+
+impl Fleet {
+    pub fn of<'a>(nodes: impl Iterator<Item = &'a NodeState>) -> Self {
+        let mut fleet = Self::default();
+        for NodeState { place, node, executor_cordoned, executor_silent } in nodes {
+            fleet.pools.insert((place.executor.clone(), place.node.clone()), place.pool.clone());
+            let counts = !(node.unschedulable || *executor_cordoned || *executor_silent);
+            fleet.totals.entry(place.pool.clone()).or_default().add(&node.capacity, counts.into());
+        }
+        fleet
+    }
+}
+
+/// A pool, then a queue or all of them, then a priority class or all of them.
+type Account = (Name, Option<Name>, Option<Name>);
+
+#[derive(Clone)]
+pub struct Limits {
+    state: Arc<Snapshot>,
+    fleet: Arc<Fleet>,
+    held: HashMap<Account, Sums>,
+}
+
+fn accounts(nodes_pool: &Name, queue: &Name, shape: &Shape) -> [Account; 3] {
+    let pool = if shape.borrowing_pool.is_empty() { nodes_pool.clone() } else { shape.borrowing_pool.as_str().into() };
+    let (queue, class) = (Some(queue.clone()), Some(shape.priority_class.as_str().into()));
+    [(pool.clone(), None, None), (pool.clone(), queue.clone(), None), (pool, queue, class)]
+}
+
+impl Limits {
+    pub fn new(state: Arc<Snapshot>, fleet: Arc<Fleet>) -> Self {
+        Self { state, fleet, held: HashMap::default() }
+    }
+
+    pub fn hold(&mut self, nodes_pool: &Name, queue: &Name, shape: &Shape, runs: i128) {
+        for account in accounts(nodes_pool, queue, shape) {
+            let sums = self.held.entry(account).or_default();
+            sums.add(&shape.requests, runs);
+            sums.add(&shape.floating, runs);
+        }
+    }
+
+    /// Goes through the decisions in order. What the fold would refuse anyway is passed over.
+    pub fn check(&self, round: &Round) -> Result<Option<Finding>, Error> {
+        let subject = |action: &Action| match action {
+            Action::Lease(lease) => lease.job.map(JobId::from),
+            Action::Preemption(preemption) => preemption.run.map(|run| RunId::from(run).job()),
+            _ => None,
+        };
+        let actions = || round.decisions.iter().filter_map(|decision| decision.action.as_ref());
+        let jobs = self.state.jobs(actions().filter_map(subject).collect())?;
+        let (mut after, mut shape_of, mut queues) = (self.clone(), self.state.shape_reader(), HashMap::default());
+        let pool_of =
+            |node: &muster_proto::v1::NodeName| self.fleet.pools.get(&((*node.executor).into(), (*node.name).into()));
+        let pools: Vec<_> = round.nodes.iter().map(pool_of).collect();
+        for action in actions() {
+            let Some(Ok(index)) = subject(action).map(|id| jobs.binary_search_by_key(&id, |listed| listed.id)) else {
+                continue;
+            };
+            let listed = &jobs[index];
+            match (action, listed.job.live_run()) {
+                (Action::Preemption(_), Some(run)) => {
+                    after.hold(&run.place.pool, &listed.queue, &*shape_of(run.shape)?, -1)
+                }
+                (Action::Lease(lease), _) => {
+                    let (own, Some(Some(pool))) = (shape_of(listed.job.shape)?, pools.get(lease.node as usize)) else {
+                        continue;
+                    };
+                    let shape =
+                        lease.shape.checked_sub(1).and_then(|index| round.shapes.get(index as usize)).unwrap_or(&own);
+                    after.hold(pool, &listed.queue, shape, 1);
+                    if !queues.contains_key(&listed.queue) {
+                        queues.insert(listed.queue.clone(), self.state.queue(&listed.queue)?.unwrap_or_default());
+                    }
+                    if let Some(cause) =
+                        after.passed(accounts(pool, &listed.queue, shape), &queues[&listed.queue], shape)
+                    {
+                        return Ok(Some(Finding { job: Some(listed.id), field: "limit", cause }));
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn passed(&self, accounts: [Account; 3], queue: &Queue, shape: &Shape) -> Option<String> {
+        let (config, pool) = (self.state.config.as_ref()?, &*accounts[0].0);
+        let mut asked = shape.requests.iter().chain(&shape.floating).filter(|(_, amount)| **amount > 0);
+        asked.find_map(|(resource, _)| {
+            let floating = floating_amount(config, pool, resource);
+            let fractions = [
+                floating.map(|_| 1.0),
+                queue.resource_limits.get(resource).copied(),
+                class_fraction(config, queue, pool, &shape.priority_class, resource),
+            ];
+            accounts.iter().zip(fractions).find_map(|(account, fraction)| {
+                let (fraction, total) =
+                    (fraction?, floating.unwrap_or_else(|| self.total(config, pool, resource)) as f64);
+                let held = self.held[account].of(resource);
+                (held as f64 > total * (fraction + ROUNDING)).then(|| {
+                    let holder = match account {
+                        (_, None, _) => "the pool".into(),
+                        (_, Some(queue), None) => format!("queue {queue:?}"),
+                        (_, Some(queue), Some(class)) => format!("class {class:?} of queue {queue:?}"),
+                    };
+                    format!(
+                        "in pool {pool:?}, {holder} then holds {held} thousandths of {resource}, and may hold {}",
+                        (total * fraction).floor()
+                    )
+                })
+            })
+        })
+    }
+
+    /// With the nodes that the pool may borrow.
+    fn total(&self, config: &Config, pool: &str, resource: &str) -> i128 {
+        let lenders =
+            config.pools.iter().filter(|it| it.name == pool).flat_map(|it| &it.away_pools).map(String::as_str);
+        lenders.chain([pool]).filter_map(|pool| self.fleet.totals.get(pool)).map(|sums| sums.of(resource)).sum()
+    }
+}
+
+/// Nothing if the resource does not float.
+fn floating_amount(config: &Config, pool: &str, resource: &str) -> Option<i128> {
+    let amounts = &config.floating_resources.iter().rfind(|it| it.name == resource)?.pools;
+    let quantity = amounts.iter().find(|it| it.name == pool).and_then(|it| it.quantity.as_ref());
+    Some(quantity.and_then(|it| quantity::parse_capacity(it.string()).ok()).unwrap_or(0).into())
+}
+
+/// The first that is set, in the order of docs/scheduling.md.
+fn class_fraction(config: &Config, queue: &Queue, pool: &str, class: &str, resource: &str) -> Option<f64> {
+    let own = queue.resource_limits_by_priority_class_name.get(class);
+    let of_pool =
+        config.pools.iter().find(|it| it.name == pool).and_then(|it| it.maximum_resource_fraction_per_queue.get(class));
+    let layers = [
+        own.and_then(|own| own.maximum_resource_fraction_by_pool.get(pool)).map(|it| &it.maximum_resource_fraction),
+        own.map(|own| &own.maximum_resource_fraction),
+        of_pool.map(|it| &it.maximum_resource_fraction),
+        config.priority_classes.get(class).map(|it| &it.maximum_resource_fraction_per_queue),
+    ];
+    layers.into_iter().flatten().find_map(|fractions| fractions.get(resource).copied())
+}

@@ -1,0 +1,217 @@
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use muster_ingester::chain;
+use muster_log::{Entry, Recorded};
+use muster_model::Time;
+use muster_proto::v1::{self, Record, Round, decision::Action, record::Body};
+use muster_replay::audit::{Anchor, Check, Report};
+use muster_replay::{Error, Until, replay};
+use muster_scheduler::POLICY_VERSION;
+use prost::Message;
+use rand::prelude::*;
+
+use crate::log_of;
+use crate::random::History;
+use crate::world::{World, cores, node};
+
+fn audit(entries: &[Entry], anchors: &[Anchor]) -> Report {
+    muster_replay::audit::audit(&Recorded::new(entries.to_vec()), anchors, |_, _| ()).unwrap()
+}
+
+/// Some rounds are overtaken by other records, and some jobs are pruned.
+fn journal(seed: u64) -> Vec<Entry> {
+    let mut history = History::new(seed);
+    for _ in 0..50 {
+        (0..history.pick(&[1, 3])).for_each(|_| history.disturb());
+        let decisions = history.world.decide();
+        let round = history.world.round_record(&decisions);
+        (0..history.pick(&[0, 0, 2])).for_each(|_| history.disturb());
+        if !decisions.is_empty() {
+            history.world.write(round).unwrap();
+        } else if history.random.random_bool(0.2) {
+            history.world.write(Body::Prune(v1::Prune { through: history.world.state().progress.position })).unwrap();
+        }
+    }
+    history.world.entries
+}
+
+fn round_in(entry: &Entry) -> Option<Round> {
+    if let Some(Body::Round(round)) = Record::decode(&entry.bytes[..]).unwrap().body { Some(round) } else { None }
+}
+
+/// Changes one round, and gives every later record the hash that it would then have seen.
+fn forge(entries: &[Entry], position: u64, change: impl Fn(&mut Round)) -> Vec<Entry> {
+    let mut hashes = vec![chain::START];
+    let reseal = |entry: &Entry| {
+        let mut record = Record::decode(&entry.bytes[..]).unwrap();
+        if let Some(Body::Round(round)) = record.body.as_mut().filter(|_| entry.position == position) {
+            change(round);
+        }
+        record.seen_hash = hashes[record.seen_position as usize].into();
+        let entry = Entry { bytes: record.encode_to_vec().into(), ..*entry };
+        hashes.push(chain::extend(&hashes[hashes.len() - 1], &entry));
+        entry
+    };
+    entries.iter().map(reseal).collect()
+}
+
+#[test]
+fn every_round_of_a_random_history_is_decided_again() {
+    for entries in (400..430).map(journal) {
+        let (report, end) = (audit(&entries, &[]), entries.len() as u64);
+        assert_eq!(report.difference, None);
+        assert_eq!(report.rounds_decided as usize, entries.iter().filter_map(round_in).count());
+        assert_eq!((report.head.0, report.sealed_through), (end, end - 1));
+    }
+}
+
+#[test]
+fn the_span_holds_a_record_that_was_altered_dropped_inserted_or_moved() {
+    let (sound, mut random) = (journal(1), StdRng::seed_from_u64(1));
+    for case in 0..50 {
+        let (mut entries, at) = (sound.clone(), random.random_range(0..sound.len() - 2));
+        match case % 5 {
+            0 => entries[at].time += 1,
+            1 => {
+                let (mut bytes, byte) = (entries[at].bytes.to_vec(), random.random_range(0..entries[at].bytes.len()));
+                bytes[byte] ^= 1 << random.random_range(0..8);
+                entries[at].bytes = bytes.into();
+            }
+            2 => drop(entries.remove(at)),
+            3 => entries.insert(at, sound[random.random_range(0..sound.len())].clone()),
+            _ => entries.swap(at, at + 1),
+        }
+        let (difference, position) = (audit(&entries, &[]).difference.unwrap(), at as u64 + 1);
+        let holds_it = (difference.first..=difference.last).contains(&position);
+        assert!(
+            difference.check == Check::Chain && holds_it && difference.last - difference.first <= 2,
+            "{case} at {position}: {difference}"
+        );
+    }
+}
+
+#[test]
+fn only_an_anchor_shows_a_changed_tail_or_a_journal_that_was_cut_short() {
+    let mut entries = journal(2);
+    let (head, end) = (audit(&entries, &[]).head, entries.len() as u64);
+    let anchored = audit(&entries, &[head]);
+    assert_eq!((anchored.difference, anchored.sealed_through), (None, end));
+
+    let span = |entries: &[Entry]| audit(entries, &[head]).difference.map(|it| (it.check, it.first, it.last));
+    assert_eq!((audit(&entries[..20], &[]).difference, span(&entries[..20])), (None, Some((Check::Anchor, 21, end))));
+    entries[end as usize - 1].time += 1;
+    assert_eq!((audit(&entries, &[]).difference, span(&entries)), (None, Some((Check::Anchor, 1, end))));
+}
+
+/// Queue a holds one of two cores, so the other is b's. Gives the round that says so, and a's waiting job.
+fn contest(queue_a: &str) -> (Vec<Entry>, u64, v1::Id) {
+    let mut world = World::with("", &[node("n", 2, "")]);
+    world.write(Body::Claim(v1::Claim { release: "9.9.9".into(), ..Default::default() })).unwrap();
+    world.put_queue(queue_a);
+    world.submit("a", vec![cores(1, "N")]);
+    world.settle();
+    let waiting = world.submit("a", vec![cores(1, "N")])[0];
+    let fair = world.submit("b", vec![cores(1, "N")]);
+    world.settle();
+    let position = world.state().progress.position;
+    world.succeed(&fair);
+    (world.entries, position, waiting.into())
+}
+
+fn lease_instead(round: &mut Round, job: v1::Id) {
+    let Some(Action::Lease(lease)) = &mut round.decisions[0].action else { panic!("it is no lease") };
+    lease.job = Some(job);
+}
+
+#[test]
+fn a_lease_that_is_valid_but_unfair_is_named_exactly() {
+    let (entries, position, unfair) = contest("{name: a, priorityFactor: 1}");
+    let forged = forge(&entries, position, |round| lease_instead(round, unfair));
+    let folded = replay(&Recorded::new(forged.clone()), Until::End, |_, _| ()).unwrap();
+    assert_eq!(folded.progress.jobs.of(muster_model::job::JobState::Leased), 2);
+
+    let found = |entries: &[Entry]| audit(entries, &[]).difference.map(|it| (it.check, it.first, it.last, it.field));
+    assert_eq!(found(&forged), Some((Check::Decision, position, position, "job")));
+    assert_eq!(audit(&forged, &[]).difference.unwrap().job, Some(unfair.into()));
+    type Forgery = fn(&mut Round);
+    let changes: [(&str, Forgery); 4] = [
+        ("node", |round| round.nodes[0].name = "other".into()),
+        ("action", |round| round.decisions.clear()),
+        ("action", |round| round.position_read = round.epoch),
+        ("positionRead", |round| round.position_read += 1),
+    ];
+    for (field, change) in changes {
+        assert_eq!(found(&forge(&entries, position, change)), Some((Check::Decision, position, position, field)));
+    }
+}
+
+#[test]
+fn a_round_of_another_policy_is_counted_and_held_to_the_invariants() {
+    let of_another_policy = |queue: &str| {
+        let (entries, position, unfair) = contest(queue);
+        let change = |round: &mut Round| {
+            lease_instead(round, unfair);
+            round.policy_version = POLICY_VERSION + 1;
+        };
+        (audit(&forge(&entries, position, change), &[]), position)
+    };
+    let (report, position) = of_another_policy("{name: a, priorityFactor: 1}");
+    let other = &report.other_policies[&(POLICY_VERSION + 1)];
+    assert_eq!((&report.difference, report.rounds_decided), (&None, 1));
+    assert_eq!((other.rounds, other.first, other.release.as_deref()), (1, position, Some("9.9.9")));
+
+    for limit in
+        ["resourceLimits: {cpu: 0.5}", "resourceLimitsByPriorityClassName: {N: {maximumResourceFraction: {cpu: 0.5}}}"]
+    {
+        let difference = of_another_policy(&format!("{{name: a, priorityFactor: 1, {limit}}}")).0.difference.unwrap();
+        assert_eq!((difference.check, difference.first, difference.field), (Check::Invariant, position, "limit"));
+    }
+}
+
+/// After a change of policy, raise `POLICY_VERSION` and run this once with `KEEP_JOURNALS=1`.
+#[test]
+fn the_kept_journals_are_decided_as_they_were() {
+    let path =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/journals/policy-{POLICY_VERSION}.postcard.zst"));
+    if std::env::var_os("KEEP_JOURNALS").is_some() && !path.exists() {
+        let plain = |entries: Vec<Entry>| {
+            entries.into_iter().map(|entry| (entry.time, entry.bytes.to_vec())).collect::<Vec<_>>()
+        };
+        let bytes = postcard::to_stdvec(&(0..16).map(journal).map(plain).collect::<Vec<_>>()).unwrap();
+        std::fs::write(&path, zstd::encode_all(&bytes[..], 19).unwrap()).unwrap();
+    }
+    let bytes = zstd::decode_all(&std::fs::read(&path).expect("this policy version has no kept journals")[..]).unwrap();
+    let mut kinds = BTreeSet::new();
+    for kept in postcard::from_bytes::<Vec<Vec<(i64, Vec<u8>)>>>(&bytes).unwrap() {
+        let entries: Vec<_> =
+            kept.into_iter().map(|(time, bytes)| Entry { position: 0, time, bytes: bytes.into() }).collect();
+        let report = audit(&entries, &[]);
+        assert!(report.other_policies.is_empty());
+        assert_eq!(report.difference, None, "a decision has changed, and POLICY_VERSION has not");
+        let actions = entries.iter().filter_map(round_in).flat_map(|round| round.decisions).filter_map(|it| it.action);
+        kinds.extend(actions.map(|action| match action {
+            Action::Lease(lease) => format!("lease {:?}", lease.reason()),
+            Action::Preemption(preemption) => format!("preemption {:?}", preemption.reason()),
+            Action::Rejection(_) => "rejection".into(),
+            Action::Reservation(_) => "reservation".into(),
+        }));
+    }
+    assert!(kinds.len() >= 11, "the journals have only {kinds:?}");
+}
+
+#[test]
+fn a_replay_stops_at_a_position_or_a_time_and_finds_an_altered_record() {
+    let mut world = World::new("");
+    (0..4).for_each(|_| world.wait(10));
+    let position =
+        |world: &World, until| replay(&log_of(world), until, |_, _| ()).map(|replayed| replayed.progress.position);
+    assert_eq!([Until::End, Until::Position(3)].map(|until| position(&world, until).unwrap()), [5, 3]);
+    assert_eq!(
+        [-1, 10_000, 29_999, 99_000].map(|time| position(&world, Until::Time(Time(time))).unwrap()),
+        [0, 2, 3, 5]
+    );
+    assert!(matches!(position(&world, Until::Position(6)), Err(Error::TooShort { .. })));
+    world.entries[2].time += 1;
+    assert!(matches!(position(&world, Until::End), Err(Error::Altered { intact: 2, seen: 3, witness: 4 })));
+}
