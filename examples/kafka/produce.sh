@@ -2,6 +2,10 @@
 # Submits a file with kcat, and prints its receipt: produce.sh HOST:PORT PREFIX FILE
 set -euo pipefail
 brokers=$1 prefix=$2 file=$3
+if [[ ! -s $file ]]; then
+    echo "$file is empty or absent, and kcat would send nothing" >&2
+    exit 1
+fi
 
 # The receipt has the message's key, and is JSON because the message is.
 key=example-$$-$RANDOM

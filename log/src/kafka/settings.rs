@@ -67,6 +67,9 @@ impl Settings {
             tracing::warn!("the Kafka setting {name} is passed over, since Muster sets it itself");
             return Ok(());
         }
+        if ['"', '\''].iter().any(|&quote| value.len() > 1 && value.starts_with(quote) && value.ends_with(quote)) {
+            tracing::warn!("the Kafka setting {name} is in quotes, which count as part of its value");
+        }
         if let Err(KafkaError::ClientConfig(_, cause, ..)) = ClientConfig::new().set(name, value).create_native_config()
         {
             let cause = cause.trim_end_matches('\0').replace(&format!("\"{value}\""), "(not shown)");
