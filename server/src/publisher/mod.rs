@@ -17,8 +17,10 @@ use muster_proto::v1::{KafkaTopics, Published, PublisherCursor, claim::Duty, rec
 use muster_replay::{Checkpoints, Replayer, Until};
 use outlet::Outlet;
 
-/// Events gather for this long, since a transaction costs the broker several writes.
+/// A transaction costs the broker several flushes for each partition. So events gather for a moment, and a publisher
+/// that keeps up starts one only so often.
 const GATHERING: Duration = Duration::from_millis(50);
+const TRANSACTION_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Ends when another replica has taken the lead. This blocks its thread.
 pub async fn term(
@@ -31,7 +33,7 @@ pub async fn term(
     let mut publisher = Publisher::resume(outlet, cursor, &**journal.log(), &journal.catch_up().await?.progress)?;
     let (mut past, mut last_note) = (None, Instant::now());
     loop {
-        let state = journal.snapshot();
+        let (state, start, written) = (journal.snapshot(), Instant::now(), publisher.last_written);
         if state.progress.lead(Duty::Publisher).epoch != epoch {
             return Ok(());
         } else if publisher.begin_refill(&state.progress)? {
@@ -56,7 +58,8 @@ pub async fn term(
                 reached = journal.reach(passed + 1) => drop(reached?),
                 () = tokio::time::sleep_until(note_at.into()), if has_news => {}
             }
-            tokio::time::sleep(GATHERING).await;
+            let spacing = if publisher.last_written == written { Duration::ZERO } else { TRANSACTION_INTERVAL };
+            tokio::time::sleep(spacing.saturating_sub(start.elapsed()).max(GATHERING)).await;
         } else {
             tokio::task::yield_now().await;
         }

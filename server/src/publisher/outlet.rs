@@ -16,7 +16,7 @@ const TRANSACTION_BYTES: usize = 16 << 20;
 const TRANSACTION_AGE: Duration = Duration::from_millis(500);
 
 /// rdkafka's own flush waits in steps of 100 ms.
-const FLUSH_STEP: Duration = Duration::from_millis(1);
+const FLUSH_STEP: Duration = Duration::from_millis(2);
 
 /// The cursor is looked for among so many of its topic's last offsets first.
 const RECENT_OFFSETS: i64 = 256;
@@ -45,7 +45,7 @@ impl Outlet {
             // Java's clients place a key the same way.
             ("partitioner", "murmur2_random"),
             ("compression.type", "lz4"),
-            ("linger.ms", "10"),
+            ("linger.ms", "25"),
             ("retry.backoff.ms", "10"),
             ("batch.num.messages", "100000"),
             ("queue.buffering.max.messages", "0"),
@@ -112,8 +112,13 @@ impl Outlet {
                 }
                 Err((error, _)) => return Err(error.into()),
             };
-            self.producer.poll(FLUSH_STEP);
+            self.pause();
         }
+    }
+
+    fn pause(&self) {
+        std::thread::sleep(FLUSH_STEP);
+        self.producer.poll(Duration::ZERO);
     }
 
     pub fn is_open(&self) -> bool {
@@ -133,10 +138,11 @@ impl Outlet {
             &cursor.encode_to_vec(),
         )?;
         let deadline = Instant::now() + REQUEST_TIMEOUT;
-        while let Err(error) = self.producer.flush(FLUSH_STEP) {
+        while let Err(error) = self.producer.flush(Duration::ZERO) {
             if Instant::now() > deadline {
                 return Err(error.into());
             }
+            self.pause();
         }
         self.open = None;
         Ok(self.producer.commit_transaction(REQUEST_TIMEOUT)?)
