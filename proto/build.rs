@@ -27,6 +27,7 @@ fn main() -> Result<()> {
         ours,
         tonic_prost_build::configure()
             .include_file("messages.rs")
+            .codec_path("crate::weight::WeighingCodec")
             .extern_path(".k8s.io", "crate::k8s::io")
             .extern_path(".k8s.io.api.core.v1.PodSpec", "crate::EncodedPod")
             .boxed(".api.EventMessage.events.submitted")

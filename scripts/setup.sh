@@ -52,12 +52,29 @@ rustflags = ["-C", "link-arg=-Wl,-rpath,$prefix/lib"]
 TOML
 }
 
+# Their requirements conflict, so each has an environment of its own.
 install_python_tools() {
-    cmp -s tests/requirements.txt target/venv/requirements.txt && return
-    say "Installing Armada's Python client and the Python test tools into target/venv"
-    python3 -m venv --clear target/venv
-    target/venv/bin/pip install -q --disable-pip-version-check -r tests/requirements.txt
-    cp tests/requirements.txt target/venv/
+    local requirements=$1 venv=$2
+    cmp -s "$requirements" "$venv/requirements.txt" && return
+    say "Installing $requirements into $venv"
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install -q --disable-pip-version-check -r "$requirements"
+    cp "$requirements" "$venv/requirements.txt"
+}
+
+install_kubernetes() {
+    local version=1.34.3 conda
+    local prefix=$cache/kubernetes-$version
+    if [[ ! -e $prefix/bin/kube-apiserver ]]; then
+        if ! conda=$(command -v micromamba || command -v conda); then
+            say "The tests take Kubernetes from conda-forge. Install micromamba or conda, then run this again."
+            exit 1
+        fi
+        say "Installing Kubernetes $version and etcd from conda-forge into $prefix"
+        "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge \
+            "kubernetes-server=$version" "kubernetes-client=$version" etcd >/dev/null
+    fi
+    ln -sfn "$prefix/bin" target/kubernetes
 }
 
 if ! command -v cargo >/dev/null; then
@@ -77,6 +94,9 @@ if [[ ${1:-} == test ]]; then
     command -v kcat >/dev/null || install_packages kcat
     command -v openssl >/dev/null || install_packages openssl
     command -v docker-compose >/dev/null || install_packages docker-compose
-    install_python_tools
+    install_python_tools tests/requirements.txt target/venv
+    install_python_tools tests/clients/older-requirements.txt target/venv-older-client
+    install_python_tools tests/clients/airflow-requirements.txt target/venv-airflow
+    install_kubernetes
     scripts/kafka.sh fetch
 fi

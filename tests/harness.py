@@ -11,6 +11,8 @@ import uuid
 from pathlib import Path
 from typing import Any, Self
 
+import requests
+
 ROOT = Path(__file__).resolve().parent.parent
 BINARY = os.environ.get("MUSTER_BINARY", str(ROOT / "target" / "debug" / "muster"))
 LOGS = ["embedded", "kafka"]
@@ -38,13 +40,21 @@ def lasting_address() -> str:
 
 
 def muster(*words: Word, status: int = 0, **options: Any) -> subprocess.CompletedProcess[str]:
+    """`env` adds to this process's environment."""
+    options["env"] = {**os.environ, **options.get("env", {})}
     done = subprocess.run([BINARY, *map(str, words)], capture_output=True, text=True, timeout=240, **options)
     assert done.returncode == status, f"exit {done.returncode}\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}"
     return done
 
 
-def json_lines(*words: Word) -> list[Any]:
-    return [json.loads(line) for line in muster("--output", "json", *words).stdout.splitlines()]
+def json_lines(*words: Word, **options: Any) -> list[Any]:
+    return [json.loads(line) for line in muster("--output", "json", *words, **options).stdout.splitlines()]
+
+
+def web() -> requests.Session:
+    session = requests.Session()
+    session.trust_env = False
+    return session
 
 
 class NoStart(Exception):
@@ -60,6 +70,7 @@ class Server:
         self.address = lasting_address()
         self.children: list[subprocess.Popen[str]] = []
         self.is_audited = True
+        self.client_flags: list[Word] = []
         self._errors = tempfile.NamedTemporaryFile("a")
         self.start()
 
@@ -99,13 +110,17 @@ class Server:
             assert self.process.wait(60) == 0, "the server did not stop cleanly"
 
     def run(self, *words: Word, **options: Any) -> subprocess.CompletedProcess[str]:
-        return muster("--server", self.address, *words, **options)
+        return muster("--server", self.address, *self.client_flags, *words, **options)
 
-    def json(self, *words: Word) -> list[Any]:
-        return json_lines("--server", self.address, *words)
+    def json(self, *words: Word, **options: Any) -> list[Any]:
+        return json_lines("--server", self.address, *self.client_flags, *words, **options)
+
+    def rest(self, verb: str, path: str, body: Any = None, **options: Any) -> requests.Response:
+        return web().request(verb, f"http://{self.address}{path}", json=body, timeout=60, **options)
 
     def spawn(self, *words: Word, **options: Any) -> subprocess.Popen[str]:
-        child = subprocess.Popen([BINARY, "--server", self.address, *map(str, words)], text=True, **options)
+        words = (BINARY, "--server", self.address, *self.client_flags, *words)
+        child = subprocess.Popen(list(map(str, words)), text=True, **options)
         self.children.append(child)
         return child
 

@@ -2,7 +2,6 @@
 
 import grpc
 import pytest
-import requests
 
 import wire
 from harness import Server, muster
@@ -10,9 +9,7 @@ from rig import JobSet, container, job
 
 
 def get(server, path, **headers):
-    session = requests.Session()
-    session.trust_env = False
-    return session.get(f"http://{server.address}{path}", headers=headers, timeout=30)
+    return server.rest("GET", path, headers=headers)
 
 
 def refusal(attempt):
@@ -72,3 +69,15 @@ def test_roles_can_run_on_separate_replicas(tmp_path):
             assert api.run("run", "echo", "relayed").stdout == "relayed\n"
             assert muster("--server", f"{rest.address},{api.address}", "run", "echo", "both").stdout == "both\n"
             assert "does not have that service" in rest.run("jobs", status=1).stderr
+
+
+def test_only_listed_origins_get_cors_headers(tmp_path):
+    with Server(tmp_path, "embedded", "--cors-origin", "https://Portal.example/") as server:
+        asking = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization"}
+        listed = server.rest("OPTIONS", "/v1/queue", headers={"Origin": "https://portal.example", **asking})
+        assert listed.headers["Access-Control-Allow-Origin"] == "https://portal.example"
+        queue = {"name": "q", "priorityFactor": 1}
+        assert server.rest("POST", "/v1/queue", queue, headers={"Origin": "https://other.example"}).status_code == 403
+        assert server.json("queue", "list") == []
+        assert server.rest("POST", "/v1/queue", queue, headers={"Origin": "https://portal.example"}).status_code == 200
+    assert "not an origin" in muster("serve", "--listen", "127.0.0.1:0", "--cors-origin", "*", status=1).stderr

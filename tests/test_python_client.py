@@ -1,41 +1,63 @@
-"""Armada's own Python client, unchanged, against real processes."""
+"""Armada's own Python clients and its Airflow operator, unchanged, against real processes."""
 
-import grpc
-from armada_client.client import ArmadaClient
-from armada_client.event import Event
-from armada_client.k8s.io.api.core.v1 import generated_pb2 as core
+import ast
+import json
+import os
+import shutil
+import subprocess
 
-from harness import Server
-from rig import container
+import pytest
+from armada_client.log_client import JobLogClient
+
+from harness import ROOT, Server, command_job, submit
 
 RAN = ["submitted", "queued", "leased", "pending", "running"]
+CLIENTS = ROOT / "tests" / "clients"
 
 
-def test_create_submit_watch_reprioritise_and_cancel(tmp_path, log):
-    with Server(tmp_path, log, "--resource", "cpu=1", command="up") as server:
-        client = ArmadaClient(grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]))
-        client.create_queue(client.create_queue_request(name="lab", priority_factor=2))
-        assert client.get_queue("lab").priority_factor == 2
+@pytest.mark.parametrize("manner", ["sync", "async"])
+@pytest.mark.parametrize(("dialect", "venv"), [("v0.22", "venv"), ("v0.4", "venv-older-client")])
+def test_each_generation_on_its_dialect(tmp_path, log, dialect, venv, manner):
+    with Server(tmp_path, log, "--resource", "cpu=1", "--dialect", dialect, command="up") as server:
+        words = [ROOT / "target" / venv / "bin" / "python", CLIENTS / "tour.py", server.address, manner]
+        with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as client:
+            try:
+                server.run("preempt", client.stdout.readline().strip())
+                seen = json.loads(client.communicate(timeout=120)[0])
+            finally:
+                client.kill()
+    is_older = dialect == "v0.4"
+    assert seen.pop("duplicate", None) == (["submitted", "queued", "duplicate_found"] if is_older else None)
+    assert seen == {
+        "preempted": [*RAN, *([] if is_older else ["preempting"]), "preempted", "failed"],
+        "cancelled": [*RAN, "cancelling", "cancelled"],
+        "hurried": [*RAN[:2], "reprioritizing", "reprioritized", *RAN[2:], "succeeded"],
+        "failed": [*RAN, "failed"],
+    }
 
-        def item(priority, *command):
-            pod = core.PodSpec(containers=[container(command=command)])
-            return client.create_job_request_item(priority=priority, namespace="default", pod_spec=pod)
 
-        reply = client.submit_jobs("lab", "set", [item(0, "sleep", "600"), item(5, "true"), item(6, "true")])
-        blocker, first, second = (each.job_id for each in reply.job_response_items)
-        stream, seen = client.get_job_events_stream("lab", "set"), []
+def test_the_log_client_reads_output_and_goes_on_from_a_timestamp(up, monkeypatch):
+    monkeypatch.setenv("no_grpc_proxy", "127.0.0.1")
+    (job,) = submit(up, command_job("printf", r"one\n\ntwo \377\nthree"), flags=["--wait"])
+    client = JobLogClient(up.address, job, disable_ssl=True)
+    lines = client.logs()
+    assert [each.line for each in lines] == ["one", "", "two \ufffd", "three"]
+    assert client.logs(lines[2].timestamp) == lines[2:]
+    assert client.logs("2999-01-01T00:00:00Z") == [] and client.logs("malformed") == lines
+    tail = up.rest("POST", "/v1/binoculars/log", {"jobId": job, "logOptions": {"tailLines": 1}}).json()
+    assert tail == {"log": [{"timestamp": lines[3].timestamp, "line": "three"}]}
 
-        def read_until(job_id, kind):
-            while (job_id, kind) not in seen:
-                event = Event(next(stream))
-                seen.append((event.message.job_id, event.type.name))
 
-        read_until(blocker, "running")
-        client.reprioritize_jobs(new_priority=1, job_ids=[second], job_set_id="set", queue="lab")
-        client.cancel_jobs(queue="lab", job_set_id="set", job_id=blocker)
-        read_until(first, "succeeded")
-        client.unwatch_events(stream)
-
-        assert [kind for job_id, kind in seen if job_id == blocker] == [*RAN, "cancelling", "cancelled"]
-        assert (second, "reprioritized") in seen
-        assert [job_id for job_id, kind in seen if kind == "leased"] == [blocker, second, first]
+@pytest.mark.timeout(600)
+def test_a_dag_runs_through_airflow(tmp_path, up):
+    programs, home = ROOT / "target" / "venv-airflow" / "bin", tmp_path / "airflow"
+    (home / "dags").mkdir(parents=True)
+    variables = {"AIRFLOW_HOME": str(home), "AIRFLOW__CORE__LOAD_EXAMPLES": "False", "MUSTER_SERVER": up.address}
+    options = {"env": {**os.environ, **variables, "TRAIL": str(tmp_path / "trail")}, "text": True, "check": True}
+    subprocess.run([programs / "airflow", "db", "migrate"], **options)
+    words = [programs / "python", shutil.copy(CLIENTS / "dag.py", home / "dags")]
+    said = subprocess.run(words, stdout=subprocess.PIPE, **options).stdout
+    states = ast.literal_eval(said.splitlines()[-1])
+    assert states == {"first": "success", "deferred": "success", "broken": "failed", "never": "upstream_failed"}, said
+    assert (tmp_path / "trail").read_text().split() == ["first", "deferred", "broken"]
+    assert [job["state"] for job in up.json("jobs")] == ["SUCCEEDED", "SUCCEEDED", "FAILED"]

@@ -101,6 +101,7 @@ def test_messages_count_once_across_kills_new_partitions_and_a_new_topic(tmp_pat
             server.kill()
             server.start()
         topics.admin.create_partitions([NewPartitions(topics.name("submit"), 9)])[topics.name("submit")].result()
+        eventually(lambda: topics.partitions("submit") == 9, "the broker to learn of the partitions")
         topics.send(request(), partition=8)
         topics.receipts(201)
 

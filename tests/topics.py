@@ -66,6 +66,9 @@ class Topics:
             (json.loads(each.value()) for each in self.read("receipts", count)), key=lambda it: it["position"]
         )
 
+    def partitions(self, suffix: str) -> int:
+        return len(self.admin.list_topics(timeout=PATIENCE).topics[self.name(suffix)].partitions)
+
     def exists(self, suffix: str) -> bool:
         return self.name(suffix) in self.admin.list_topics(timeout=PATIENCE).topics
 

@@ -1,12 +1,13 @@
 //! Cancelling, reprioritising and preempting. The API chooses the jobs, and the fold checks each one again.
 
+use muster_auth::Verb;
 use muster_ingester::Error;
 use muster_model::job::{Job, check_reason};
 use muster_model::{JobId, check_name};
 use muster_proto::v1::{Cancel, Id, Preempt, Reprioritize, cancel::Scope, record::Body};
 use tonic::Status;
 
-use crate::Api;
+use crate::{Api, invalid};
 
 /// A bulk action takes several records, so that other work is folded in between.
 const JOBS_PER_RECORD: usize = 10_000;
@@ -62,9 +63,11 @@ impl Api {
         Ok(())
     }
 
-    pub(crate) async fn job_set(&self, queue: String, job_set: String) -> Result<Target, Error> {
-        check_name("job set id", &job_set)?;
+    /// A set on whose queue the caller has the verb.
+    pub(crate) async fn job_set(&self, verb: Verb, queue: String, job_set: String) -> Result<Target, Status> {
+        check_name("job set id", &job_set).map_err(invalid)?;
         self.existing_queue(&queue).await?;
+        self.allow(verb, &queue).await?;
         Ok(Target { queue, job_set })
     }
 

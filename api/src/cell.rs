@@ -1,11 +1,13 @@
 //! `muster.v1.Cell`.
 
+use muster_auth::Caller;
 use muster_ingester::{Error, Snapshot, chain};
 use muster_model::RecordId;
 use muster_model::job::JobState;
 use muster_proto::v1::cell_server::Cell;
 use muster_proto::v1::{
-    CellStatus, GetStatusRequest, Lead, Refill, RefillEventsRequest, RefillEventsResponse, RewindRequest,
+    CellStatus, CordonNodeRequest, CordonNodeResponse, GetStatusRequest, Identity, Lead, Refill, RefillEventsRequest,
+    RefillEventsResponse, RewindRequest, WhoAmIRequest,
 };
 use muster_proto::v1::{claim::Duty, record::Body};
 use tonic::{Request, Status};
@@ -43,9 +45,16 @@ impl Cell for Api {
     }
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Reply<CellStatus> {
-        reply(
-            self.as_asked(&request).await?.read_at_length(move |state| status(state, request.get_ref().digest)).await?,
-        )
+        reply(self.read_at_length(move |state| status(state, request.get_ref().digest)).await?)
+    }
+
+    async fn cordon_node(&self, request: Request<CordonNodeRequest>) -> Reply<CordonNodeResponse> {
+        reply(CordonNodeResponse { executor: self.set_node_cordon(request.into_inner()).await? })
+    }
+
+    async fn who_am_i(&self, _: Request<WhoAmIRequest>) -> Reply<Identity> {
+        let Caller { principal: name, groups, permissions } = Caller::clone(&self.caller);
+        reply(Identity { name, groups, permissions: permissions.into_iter().map(|it| it.name().into()).collect() })
     }
 
     async fn refill_events(&self, request: Request<RefillEventsRequest>) -> Reply<RefillEventsResponse> {

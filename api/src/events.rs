@@ -2,6 +2,7 @@
 
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
+use muster_auth::Verb;
 use muster_ingester::events::Cursor;
 use muster_ingester::{Error, SetWatch};
 use muster_model::{Position, excerpt};
@@ -20,6 +21,7 @@ type EventStream = BoxStream<'static, Result<EventStreamMessage, Status>>;
 struct Watcher {
     api: Api,
     cursor: Cursor,
+    queue: String,
     end: End,
     _permit: OwnedSemaphorePermit,
 }
@@ -49,6 +51,13 @@ impl Watcher {
     }
 }
 
+impl Api {
+    pub(crate) fn stream_permit(&self) -> Result<OwnedSemaphorePermit, Status> {
+        let full = |_| format!("this server has reached its limit of {MAX_OPEN_STREAMS} open event streams and waits");
+        self.streams.clone().try_acquire_owned().map_err(full).map_err(Status::resource_exhausted)
+    }
+}
+
 #[tonic::async_trait]
 impl Event for Api {
     type GetJobSetEventsStream = EventStream;
@@ -56,25 +65,23 @@ impl Event for Api {
 
     async fn get_job_set_events(&self, request: Request<JobSetRequest>) -> Reply<EventStream> {
         let JobSetRequest { queue, id, watch, from_message_id: from, error_if_missing, .. } = request.into_inner();
-        let permit = self.streams.clone().try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(format!(
-                "this server has reached its limit of {MAX_OPEN_STREAMS} open event streams"
-            ))
-        })?;
+        let permit = self.stream_permit()?;
         let after = Some(from).filter(|from| !from.is_empty()).map(|from| from.parse()).transpose().map_err(invalid)?;
-        let set = self.job_set(queue, id).await?;
+        let set = self.job_set(Verb::Watch, queue, id).await?;
         let end = match watch {
             true => End::Never(self.journal.watch_job_set(&set.queue, &set.job_set)),
             false => End::At(self.journal.catch_up().await?.progress.position),
         };
-        let cursor = Cursor::new(set.queue, set.job_set.clone(), after);
+        let cursor = Cursor::new(set.queue.clone(), set.job_set.clone(), after).in_dialect(self.dialect);
         if error_if_missing && self.find(|snapshot| Ok(cursor.job_set_exists(snapshot)?.then_some(()))).await?.is_none()
         {
             return Err(Status::not_found(format!("could not find job set {:?}", excerpt(&set.job_set))));
         }
-        let watcher = Watcher { api: self.clone(), cursor, end, _permit: permit };
+        let watcher = Watcher { api: self.clone(), cursor, queue: set.queue, end, _permit: permit };
         let batches = stream::try_unfold(watcher, |mut watcher| async move {
             let events = watcher.next_events().await?;
+            // The permission may have been taken away since the stream began.
+            watcher.api.allow(Verb::Watch, &watcher.queue).await?;
             metrics::counter!("muster_events_sent_total").increment(events.len() as u64);
             Ok::<_, Status>((!events.is_empty()).then(|| (stream::iter(events).map(Ok), watcher)))
         });

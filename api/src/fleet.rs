@@ -1,17 +1,17 @@
 //! `api.Executor` and `api.Node`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use muster_ingester::Snapshot;
 use muster_model::job::{Place, check_reason};
-use muster_model::{JobId, Name, check_name};
+use muster_model::{JobId, Name, check_name, excerpt};
 use muster_proto::api::executor_server::Executor;
 use muster_proto::api::node_server::Node;
 use muster_proto::api::{
     ExecutorCancelRequest, ExecutorDeleteRequest, ExecutorPreemptRequest, ExecutorSettingsDeleteRequest,
     ExecutorSettingsUpsertRequest, NodeCancelRequest, NodePreemptRequest,
 };
-use muster_proto::v1::{CordonExecutor, DeleteExecutor, cancel::Scope, record::Body};
+use muster_proto::v1::{CordonExecutor, CordonNode, CordonNodeRequest, DeleteExecutor, cancel::Scope, record::Body};
 use tonic::{Request, Status};
 
 use crate::actions::{Action, Target, admits};
@@ -41,6 +41,27 @@ impl Api {
             self.act(&action, &Target { queue: queue.to_string(), job_set: String::new() }, &jobs, false).await?;
         }
         reply(())
+    }
+
+    /// Gives the node's executor.
+    pub(crate) async fn set_node_cordon(&self, request: CordonNodeRequest) -> Result<String, Status> {
+        let CordonNodeRequest { executor: given, node, cordoned } = request;
+        check_name("node name", &node).map_err(invalid)?;
+        let (nodes, executors) = self.read_at_length(|state| Ok((state.nodes()?, state.executors()?))).await?;
+        let having = nodes.iter().filter(|state| *state.place.node == node).map(|state| &*state.place.executor);
+        // A cordon outlasts its node, and can be lifted while that is away.
+        let keeping = executors.iter().filter(|(_, row)| row.cordoned_nodes.contains(&node)).map(|(name, _)| &**name);
+        let found: BTreeSet<_> = having.chain(keeping).filter(|name| given.is_empty() || *name == given).collect();
+        let executor = match Vec::from_iter(found)[..] {
+            [executor] => executor.to_owned(),
+            [] => return Err(Status::not_found(format!("could not find node {:?}", excerpt(&node)))),
+            [one, other, ..] => {
+                let cause = format!("executors {one:?} and {other:?} both have a node {node:?}; name one of them");
+                return Err(Status::failed_precondition(cause));
+            }
+        };
+        self.write(Body::CordonNode(CordonNode { executor: executor.clone(), node, cordoned })).await?;
+        Ok(executor)
     }
 
     async fn set_executor_cordon(&self, cordon: CordonExecutor) -> Reply<()> {

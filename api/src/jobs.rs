@@ -12,7 +12,7 @@ use muster_proto::api::*;
 use prost::Message;
 use tonic::{Request, Status};
 
-use crate::{Api, Reply, invalid, reply};
+use crate::{Api, Reply, invalid, off_the_runtime, reply};
 
 const MAX_IDS_PER_CALL: usize = 10_000;
 
@@ -49,9 +49,18 @@ impl Api {
         let read = |snapshot: Arc<Snapshot>| {
             snapshot.jobs(wanted.iter().map(|run| run.job()).collect()).map(|jobs| Found { snapshot, jobs })
         };
-        let found = read(self.journal.snapshot())?;
+        let found = read(self.moment.clone().unwrap_or_else(|| self.journal.snapshot()))?;
         let is_there = |run: &RunId| found.job(run.job()).is_some_and(|listed| run.attempt() <= listed.job.attempts());
-        Ok(if wanted.iter().all(is_there) { found } else { read(self.journal.catch_up().await?)? })
+        let found = if wanted.iter().all(is_there) { found } else { read(self.latest().await?)? };
+        self.allow_reading(&found.snapshot, &found.jobs).await?;
+        Ok(found)
+    }
+
+    fn state_of(&self, listed: Option<&ListedJob>) -> i32 {
+        match listed.map_or(JobState::Unknown, |listed| listed.job.state.into()) {
+            JobState::Rejected if self.is_older() => JobState::Failed.into(),
+            state => state.into(),
+        }
     }
 
     async fn look_up_jobs(&self, ids: &[String]) -> Result<Found, Status> {
@@ -95,17 +104,13 @@ fn run_details(id: RunId, run: &Run) -> JobRunDetails {
     }
 }
 
-fn state_of(listed: Option<&ListedJob>) -> i32 {
-    listed.map_or(JobState::Unknown, |listed| listed.job.state.into()).into()
-}
-
 #[tonic::async_trait]
 impl Jobs for Api {
     async fn get_job_status(&self, request: Request<JobStatusRequest>) -> Reply<JobStatusResponse> {
         let ids = request.into_inner().job_ids;
         let found = self.look_up_jobs(&ids).await?;
         reply(JobStatusResponse {
-            job_states: ids.into_iter().map(|id| (id.clone(), state_of(found.named(&id)))).collect(),
+            job_states: ids.into_iter().map(|id| (id.clone(), self.state_of(found.named(&id)))).collect(),
         })
     }
 
@@ -117,10 +122,12 @@ impl Jobs for Api {
         (check_name("queue name", &queue).and(check_name("job set id", &jobset)))
             .and(check_name("external job URI", &uri))
             .map_err(invalid)?;
-        let read = move |snapshot: &Snapshot| snapshot.jobs(snapshot.jobs_with_external_uri(&queue, &jobset, &uri)?);
-        let jobs = self.read_at_length(read).await?;
+        let snapshot = self.latest().await?;
+        let state = snapshot.clone();
+        let jobs = off_the_runtime(move || state.jobs(state.jobs_with_external_uri(&queue, &jobset, &uri)?)).await??;
+        self.allow_reading(&snapshot, &jobs).await?;
         reply(JobStatusResponse {
-            job_states: jobs.iter().map(|listed| (listed.id.text(), state_of(Some(listed)))).collect(),
+            job_states: jobs.iter().map(|listed| (listed.id.text(), self.state_of(Some(listed)))).collect(),
         })
     }
 
@@ -129,7 +136,8 @@ impl Jobs for Api {
         let found = self.look_up_jobs(&request.job_ids).await?;
         let (mut job_details, mut size) = (BTreeMap::new(), 0);
         for (id, listed) in request.job_ids.iter().filter_map(|id| Some((id, found.named(id)?))) {
-            let details = details(&found.snapshot, listed, &request)?;
+            let details =
+                JobDetails { state: self.state_of(Some(listed)), ..details(&found.snapshot, listed, &request)? };
             size += details.encoded_len();
             if size > MAX_MESSAGE_BYTES {
                 let limit = MAX_MESSAGE_BYTES >> 20;
@@ -169,10 +177,12 @@ impl Jobs for Api {
     }
 
     async fn get_active_queues(&self, _: Request<GetActiveQueuesRequest>) -> Reply<GetActiveQueuesResponse> {
-        let runs = self.read_at_length(Snapshot::live_runs).await?;
+        let (runs, present) = (self.read_at_length(Snapshot::live_runs).await?, self.journal.snapshot());
         let mut by_pool = BTreeMap::<String, ActiveQueues>::new();
         for (pool, queue) in runs.iter().map(|run| (run.pool(), &run.queue)).collect::<BTreeSet<_>>() {
-            by_pool.entry(pool.to_string()).or_default().queues.push(queue.to_string());
+            if self.caller.may_see(&present.queue(queue)?.unwrap_or_default()) {
+                by_pool.entry(pool.to_string()).or_default().queues.push(queue.to_string());
+            }
         }
         reply(GetActiveQueuesResponse { active_queues_by_pool: by_pool })
     }

@@ -1,84 +1,107 @@
-//! The client-facing API: Armada's gRPC services, and Muster's own queries.
+//! What a server's port answers: Armada's services and Muster's own, over gRPC and REST.
 
+mod access;
 mod actions;
-mod caller;
+mod agent;
+mod binoculars;
 mod cell;
+mod dry_run;
 mod events;
 mod fleet;
+mod gate;
 mod guard;
+mod item_errors;
+mod job_service;
+mod job_sets;
 mod jobs;
+mod listing;
+mod output;
 mod past;
 mod query;
 mod queues;
 mod reports;
+mod rest;
 mod retry_policies;
+mod rules;
 mod submit;
 
 use std::sync::Arc;
 
-pub use caller::Caller;
-pub use guard::refuse_foreign_pages;
+pub use access::is_allowed;
+pub use gate::Gate;
+use muster_auth::Caller;
 use muster_executor_api::{Hub, Outputs};
 use muster_ingester::{Error, Journal, Outcome, Refusal, Snapshot};
 use muster_model::{Invalid, Position, RecordId, check_name};
+use muster_proto::Dialect;
 use muster_proto::api::{self, HealthCheckResponse, health_check_response::ServingStatus};
-use muster_proto::v1::{self, record::Body};
+use muster_proto::v1::record::Body;
 use muster_replay::Past;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
-use tonic::codec::CompressionEncoding::Gzip;
-use tonic::service::RoutesBuilder;
 use tonic::{Response, Status};
 
 type Reply<T> = Result<Response<T>, Status>;
 
-#[derive(Clone)]
-pub struct Api {
+/// What all of a replica's calls share.
+pub struct Replica {
     journal: Journal,
+    /// Absent if it serves no executors.
+    hub: Option<Hub>,
+    serves_clients: bool,
     outputs: Outputs,
     shutdown: CancellationToken,
     streams: Arc<Semaphore>,
-    /// Each explanation builds a scheduler's view, so only a few are made at once.
-    explanations: Arc<Semaphore>,
+    /// For reads that build a scheduler's view or go through every job, of which only a few run at once.
+    long_reads: Arc<Semaphore>,
     past: Arc<Past>,
     rewinds: Arc<Semaphore>,
-    /// While a call about the past is answered: the state that all reads see.
+}
+
+impl Replica {
+    pub fn new(
+        journal: Journal,
+        hub: Option<Hub>,
+        serves_clients: bool,
+        outputs: Outputs,
+        past: Arc<Past>,
+        shutdown: CancellationToken,
+    ) -> Self {
+        Self {
+            journal,
+            hub,
+            serves_clients,
+            outputs,
+            shutdown,
+            streams: Arc::new(Semaphore::new(events::MAX_OPEN_STREAMS)),
+            long_reads: Arc::new(Semaphore::new(2)),
+            past,
+            rewinds: Arc::new(Semaphore::new(past::MAX_REWINDS)),
+        }
+    }
+}
+
+/// A replica as one call sees it. Only the [`Gate`] makes one, so no service runs without a caller.
+#[derive(Clone)]
+struct Api {
+    replica: Arc<Replica>,
+    caller: Arc<Caller>,
+    dialect: Dialect,
+    /// If the call is about the past: the state that its reads see.
     moment: Option<Arc<Snapshot>>,
 }
 
-impl Api {
-    pub fn new(journal: Journal, hub: Option<Hub>, past: Arc<Past>, shutdown: CancellationToken) -> Self {
-        Self {
-            journal,
-            outputs: Outputs::new(hub),
-            shutdown,
-            streams: Arc::new(Semaphore::new(events::MAX_OPEN_STREAMS)),
-            explanations: Arc::new(Semaphore::new(2)),
-            past,
-            rewinds: Arc::new(Semaphore::new(past::MAX_REWINDS)),
-            moment: None,
-        }
-    }
+impl std::ops::Deref for Api {
+    type Target = Replica;
 
-    pub fn add_services(&self, routes: &mut RoutesBuilder) {
-        macro_rules! add {
-            ($($server:ty),*) => {$(
-                let server = <$server>::new(self.clone()).accept_compressed(Gzip);
-                routes.add_service(server.max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES));
-            )*};
-        }
-        add!(
-            api::submit_server::SubmitServer<Self>,
-            api::queue_service_server::QueueServiceServer<Self>,
-            api::event_server::EventServer<Self>,
-            api::jobs_server::JobsServer<Self>,
-            api::executor_server::ExecutorServer<Self>,
-            api::node_server::NodeServer<Self>,
-            api::retry_policy_service_server::RetryPolicyServiceServer<Self>,
-            muster_proto::schedulerobjects::scheduler_reporting_server::SchedulerReportingServer<Self>,
-            v1::cell_server::CellServer<Self>,
-            v1::query_server::QueryServer<Self>
-        );
+    fn deref(&self) -> &Replica {
+        &self.replica
+    }
+}
+
+impl Api {
+    fn is_older(&self) -> bool {
+        self.dialect == Dialect::Older
     }
 
     async fn write(&self, body: Body) -> Result<Outcome, Error> {
@@ -87,7 +110,7 @@ impl Api {
 
     async fn write_record(&self, id: RecordId, body: Body) -> Result<(Position, Outcome), Error> {
         self.journal.check_room()?;
-        self.journal.write_as(id, &*Caller::anonymous().principal, body).await
+        self.journal.write_as(id, &*self.caller.principal, body).await
     }
 
     /// Before it says that something does not exist, a replica must have reached the end of the log.
@@ -109,11 +132,24 @@ impl Api {
         &self,
         read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Status> {
-        let snapshot = match &self.moment {
-            Some(moment) => moment.clone(),
-            None => self.journal.catch_up().await?,
-        };
+        let snapshot = self.latest().await?;
         Ok(off_the_runtime(move || read(&snapshot)).await??)
+    }
+
+    /// The same, for a read that may take seconds.
+    async fn read_in_turn<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        let turn = self.long_reads.clone().acquire_owned().await.map_err(|_| Error::Stopping)?;
+        self.read_at_length(move |snapshot| read(snapshot).inspect(|_| drop(turn))).await
+    }
+
+    async fn latest(&self) -> Result<Arc<Snapshot>, Error> {
+        match &self.moment {
+            Some(moment) => Ok(moment.clone()),
+            None => self.journal.catch_up().await,
+        }
     }
 }
 

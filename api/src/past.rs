@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::http::HeaderMap;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use muster_auth::Permission;
 use muster_ingester::{Progress, Snapshot};
 use muster_model::Position;
 use muster_proto::AT_POSITION;
@@ -12,7 +14,7 @@ use muster_proto::v1::{Rewinding, rewind_request::Moment};
 use muster_replay::{Error, Until};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Status};
+use tonic::Status;
 
 use crate::{Api, off_the_runtime};
 
@@ -38,8 +40,9 @@ fn rewinding(reached: &Progress, goal: Position, done: bool) -> Rewinding {
 
 impl Api {
     /// This API as of the moment that the call names, if it names one.
-    pub(crate) async fn as_asked<T>(&self, request: &Request<T>) -> Result<Self, Status> {
-        let Some(value) = request.metadata().get(AT_POSITION) else { return Ok(self.clone()) };
+    pub(crate) async fn at_moment_asked(self, headers: &HeaderMap) -> Result<Self, Status> {
+        let Some(value) = headers.get(AT_POSITION) else { return Ok(self) };
+        self.caller.require(Permission::ViewCluster)?;
         let position = value.to_str().ok().and_then(|text| text.parse().ok());
         let position = position.ok_or_else(|| Status::invalid_argument(format!("{AT_POSITION} must be a position")))?;
         // The fold stops when the caller has gone and this is dropped.
@@ -48,7 +51,7 @@ impl Api {
             Some(kept) => kept,
             None => self.fold_past(Until::Position(position), progress).await?,
         };
-        Ok(Self { moment: Some(moment), ..self.clone() })
+        Ok(Self { moment: Some(moment), ..self })
     }
 
     pub(crate) fn rewind_to(&self, moment: Moment) -> RewindStream {

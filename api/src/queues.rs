@@ -1,11 +1,13 @@
-//! `api.QueueService`. Creating an existing queue replaces it and updating a missing one creates it, as in Armada.
+//! `api.QueueService`. Creating an existing queue replaces it and updating a missing one creates it, as in Armada,
+//! except in the older dialect.
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::{self, BoxStream};
-use muster_ingester::{Error, Snapshot};
+use muster_auth::{Permission, Verb};
+use muster_ingester::Snapshot;
 use muster_model::job::Job;
-use muster_model::{check_name, queue};
+use muster_model::{check_name, excerpt, queue};
 use muster_proto::api::queue_service_server::QueueService;
 use muster_proto::api::streaming_queue_message::Event;
 use muster_proto::api::{
@@ -17,32 +19,57 @@ use muster_proto::v1::{CordonQueue, DeleteQueue, PutQueue, cancel::Scope, record
 use tonic::{Request, Status};
 
 use crate::actions::{Action, Target, admits};
-use crate::{Api, Caller, Reply, invalid, reply};
+use crate::{Api, Reply, invalid, reply};
 
 pub type QueueStream = BoxStream<'static, Result<StreamingQueueMessage, Status>>;
 
 /// How many queues of a batch share a trip to the log.
 const QUEUES_AT_ONCE: usize = 16;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Intent {
+    Create,
+    Update,
+}
+
 impl Api {
-    async fn put_queue(&self, queue: Queue) -> Result<(), Error> {
+    async fn put_queue(&self, mut queue: Queue, intent: Intent) -> Result<(), Status> {
+        self.caller.require(Permission::CreateQueue)?;
         for name in &queue.retry_policies {
-            let known = self.find(|snapshot| snapshot.retry_policy(name)).await?.is_some();
-            muster_model::require!(known, "could not find retry policy {:?}", muster_model::excerpt(name));
+            if self.find(|snapshot| snapshot.retry_policy(name)).await?.is_none() {
+                return Err(Status::invalid_argument(format!("could not find retry policy {:?}", excerpt(name))));
+            }
         }
-        let put = PutQueue { queue: Some(queue::admit(queue)?), only_if_absent: false };
-        self.write(Body::PutQueue(put)).await.map(drop)
+        if intent == Intent::Create && queue.user_owners.is_empty() {
+            queue.user_owners.push(self.caller.principal.clone());
+        }
+        let queue = queue::admit(queue).map_err(invalid)?;
+        if self.is_older() && intent == Intent::Update {
+            self.existing_queue(&queue.name).await?;
+        }
+        let only_if_absent = self.is_older() && intent == Intent::Create;
+        self.write(Body::PutQueue(PutQueue { queue: Some(queue), only_if_absent })).await?;
+        Ok(())
     }
 
     /// Gives each queue that failed, with the cause.
-    async fn put_queues(&self, queues: Vec<Queue>, prepare: fn(Queue) -> Queue) -> Vec<(Option<Queue>, String)> {
+    async fn put_queues(&self, queues: Vec<Queue>, intent: Intent) -> Vec<(Option<Queue>, String)> {
         let mut failures = Vec::new();
         for queues in queues.chunks(QUEUES_AT_ONCE) {
-            let outcomes = join_all(queues.iter().map(|queue| self.put_queue(prepare(queue.clone())))).await;
+            let outcomes = join_all(queues.iter().map(|queue| self.put_queue(queue.clone(), intent))).await;
             let failed = queues.iter().zip(outcomes).filter_map(|(queue, outcome)| Some((queue, outcome.err()?)));
-            failures.extend(failed.map(|(queue, error)| (Some(queue.clone()), error.to_string())));
+            failures.extend(failed.map(|(queue, status)| (Some(queue.clone()), status.message().to_owned())));
         }
         failures
+    }
+
+    /// Clients of the older generation refuse a verb that they do not know.
+    fn as_shown(&self, queue: &Queue) -> Queue {
+        let mut queue = queue.clone();
+        if self.is_older() {
+            queue.permissions.iter_mut().for_each(|entry| entry.verbs.retain(|verb| verb != Verb::Preempt.name()));
+        }
+        queue
     }
 
     async fn set_queue_cordon(&self, name: String, cordoned: bool) -> Reply<()> {
@@ -68,33 +95,26 @@ impl Api {
     }
 }
 
-fn owned_by_caller(mut queue: Queue) -> Queue {
-    if queue.user_owners.is_empty() {
-        queue.user_owners.push(Caller::anonymous().principal);
-    }
-    queue
-}
-
 #[tonic::async_trait]
 impl QueueService for Api {
     type GetQueuesStream = QueueStream;
 
     async fn create_queue(&self, request: Request<Queue>) -> Reply<()> {
-        reply(self.put_queue(owned_by_caller(request.into_inner())).await?)
+        reply(self.put_queue(request.into_inner(), Intent::Create).await?)
     }
 
     async fn update_queue(&self, request: Request<Queue>) -> Reply<()> {
-        reply(self.put_queue(request.into_inner()).await?)
+        reply(self.put_queue(request.into_inner(), Intent::Update).await?)
     }
 
     async fn create_queues(&self, request: Request<QueueList>) -> Reply<BatchQueueCreateResponse> {
-        let failures = self.put_queues(request.into_inner().queues, owned_by_caller).await.into_iter();
+        let failures = self.put_queues(request.into_inner().queues, Intent::Create).await.into_iter();
         let failed_queues = failures.map(|(queue, error)| QueueCreateResponse { queue, error }).collect();
         reply(BatchQueueCreateResponse { failed_queues })
     }
 
     async fn update_queues(&self, request: Request<QueueList>) -> Reply<BatchQueueUpdateResponse> {
-        let failures = self.put_queues(request.into_inner().queues, std::convert::identity).await.into_iter();
+        let failures = self.put_queues(request.into_inner().queues, Intent::Update).await.into_iter();
         let failed_queues = failures.map(|(queue, error)| QueueUpdateResponse { queue, error }).collect();
         reply(BatchQueueUpdateResponse { failed_queues })
     }
@@ -107,13 +127,26 @@ impl QueueService for Api {
     }
 
     async fn get_queue(&self, request: Request<QueueGetRequest>) -> Reply<Queue> {
-        reply(Queue::clone(&*self.as_asked(&request).await?.existing_queue(&request.get_ref().name).await?))
+        let name = &request.get_ref().name;
+        let mut queue = self.existing_queue(name).await?;
+        if !self.caller.may_see(&queue) {
+            self.journal.catch_up().await?;
+            queue = self.existing_queue(name).await?;
+        }
+        let refusal = || format!("{:?} has no verb on queue {:?}", self.caller.principal, excerpt(name));
+        if self.caller.may_see(&queue) {
+            reply(self.as_shown(&queue))
+        } else {
+            Err(Status::permission_denied(refusal()))
+        }
     }
 
     async fn get_queues(&self, request: Request<StreamingQueueGetRequest>) -> Reply<QueueStream> {
         let limit = Some(request.get_ref().num as usize).filter(|&limit| limit > 0).unwrap_or(usize::MAX);
-        let queues = self.as_asked(&request).await?.read_at_length(Snapshot::queues).await?.into_iter().take(limit);
-        let events = queues.map(|queue| Event::Queue(Queue::clone(&queue))).chain([Event::End(EndMarker {})]);
+        let (api, mut queues) = (self.clone(), self.read_at_length(Snapshot::queues).await?);
+        queues.retain(|queue| self.caller.may_see(queue));
+        let queues = queues.into_iter().take(limit).map(move |queue| Event::Queue(api.as_shown(&queue)));
+        let events = queues.chain([Event::End(EndMarker {})]);
         reply(stream::iter(events).map(|event| Ok(StreamingQueueMessage { event: Some(event) })).boxed())
     }
 

@@ -1,6 +1,6 @@
 //! Armada's `SchedulerReporting`: the facts of `muster explain` as free text.
 
-use muster_ingester::{Error, Snapshot, explain};
+use muster_ingester::explain;
 use muster_model::JobId;
 use muster_proto::schedulerobjects::scheduler_reporting_server::SchedulerReporting;
 use muster_proto::schedulerobjects::scheduling_report_request::Filter;
@@ -13,16 +13,11 @@ use tonic::{Request, Status};
 use crate::{Api, Reply, invalid, reply};
 
 impl Api {
-    async fn with_a_view<T: Send + 'static>(
-        &self,
-        read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Status> {
-        let turn = self.explanations.clone().acquire_owned().await.map_err(|_| Error::Stopping)?;
-        self.read_at_length(move |snapshot| read(snapshot).inspect(|_| drop(turn))).await
-    }
-
     pub(crate) async fn explanation(&self, id: JobId) -> Result<Option<Explanation>, Status> {
-        self.with_a_view(move |snapshot| {
+        if self.readable_job(id).await?.is_none() {
+            return Ok(None);
+        }
+        self.read_in_turn(move |snapshot| {
             snapshot.job(id)?.map(|listed| explain::explain(snapshot, &listed)).transpose()
         })
         .await
@@ -39,7 +34,8 @@ impl Api {
     }
 
     pub(crate) async fn shares(&self, only: Option<String>) -> Result<Vec<Reason>, Status> {
-        self.with_a_view(move |snapshot| {
+        self.allow_shares(only.as_deref()).await?;
+        self.read_in_turn(move |snapshot| {
             Ok(muster_scheduler::describe_queue(&mut snapshot.view()?, snapshot.progress.time, only.as_deref()))
         })
         .await

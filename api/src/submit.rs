@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_auth::Verb;
 use muster_ingester::{Error, Refusal};
 use muster_model::job::priority_from;
 use muster_model::{JobId, RecordId, excerpt};
@@ -12,7 +13,7 @@ use tonic::{Request, Status};
 
 use crate::actions::{Action, Target};
 use crate::queues::QueueStream;
-use crate::{Api, Caller, Reply, invalid, off_the_runtime, reply, serving};
+use crate::{Api, Reply, invalid, item_errors, off_the_runtime, reply, serving};
 
 /// Checking more jobs than this would hold up the other calls on the same thread.
 const JOBS_CHECKED_IN_PLACE: usize = 1000;
@@ -25,9 +26,16 @@ impl Api {
             _ => error.into(),
         };
         self.existing_queue(&request.queue).await.map_err(refusal)?;
+        self.allow(Verb::Submit, &request.queue).await?;
         let config = self.journal.snapshot().config.clone().ok_or(Error::Behind)?;
         let count = request.job_request_items.len();
-        let admit = move || Caller::anonymous().admit(request, &config).map_err(invalid);
+        let (caller, to_report) = (self.caller.clone(), self.is_older().then(|| request.clone()));
+        let admit = move || {
+            caller.admit(request, &config).map_err(|error| match to_report {
+                Some(request) => item_errors::refusal(error, request, &config),
+                None => invalid(error),
+            })
+        };
         let submit = if count > JOBS_CHECKED_IN_PLACE { off_the_runtime(admit).await? } else { admit() }?;
         if count == 0 {
             return Ok(Vec::new());
@@ -42,15 +50,16 @@ impl Api {
     }
 
     /// The older generation of Armada finds a missing queue or job set from the first id.
-    async fn job_set_of(&self, queue: String, job_set: String, ids: &[String]) -> Result<Target, Status> {
+    async fn job_set_of(&self, verb: Verb, queue: String, job_set: String, ids: &[String]) -> Result<Target, Status> {
         let Some(first) = ids.first().filter(|_| queue.is_empty() || job_set.is_empty()) else {
-            return Ok(self.job_set(queue, job_set).await?);
+            return self.job_set(verb, queue, job_set).await;
         };
         let id = first.parse().map_err(invalid)?;
         let agrees = |given: &str, actual: &str| given.is_empty() || given == actual;
         let found = self.find(|snapshot| snapshot.job(id)).await?;
         let found = found.filter(|job| agrees(&queue, &job.queue) && agrees(&job_set, &job.job_set));
         let job = found.ok_or_else(|| Status::not_found(format!("could not find job {:?}", excerpt(first))))?;
+        self.allow(verb, &job.queue).await?;
         Ok(Target { queue: job.queue.to_string(), job_set: job.job_set.to_string() })
     }
 
@@ -102,8 +111,9 @@ impl Submit for Api {
 
     async fn cancel_jobs(&self, request: Request<JobCancelRequest>) -> Reply<CancellationResult> {
         let JobCancelRequest { queue, job_set_id, job_id, job_ids, reason } = request.into_inner();
-        let ids = without_repeats(job_ids.into_iter().chain(Some(job_id).filter(|id| !id.is_empty())));
-        let target = self.job_set_of(queue, job_set_id, &ids).await?;
+        let is_hidden = self.is_older() && !job_ids.is_empty();
+        let ids = without_repeats(job_ids.into_iter().chain(Some(job_id).filter(|id| !id.is_empty() && !is_hidden)));
+        let target = self.job_set_of(Verb::Cancel, queue, job_set_id, &ids).await?;
         if ids.is_empty() {
             self.cancel_set(&target, reason, Scope::Live).await?;
             return reply(CancellationResult { cancelled_ids: vec![String::new()] });
@@ -115,13 +125,14 @@ impl Submit for Api {
     async fn cancel_job_set(&self, request: Request<JobSetCancelRequest>) -> Reply<()> {
         let JobSetCancelRequest { queue, job_set_id, filter, reason } = request.into_inner();
         let scope = scope_of(filter.unwrap_or_default())?;
-        reply(self.cancel_set(&self.job_set(queue, job_set_id).await?, reason, scope).await?)
+        reply(self.cancel_set(&self.job_set(Verb::Cancel, queue, job_set_id).await?, reason, scope).await?)
     }
 
     async fn reprioritize_jobs(&self, request: Request<JobReprioritizeRequest>) -> Reply<JobReprioritizeResponse> {
         let JobReprioritizeRequest { queue, job_set_id, job_ids, new_priority } = request.into_inner();
         let (mut ids, priority) = (without_repeats(job_ids), priority_from(new_priority));
-        let (target, action) = (self.job_set_of(queue, job_set_id, &ids).await?, Action::Reprioritize { priority });
+        let (target, action) =
+            (self.job_set_of(Verb::Reprioritize, queue, job_set_id, &ids).await?, Action::Reprioritize { priority });
         if ids.is_empty() {
             let jobs = self.live_jobs(&target, move |job, _| job.priority != priority).await?;
             self.act(&action, &target, &jobs, false).await?;
@@ -135,7 +146,8 @@ impl Submit for Api {
     async fn preempt_jobs(&self, request: Request<JobPreemptRequest>) -> Reply<PreemptionResult> {
         let JobPreemptRequest { queue, job_set_id, job_ids, reason } = request.into_inner();
         let reason = if reason.is_empty() { "Preempted on request".into() } else { reason };
-        self.act_on_ids(Action::Preempt { reason }, &self.job_set(queue, job_set_id).await?, &job_ids).await?;
+        self.act_on_ids(Action::Preempt { reason }, &self.job_set(Verb::Preempt, queue, job_set_id).await?, &job_ids)
+            .await?;
         reply(PreemptionResult { preemption_results: successes(job_ids) })
     }
 

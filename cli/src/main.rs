@@ -4,6 +4,8 @@ mod commands;
 mod moment;
 mod options;
 mod output;
+mod target;
+mod test_cases;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -12,11 +14,12 @@ use std::sync::LazyLock;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    actions, audit, bench, cell, executor, explain, get, history, jobs, log, logs, nodes, queue, replay, retry_policy,
-    run, serve, simulate, submit, usage, watch,
+    actions, audit, auth, bench, cell, executor, explain, get, history, import, job_sets, jobs, log, logs, nodes,
+    queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
 };
 use options::At;
 use output::{Format, Output};
+use target::Target;
 use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
@@ -32,12 +35,11 @@ static VERSION: LazyLock<String> =
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// The server that client commands talk to, or several replicas with commas between them
-    #[arg(long, global = true, env = "MUSTER_SERVER", default_value = options::DEFAULT_ADDRESS, value_name = "HOST:PORT", help_heading = "Global options")]
-    server: String,
     /// How results are printed. Lists and streams in JSON have one object on each line, and CSV is for tables
     #[arg(short, long, global = true, value_enum, default_value_t = Format::Text, help_heading = "Global options")]
     output: Format,
+    #[command(flatten)]
+    target: Target,
 }
 
 #[derive(Subcommand)]
@@ -62,6 +64,15 @@ enum Command {
         #[command(flatten)]
         at: At,
     },
+    /// List job sets, with how many of their jobs are in each state
+    JobSets {
+        #[command(flatten)]
+        job_sets: job_sets::JobSets,
+        #[command(flatten)]
+        at: At,
+    },
+    /// Wait until every job of a set has ended, and fail unless all succeeded
+    Wait(job_sets::Wait),
     /// Show a job's output
     Logs(logs::Logs),
     /// Say why a job waits, was placed, was preempted or is stuck
@@ -91,8 +102,21 @@ enum Command {
     /// Create, show and delete retry policies
     #[command(subcommand)]
     RetryPolicy(retry_policy::RetryPolicy),
-    /// List nodes, and what jobs use of them
-    Nodes(At),
+    /// List nodes and what jobs use of them, or cordon one
+    Nodes {
+        #[command(subcommand)]
+        change: Option<nodes::Change>,
+        #[command(flatten)]
+        at: At,
+    },
+    /// Make passwords' hashes and tokens, and show who you are to a server
+    #[command(subcommand)]
+    Auth(auth::Auth),
+    /// Take over queues and settings from another scheduler
+    #[command(subcommand)]
+    Import(import::Import),
+    /// Run Armada's test cases against a server
+    Test(test::Test),
     /// Show the journal's end, and which replicas lead
     Status(cell::Status),
     /// Fill the events topic again
@@ -115,14 +139,14 @@ enum Command {
     Bench(bench::Bench),
 }
 
-async fn dispatch(Arguments { command, server, output }: Arguments) -> anyhow::Result<()> {
+async fn dispatch(Arguments { command, target, output }: Arguments) -> anyhow::Result<()> {
     let output = Output::new(output);
-    let client = || muster_client::Client::connect(&server);
+    let client = || target.connect();
     match command {
-        Command::Up(up) => up.run(output).await,
-        Command::Serve(serve) => serve.run(output).await,
-        Command::Executor(executor) => executor.run(&server).await,
-        Command::Submit(submit) => submit.run(&server, output).await,
+        Command::Up(up) => up.run(&target, output).await,
+        Command::Serve(serve) => serve.run(&target, output).await,
+        Command::Executor(executor) => executor.run(&target).await,
+        Command::Submit(submit) => submit.run(&target, output).await,
         Command::Run(run) => run.run(&client().await?, output).await,
         Command::Watch(watch) => watch.run(&client().await?, output).await,
         Command::Jobs { jobs, at } => jobs.run(&at.rewind(client().await?).await?, output).await,
@@ -137,7 +161,16 @@ async fn dispatch(Arguments { command, server, output }: Arguments) -> anyhow::R
             .error(ErrorKind::ArgumentConflict, "the past cannot be changed; --at is for queue get, list and shares")
             .exit(),
         Command::Queue { queue, at } => queue.run(&at.rewind(client().await?).await?, output).await,
-        Command::Nodes(at) => nodes::run(&at.rewind(client().await?).await?, output).await,
+        Command::Nodes { change: None, at } => nodes::list(&at.rewind(client().await?).await?, output).await,
+        Command::Nodes { change: Some(change), at: At { at: None } } => change.run(&client().await?, output).await,
+        Command::Nodes { .. } => {
+            Arguments::command().error(ErrorKind::ArgumentConflict, "the past cannot be changed").exit()
+        }
+        Command::JobSets { job_sets, at } => job_sets.run(&at.rewind(client().await?).await?, output).await,
+        Command::Wait(wait) => wait.run(&client().await?, output).await,
+        Command::Auth(auth) => auth.run(&target, output).await,
+        Command::Import(import) => import.run(&target, output).await,
+        Command::Test(test) => test.run(&target, output).await,
         Command::Status(status) => status.run(&client().await?, output).await,
         Command::Events(events) => events.run(&client().await?, output).await,
         Command::Log(log) => log.run(output),

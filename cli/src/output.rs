@@ -98,6 +98,35 @@ impl Output {
         }
     }
 
+    /// The same for a list that comes in pages, up to a limit unless that is 0. `page` takes a token and a size.
+    pub async fn pages<M: prost::Name, const N: usize>(
+        self,
+        what: &str,
+        limit: usize,
+        page: impl AsyncFn(String, u32) -> Result<(Vec<M>, String)>,
+        header: [&str; N],
+        cells: impl Fn(&M) -> [String; N],
+    ) -> Result<()> {
+        const LARGEST_PAGE: usize = 10_000;
+        let (mut header, mut token, mut left) =
+            (Some(header), String::new(), if limit == 0 { usize::MAX } else { limit });
+        loop {
+            // One more than is shown, to know whether the limit hides anything.
+            let (messages, next) = page(token, left.saturating_add(1).min(LARGEST_PAGE) as u32).await?;
+            let shown = &messages[..messages.len().min(left)];
+            if !shown.is_empty() || next.is_empty() {
+                self.list(shown, header.take(), &cells)?;
+            }
+            if shown.len() < messages.len() {
+                note(format_args!("these are the first {limit} {what}; --limit 0 lists all"));
+            }
+            if shown.len() < messages.len() || next.is_empty() {
+                return Ok(());
+            }
+            (token, left) = (next, left - shown.len());
+        }
+    }
+
     pub fn table(self, rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> Result<()> {
         if self.is_csv {
             let mut csv = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());

@@ -1,6 +1,7 @@
 use muster_proto::v1::cell_client::CellClient;
 use muster_proto::v1::{
-    CellStatus, GetStatusRequest, RefillEventsRequest, RewindRequest, Rewinding, rewind_request::Moment,
+    CellStatus, CordonNodeRequest, GetStatusRequest, Identity, RefillEventsRequest, RewindRequest, Rewinding,
+    WhoAmIRequest, rewind_request::Moment,
 };
 use tonic::Status;
 
@@ -13,8 +14,19 @@ impl Client {
         call!(self, CellClient::get_status, GetStatusRequest { digest })
     }
 
-    /// A client whose lists of jobs, units, nodes and queues, explanations and status are as of a past moment. Its other
-    /// calls act on the present. `progress` gets each report from the server, and the last has the moment that it found.
+    /// Who the server takes this client to be.
+    pub async fn identity(&self) -> Result<Identity, Error> {
+        call!(self, CellClient::who_am_i, WhoAmIRequest {})
+    }
+
+    /// A cordoned node keeps its runs and takes no new ones. The executor may be empty if only one has such a node.
+    pub async fn cordon_node(&self, executor: &str, node: &str, cordoned: bool) -> Result<String, Error> {
+        let request = CordonNodeRequest { executor: executor.into(), node: node.into(), cordoned };
+        Ok(call!(self, CellClient::cordon_node, request)?.executor)
+    }
+
+    /// A client whose reads, but for events and output, are as of a past moment. Its other calls act on the present.
+    /// `progress` gets each report from the server, and the last has the moment that it found.
     pub async fn at(&self, moment: Moment, mut progress: impl FnMut(&Rewinding)) -> Result<Self, Error> {
         let mut reports = call!(self, CellClient::rewind, RewindRequest { moment: Some(moment) })?;
         while let Some(report) = reports.message().await.map_err(|status| self.interpret(status))? {

@@ -3,14 +3,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use tonic::transport::{Channel, Endpoint};
+use muster_proto::api::submit_client::SubmitClient;
+use tonic::transport::Endpoint;
 use tonic::{Code, Request, Response, Status};
+
+use crate::credentials::Signer;
+use crate::{Channel, Security};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     #[error("{0:?} is not a server address, which looks like 127.0.0.1:50051")]
     Address(String),
+    #[error("{0}")]
+    Security(String),
     #[error("cannot reach a server at {address}: {cause}")]
     Unreachable { address: String, cause: String },
     #[error("{}", if .0.message().is_empty() { .0.code().description() } else { .0.message() })]
@@ -32,6 +38,8 @@ impl Error {
 /// A server that was paused or cut off closes no connection, so only pings find it out.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// A server that takes longer is busy, and has not hung up.
+const FIRST_CALL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Cheap to clone. Clones share their connections, which are made again whenever they break.
 ///
@@ -57,7 +65,6 @@ pub struct Route {
 }
 
 impl Route {
-    /// For the generated clients in [`crate::api`] and [`crate::v1`].
     pub fn channel(&self) -> Channel {
         self.servers.list[self.index].1.clone()
     }
@@ -80,14 +87,18 @@ impl Route {
 impl Client {
     /// `addresses` is `HOST:PORT[,HOST:PORT]`. Fails at once if no server is at any of them.
     pub async fn connect(addresses: &str) -> Result<Self, Error> {
-        let (mut list, mut causes) = (lazy_channels(addresses)?, Vec::new());
+        Self::connect_with(addresses, &Security::default()).await
+    }
+
+    pub async fn connect_with(addresses: &str, security: &Security) -> Result<Self, Error> {
+        let (mut list, mut causes) = (lazy_channels(addresses, security)?, Vec::new());
         for index in 0..list.len() {
-            match endpoint(&list[index].0)?.connect().await {
-                Ok(channel) => {
-                    list[index].1 = channel;
+            match reach(endpoint(&list[index].0, security)?).await {
+                Ok(connection) => {
+                    list[index].1.connection = connection;
                     return Ok(Self::over(list, index));
                 }
-                Err(error) => causes.push(root_cause(&error)),
+                Err(cause) => causes.push(cause),
             }
         }
         causes.dedup();
@@ -96,7 +107,11 @@ impl Client {
 
     /// Connects at the first call.
     pub fn connect_lazy(addresses: &str) -> Result<Self, Error> {
-        Ok(Self::over(lazy_channels(addresses)?, 0))
+        Self::connect_lazy_with(addresses, &Security::default())
+    }
+
+    pub fn connect_lazy_with(addresses: &str, security: &Security) -> Result<Self, Error> {
+        Ok(Self::over(lazy_channels(addresses, security)?, 0))
     }
 
     fn over(list: Vec<(String, Channel)>, current: usize) -> Self {
@@ -223,18 +238,39 @@ impl Backoff {
     }
 }
 
-fn endpoint(address: &str) -> Result<Endpoint, Error> {
-    let authority = address.strip_prefix("http://").unwrap_or(address);
-    let endpoint = Endpoint::from_shared(format!("http://{authority}")).ok();
-    let endpoint = endpoint.filter(|it| it.uri().port_u16().is_some()).ok_or_else(|| Error::Address(address.into()))?;
+fn endpoint(address: &str, security: &Security) -> Result<Endpoint, Error> {
+    let (scheme, authority) =
+        address.split_once("://").unwrap_or((if security.tls { "https" } else { "http" }, address));
+    let endpoint = Endpoint::from_shared(format!("{scheme}://{authority}")).ok();
+    let endpoint = match endpoint {
+        Some(endpoint) if scheme == "http" && endpoint.uri().port_u16().is_some() => endpoint,
+        Some(endpoint) if scheme == "https" => (endpoint.tls_config(security.tls_config()?))
+            .map_err(|error| Error::Security(format!("cannot set up TLS: {}", root_cause(&error))))?,
+        _ => return Err(Error::Address(address.into())),
+    };
     Ok(endpoint.connect_timeout(PING_TIMEOUT).http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT))
 }
 
-fn lazy_channels(addresses: &str) -> Result<Vec<(String, Channel)>, Error> {
+/// A server that wants TLS or a certificate hangs up only after the connection is made, so this makes a call too.
+async fn reach(endpoint: Endpoint) -> Result<tonic::transport::Channel, String> {
+    let connection = endpoint.connect().await.map_err(|error| root_cause(&error))?;
+    let answer = tokio::time::timeout(FIRST_CALL_PATIENCE, SubmitClient::new(connection.clone()).health(())).await;
+    let need =
+        if endpoint.uri().scheme_str() == Some("https") { "a client certificate" } else { "TLS, as with https://" };
+    match answer {
+        Ok(Err(status)) if status.source().is_some() => Err(format!("{}; it may need {need}", root_cause(&status))),
+        _ => Ok(connection),
+    }
+}
+
+fn lazy_channels(addresses: &str, security: &Security) -> Result<Vec<(String, Channel)>, Error> {
+    let signer = security.credentials.clone().map(Signer::new).map(Arc::new);
+    let channel = |address: &str| {
+        let connection = endpoint(address, security)?.connect_lazy();
+        Ok((address.to_owned(), Channel { connection, signer: signer.clone() }))
+    };
     let listed = addresses.split([',', ' ']).filter(|address| !address.is_empty());
-    let list: Vec<_> = listed
-        .map(|address| Ok((address.to_owned(), endpoint(address)?.connect_lazy())))
-        .collect::<Result<_, Error>>()?;
+    let list: Vec<_> = listed.map(channel).collect::<Result<_, Error>>()?;
     if list.is_empty() { Err(Error::Address(addresses.into())) } else { Ok(list) }
 }
 
@@ -244,7 +280,7 @@ fn causes(error: &Cause) -> impl Iterator<Item = &Cause> {
     std::iter::successors(Some(error), |&error| error.source())
 }
 
-fn root_cause(error: &Cause) -> String {
+pub(crate) fn root_cause(error: &Cause) -> String {
     causes(error).last().unwrap_or(error).to_string()
 }
 

@@ -9,8 +9,9 @@ use muster_proto::api::{
 };
 use muster_proto::v1::query_client::QueryClient;
 use muster_proto::v1::{
-    ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetUnitRequest, ListJobsRequest,
-    ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, NodeStatus, Unit,
+    CountJobsRequest, DryRunResponse, ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetUnitRequest,
+    JobCounts, ListJobsRequest, ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, NodeStatus,
+    Unit,
 };
 
 use crate::connection::call;
@@ -99,6 +100,15 @@ impl Client {
     /// One page.
     pub async fn list_jobs(&self, request: ListJobsRequest) -> Result<ListJobsResponse, Error> {
         call!(self, QueryClient::list_jobs, request)
+    }
+
+    pub async fn count_jobs(&self, request: CountJobsRequest) -> Result<JobCounts, Error> {
+        call!(self, QueryClient::count_jobs, request)
+    }
+
+    /// What the server would make of each job. Nothing is submitted.
+    pub async fn dry_run(&self, request: JobSubmitRequest) -> Result<DryRunResponse, Error> {
+        call!(self, QueryClient::dry_run_submit, request)
     }
 
     /// Why a job waits, was placed, was preempted or is stuck.

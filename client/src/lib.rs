@@ -2,18 +2,25 @@
 //! job and follows it.
 
 mod cell;
+mod channel;
 mod connection;
+mod credentials;
 mod event;
 mod job;
+mod job_sets;
 mod jobs;
 mod queues;
 mod retry_policies;
+mod security;
 mod watch;
 
+pub use channel::Channel;
 pub use connection::{Client, Error, Route};
+pub use credentials::{Credentials, Flow};
 pub use event::{Event, Kind, printable};
 pub use job::Job;
 pub use muster_proto::{api, core, v1};
+pub use security::Security;
 pub use watch::Watch;
 
 /// The jobs that are submitted under one name to one queue, and whose events form one stream.

@@ -1,6 +1,9 @@
+//! Where Armada has a call twice, this uses the one that both of its generations have.
+
 use futures_util::TryStreamExt;
 use muster_proto::api::queue_service_client::QueueServiceClient;
 use muster_proto::api::streaming_queue_message::Event;
+use muster_proto::api::submit_client::SubmitClient;
 use muster_proto::api::{
     Queue, QueueCordonRequest, QueueDeleteRequest, QueueGetRequest, QueueUncordonRequest, StreamingQueueGetRequest,
 };
@@ -18,17 +21,17 @@ impl Client {
 
     /// Replaces a queue of the same name.
     pub async fn create_queue(&self, queue: Queue) -> Result<(), Error> {
-        call!(self, QueueServiceClient::create_queue, queue)
+        call!(self, SubmitClient::create_queue, queue)
     }
 
     /// Replaces the whole queue.
     pub async fn update_queue(&self, queue: Queue) -> Result<(), Error> {
-        call!(self, QueueServiceClient::update_queue, queue)
+        call!(self, SubmitClient::update_queue, queue)
     }
 
     /// The queue's jobs stay. Those that are queued wait for a queue of that name.
     pub async fn delete_queue(&self, name: &str) -> Result<(), Error> {
-        call!(self, QueueServiceClient::delete_queue, QueueDeleteRequest { name: name.into() })
+        call!(self, SubmitClient::delete_queue, QueueDeleteRequest { name: name.into() })
     }
 
     /// A cordoned queue takes submissions and starts no jobs.
@@ -40,12 +43,12 @@ impl Client {
     }
 
     pub async fn queue(&self, name: &str) -> Result<Queue, Error> {
-        call!(self, QueueServiceClient::get_queue, QueueGetRequest { name: name.into() })
+        call!(self, SubmitClient::get_queue, QueueGetRequest { name: name.into() })
     }
 
     /// By name.
     pub async fn queues(&self) -> Result<Vec<Queue>, Error> {
-        let stream = call!(self, QueueServiceClient::get_queues, StreamingQueueGetRequest::default())?;
+        let stream = call!(self, SubmitClient::get_queues, StreamingQueueGetRequest::default())?;
         let messages: Vec<_> = stream.try_collect().await.map_err(|status| self.interpret(status))?;
         Ok(messages
             .into_iter()

@@ -3,7 +3,7 @@
 #   kubectl create secret generic muster-kafka --from-file=kafka.properties
 #   kubectl apply -f deploy/kubernetes
 #
-# Muster has no authentication, so the network policy lets in only pods with the label muster-client=true.
+# It runs without --auth, so the network policy lets in only pods with the label muster-client=true.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,8 +1,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_ingester::{Error, Feed, Journal};
-use muster_model::Position;
+use muster_ingester::{Author, Error, Feed, Journal, Outcome};
+use muster_model::{Position, RecordId};
+use muster_proto::v1::record::Body;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::watch;
@@ -20,6 +21,8 @@ pub struct Hub {
     pub(crate) shutdown: CancellationToken,
     /// This replica's, for heartbeats.
     pub(crate) address: Arc<str>,
+    /// Of the executor whose call this serves. Empty unless it has signed in.
+    principal: Arc<str>,
     roster: Arc<Mutex<Roster>>,
     position: watch::Receiver<Position>,
 }
@@ -37,6 +40,7 @@ impl Hub {
             journal,
             shutdown,
             address: address.into(),
+            principal: "".into(),
             roster: Arc::new(Mutex::new(Roster::load(snapshot)?)),
             position,
         };
@@ -57,6 +61,15 @@ impl Hub {
             }
             reached.send_replace(self.roster().snapshot.progress.position);
         }
+    }
+
+    /// The records of its calls name the principal.
+    pub fn serving(&self, principal: &str) -> Self {
+        Self { principal: principal.into(), ..self.clone() }
+    }
+
+    pub(crate) fn write(&self, body: Body) -> impl Future<Output = Result<(Position, Outcome), Error>> + use<> {
+        self.journal.write_as(RecordId::generate(), Author::from(&*self.principal), body)
     }
 
     pub(crate) fn roster(&self) -> MutexGuard<'_, Roster> {

@@ -11,22 +11,8 @@ mod reports;
 mod roster;
 
 pub use hub::Hub;
-use muster_proto::MAX_MESSAGE_BYTES;
-use muster_proto::executorapi::executor_api_server::ExecutorApiServer;
-use muster_proto::v1::agent_server::AgentServer;
 pub use output::Outputs;
 use prost::Message;
-use tonic::codec::CompressionEncoding::Gzip;
-use tonic::service::RoutesBuilder;
-
-pub fn add_services(routes: &mut RoutesBuilder, hub: &Hub) {
-    routes.add_service(
-        ExecutorApiServer::new(hub.clone()).accept_compressed(Gzip).max_decoding_message_size(MAX_MESSAGE_BYTES),
-    );
-    routes.add_service(
-        AgentServer::new(hub.clone()).accept_compressed(Gzip).max_decoding_message_size(MAX_MESSAGE_BYTES),
-    );
-}
 
 /// Splits a list into parts that each fit a record with room to spare, given that each item does.
 fn split_for_records<M: Message>(items: Vec<M>) -> Vec<Vec<M>> {

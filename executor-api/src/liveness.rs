@@ -36,7 +36,7 @@ impl Hub {
 
     pub(crate) async fn write_heartbeat(&self, executor: &str, instance: Option<Id>) -> Result<(), Error> {
         let heartbeat = Heartbeat { executor: executor.to_owned(), address: self.address.to_string(), instance };
-        let (position, _) = self.journal.write(Body::Heartbeat(heartbeat)).await?;
+        let (position, _) = self.write(Body::Heartbeat(heartbeat)).await?;
         self.reach(position).await?;
         if let Some(known) = self.roster().executors.get_mut(executor) {
             known.heartbeat = Some(std::time::Instant::now());

@@ -33,7 +33,7 @@ impl Hub {
         let empty = || NodeChanges { executor: executor.to_owned(), ..Default::default() };
         let removals = split_for_records(removed).into_iter().map(|removed| NodeChanges { removed, ..empty() });
         let changes = removals.chain(split_for_records(put).into_iter().map(|put| NodeChanges { put, ..empty() }));
-        let written = try_join_all(changes.map(|changes| self.journal.write(Body::NodeChanges(changes)))).await?;
+        let written = try_join_all(changes.map(|changes| self.write(Body::NodeChanges(changes)))).await?;
         self.reach(written.last().map_or(0, |(position, _)| *position)).await
     }
 }

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use muster_client::{Channel, Client, Security};
 use muster_ingester::Journal;
 use muster_proto::v1::agent_client::AgentClient;
 use muster_proto::v1::{OutputQuery, OutputReply, RelayOutputRequest, ToAgent, to_agent};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Status};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::{Code, Request, Status};
 
 use crate::Hub;
 
@@ -28,12 +29,20 @@ const CHANNELS_KEPT: usize = 64;
 pub struct Outputs {
     /// Absent if this replica serves no executors.
     hub: Option<Hub>,
+    /// For calls to other replicas.
+    security: Arc<Security>,
     channels: Arc<Mutex<HashMap<String, Channel>>>,
+    /// The caller's `authorization`, by which the other replica judges for itself.
+    credentials: Option<AsciiMetadataValue>,
 }
 
 impl Outputs {
-    pub fn new(hub: Option<Hub>) -> Self {
-        Self { hub, channels: Arc::default() }
+    pub fn new(hub: Option<Hub>, security: Security) -> Self {
+        Self { hub, security: security.into(), channels: Arc::default(), credentials: None }
+    }
+
+    pub fn on_behalf_of(&self, credentials: Option<AsciiMetadataValue>) -> Self {
+        Self { credentials, ..self.clone() }
     }
 
     pub async fn fetch(&self, journal: &Journal, executor: &str, query: OutputQuery) -> Result<Vec<u8>, Status> {
@@ -60,29 +69,31 @@ impl Outputs {
     }
 
     async fn relay(&self, address: &str, executor: &str, query: OutputQuery) -> Result<OutputReply, Status> {
-        let away = || {
-            Status::unavailable(format!(
-                "executor {executor:?} is attached to the replica at {address}, which does not answer"
-            ))
+        let away = |cause: &dyn std::fmt::Display| {
+            // A new connection reads the certificate files again.
+            self.channels.lock().remove(address);
+            Status::unavailable(format!("executor {executor:?} is attached to the replica at {address}: {cause}"))
         };
-        let mut replica = AgentClient::new(self.channel(address).ok_or_else(away)?);
-        let request = RelayOutputRequest { executor: executor.to_owned(), query: Some(query) };
-        match timeout(PATIENCE, replica.relay_output(request)).await.map_err(|_| away())? {
-            Err(status) if std::error::Error::source(&status).is_some() => Err(away()),
+        let mut replica = AgentClient::new(self.channel(address).map_err(|error| away(&error))?);
+        let mut request = Request::new(RelayOutputRequest { executor: executor.to_owned(), query: Some(query) });
+        self.credentials.clone().map(|credentials| request.metadata_mut().insert("authorization", credentials));
+        match timeout(PATIENCE, replica.relay_output(request)).await.map_err(|_| away(&"it does not answer"))? {
+            Err(status) if std::error::Error::source(&status).is_some() => {
+                Err(away(&format_args!("it does not answer ({})", status.message())))
+            }
             reply => Ok(reply?.into_inner()),
         }
     }
 
-    fn channel(&self, address: &str) -> Option<Channel> {
+    fn channel(&self, address: &str) -> Result<Channel, muster_client::Error> {
         let mut channels = self.channels.lock();
         if !channels.contains_key(address) {
             if channels.len() >= CHANNELS_KEPT {
                 channels.clear();
             }
-            channels
-                .insert(address.to_owned(), Endpoint::from_shared(format!("http://{address}")).ok()?.connect_lazy());
+            channels.insert(address.to_owned(), Client::connect_lazy_with(address, &self.security)?.channel());
         }
-        channels.get(address).cloned()
+        Ok(channels[address].clone())
     }
 }
 

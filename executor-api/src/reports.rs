@@ -46,7 +46,7 @@ impl Hub {
     ) -> impl Future<Output = Result<(), Error>> + use<> {
         let records =
             split_for_records(reports).into_iter().map(|reports| RunReports { executor: executor.into(), reports });
-        let writes: Vec<_> = records.map(|reports| self.journal.write(Body::RunReports(reports))).collect();
+        let writes: Vec<_> = records.map(|reports| self.write(Body::RunReports(reports))).collect();
         try_join_all(writes).map_ok(drop)
     }
 }

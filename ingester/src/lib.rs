@@ -19,8 +19,8 @@ pub use fold::{Fold, Folded, Outcome, Refusal, Verdict};
 pub use follower::{Commit, Feed, Follower, SetWatch};
 pub use journal::{Author, Journal, encode_record};
 pub use store::{
-    Answer, Contact, ExecutorRow, Gang, Image, JobCounts, Lead, ListedJob, NodeUse, Progress, Snapshot, Store,
-    Submission, remove_directory,
+    Answer, Contact, ExecutorRow, Gang, Image, JobCounts, JobMark, JobSetRow, Lead, ListedJob, NodeUse, Progress,
+    Snapshot, Store, Submission, remove_directory,
 };
 
 /// The highest format level that this release can fold.

@@ -116,13 +116,20 @@ impl Ticket {
 pub struct NodeState {
     pub place: Arc<Place>,
     pub node: Arc<Node>,
+    /// By a user of Muster. Its executor sets `node.unschedulable` instead.
+    pub cordoned: bool,
     pub executor_cordoned: bool,
     pub executor_silent: bool,
 }
 
 impl NodeState {
+    /// With no cordon, and an executor that is in touch.
+    pub fn new(place: Arc<Place>, node: Arc<Node>) -> Self {
+        Self { place, node, cordoned: false, executor_cordoned: false, executor_silent: false }
+    }
+
     pub fn takes_jobs(&self) -> bool {
-        !self.node.unschedulable && !self.executor_cordoned && !self.executor_silent
+        !(self.node.unschedulable || self.cordoned || self.executor_cordoned || self.executor_silent)
     }
 }
 

@@ -16,8 +16,12 @@ pub fn defaults() -> Config {
 
 /// A file's settings laid over the defaults: scalars replace, maps replace by key, and lists are added to.
 pub fn from_file(bytes: &[u8]) -> Result<Config, Invalid> {
+    over_defaults(files::parse_all(bytes)?)
+}
+
+pub fn over_defaults(layers: impl IntoIterator<Item = Config>) -> Result<Config, Invalid> {
     let mut config = defaults();
-    for settings in files::parse_all::<Config>(bytes)? {
+    for settings in layers {
         config.merge(settings.encode_to_vec().as_slice()).map_err(|error| Invalid(error.to_string()))?;
     }
     check(&config)?;

@@ -1,6 +1,7 @@
 //! Ids, quantities, jobs, nodes, queues and configuration, with their validation and defaults. Nothing here does I/O.
 
 pub mod admission;
+pub mod armada_config;
 pub mod change;
 pub mod config;
 pub mod devices;

@@ -123,23 +123,26 @@ pub(crate) fn field_numbers(message: &[u8]) -> impl Iterator<Item = u32> {
 }
 
 /// Ends at the first malformed field. A pod that was admitted has none.
-fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
+pub(crate) fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {
         let start = rest;
         let (tag, wire_type) = encoding::decode_key(&mut rest).ok()?;
         let mut payload = rest;
         encoding::skip_field(wire_type, tag, &mut rest, DecodeContext::default()).ok()?;
-        if wire_type == WireType::LengthDelimited {
+        let is_delimited = wire_type == WireType::LengthDelimited;
+        if is_delimited {
             encoding::decode_varint(&mut payload).ok()?;
         }
-        Some(Field { tag, whole: &start[..start.len() - rest.len()], payload: &payload[..payload.len() - rest.len()] })
+        let (whole, payload) = (&start[..start.len() - rest.len()], &payload[..payload.len() - rest.len()]);
+        Some(Field { tag, is_delimited, whole, payload })
     })
 }
 
-struct Field<'a> {
-    tag: u32,
+pub(crate) struct Field<'a> {
+    pub tag: u32,
+    pub is_delimited: bool,
     whole: &'a [u8],
-    payload: &'a [u8],
+    pub payload: &'a [u8],
 }
 
 impl Message for EncodedPod {

@@ -2,16 +2,18 @@
 
 mod encoded_pod;
 pub mod json;
+mod weight;
 
 use std::sync::LazyLock;
 
 pub use encoded_pod::{EncodedPod, count_field};
-pub use generated::{api, armadaevents, binoculars, executorapi, k8s, muster::v1, schedulerobjects};
+pub use generated::{api, armadaevents, binoculars, executorapi, jobservice, k8s, muster::v1, schedulerobjects};
 pub use k8s::io::api::core::v1 as core;
 pub use k8s::io::api::networking::v1 as networking;
 pub use k8s::io::apimachinery::pkg::api::resource::Quantity;
 pub use k8s::io::apimachinery::pkg::apis::meta::v1 as meta;
 use prost_reflect::DescriptorPool;
+pub use weight::{TooHeavy, check_weight};
 
 #[allow(clippy::large_enum_variant, reason = "generated code")]
 mod generated {
@@ -25,13 +27,42 @@ pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// The key of the gRPC metadata that asks for the state at a past position.
 pub const AT_POSITION: &str = "muster-at";
 
-/// The descriptors of every message and service in this crate.
+/// A `FileDescriptorSet` of every message and service in this crate.
+pub const DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
 pub fn descriptors() -> &'static DescriptorPool {
-    static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
-        DescriptorPool::decode(&include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"))[..])
-            .expect("the build script wrote valid descriptors")
-    });
+    static POOL: LazyLock<DescriptorPool> =
+        LazyLock::new(|| DescriptorPool::decode(DESCRIPTOR_SET).expect("the build script wrote valid descriptors"));
     &POOL
+}
+
+/// The generation of Armada that a listener answers as, where the two conflict.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dialect {
+    /// v0.22.
+    #[default]
+    Newer,
+    /// v0.4.26.
+    Older,
+}
+
+impl std::str::FromStr for Dialect {
+    type Err = &'static str;
+
+    fn from_str(version: &str) -> Result<Self, Self::Err> {
+        match version.trim_start_matches('v') {
+            "0.22" | "0.22.7" => Ok(Self::Newer),
+            "0.4" | "0.4.26" => Ok(Self::Older),
+            _ => Err("the dialects are v0.22 and v0.4"),
+        }
+    }
+}
+
+impl std::fmt::Display for Dialect {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(if *self == Self::Newer { "v0.22" } else { "v0.4" })
+    }
 }
 
 impl From<&str> for Quantity {

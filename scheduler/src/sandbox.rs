@@ -59,12 +59,7 @@ impl Sandbox {
             node: (*node.name).into(),
             pool: (*node.pool).into(),
         };
-        self.view.apply(&Change::NodePut(NodeState {
-            place: Arc::new(place),
-            node: Arc::new(node),
-            executor_cordoned: false,
-            executor_silent: false,
-        }));
+        self.view.apply(&Change::NodePut(NodeState::new(Arc::new(place), Arc::new(node))));
     }
 
     /// Queues `count` equal jobs, whose ids are the result's `job(0)` and onwards.

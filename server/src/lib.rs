@@ -16,8 +16,11 @@ use std::time::Duration;
 
 pub use checkpointing::CheckpointPlan;
 use election::{Candidate, Election};
-use muster_api::Api;
-use muster_executor_api::Hub;
+use futures_util::FutureExt;
+use muster_api::Replica;
+use muster_auth::Authenticator;
+use muster_client::{Client, Credentials, Security};
+use muster_executor_api::{Hub, Outputs};
 use muster_ingester::{Error as StateError, Journal, Refusal};
 use muster_log::Access;
 use muster_log::kafka::{Cluster, Topic, Topics};
@@ -26,12 +29,11 @@ use muster_proto::api::Queue;
 use muster_proto::v1::{PutQueue, claim::Duty, record::Body};
 use muster_replay::{Checkpoints, Past};
 pub use options::{Options, Role};
-use tokio::net::TcpListener;
+use port::Ports;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio_util::sync::CancellationToken;
-use tonic::service::RoutesBuilder;
 
 /// How long the states of past moments stay at hand after the last call about one.
 const PAST_KEPT: Duration = Duration::from_secs(300);
@@ -42,10 +44,12 @@ pub enum Error {
     #[error("cannot listen on {0}: {1}")]
     Listen(String, std::io::Error),
     #[error(
-        "refusing to listen on {0}: Muster has no authentication, so whoever can connect could run any command. \
-         Listen on loopback, or pass --allow-unauthenticated"
+        "refusing to listen on {0}: without --auth, whoever can connect could run any command. \
+         Pass --auth, listen on loopback, or pass --allow-unauthenticated"
     )]
     Exposed(SocketAddr),
+    #[error(transparent)]
+    Settings(#[from] muster_model::Invalid),
     #[error(transparent)]
     State(#[from] StateError),
     #[error(transparent)]
@@ -58,7 +62,10 @@ pub enum Error {
 
 /// A replica that has reached the end of the log and is serving. Dropping it stops it.
 pub struct Server {
-    address: SocketAddr,
+    /// The main one is first.
+    addresses: Vec<SocketAddr>,
+    own_address: SocketAddr,
+    authenticator: Arc<Authenticator>,
     journal: Journal,
     shutdown: CancellationToken,
     /// Each runs until shutdown, so one that ends early takes the replica down.
@@ -67,50 +74,48 @@ pub struct Server {
 
 impl Server {
     pub async fn start(options: Options) -> Result<Self, Error> {
-        let (listener, address) = bind(&options.listen, options.allow_unauthenticated).await?;
-        let (metrics, shutdown) = (port::metrics(), CancellationToken::new());
+        let (ports, shutdown) = (Ports::bind(&options).await?, CancellationToken::new());
+        port::metrics();
         let checkpoints = options.checkpoints.as_ref().map(|plan| Checkpoints::open(&plan.location)).transpose()?;
         let checkpoints = checkpoints.map(|checkpoints| checkpoints.until(shutdown.clone()));
         let opening = (options.clone(), checkpoints.clone());
         let (follower, journal) = spawn_blocking(move || startup::open(&opening.0, opening.1.as_ref())).await??;
-        let mut server = Self { address, journal, shutdown: shutdown.clone(), parts: JoinSet::new() };
+        let mut server = Self {
+            addresses: ports.listeners.iter().take(1 + options.also_listen.len()).map(|it| it.address).collect(),
+            own_address: ports.own_address(),
+            authenticator: ports.authenticator.clone(),
+            journal,
+            shutdown: shutdown.clone(),
+            parts: JoinSet::new(),
+        };
         server.parts.spawn_blocking(move || Ok(follower.run()?));
         match server.start_roles(options, checkpoints).await {
-            Ok(routes) => drop(server.parts.spawn(port::serve(listener, address, routes, metrics, shutdown))),
+            Ok(replica) => drop(server.parts.spawn(ports.serve(replica.into(), shutdown))),
             // If the fold has stopped, its reason is the one to give.
             Err(error) => return Err(server.stop().await.err().unwrap_or(error)),
         }
         Ok(server)
     }
 
-    async fn start_roles(
-        &mut self,
-        options: Options,
-        checkpoints: Option<Checkpoints>,
-    ) -> Result<RoutesBuilder, Error> {
+    async fn start_roles(&mut self, options: Options, checkpoints: Option<Checkpoints>) -> Result<Replica, Error> {
         let (journal, cluster, address) =
-            (self.journal.clone(), options.log.cluster(&options.kafka), options.advertised(self.address));
+            (self.journal.clone(), options.log.cluster(&options.kafka), options.advertised(self.address()));
         if let Some(cluster) = cluster.clone() {
             let options = options.clone();
             spawn_blocking(move || prepare_topics(&cluster, &options)).await??;
         }
         startup::prepare(&journal, options.config.clone(), &address).await?;
-        let (mut routes, mut hub) = (RoutesBuilder::default(), None);
+        let mut hub = None;
         if options.roles.contains(&Role::ExecutorApi) {
             let (started, following) = Hub::start(journal.clone(), &address, self.shutdown.clone())?;
             self.parts.spawn(async { Ok(following.await?) });
-            muster_executor_api::add_services(&mut routes, hub.insert(started));
+            hub = Some(started);
         }
-        if options.roles.contains(&Role::Api) {
-            let past = Arc::new(Past::new(journal.log().clone(), checkpoints.clone()));
-            Api::new(journal.clone(), hub, past.clone(), self.shutdown.clone()).add_services(&mut routes);
-            self.on_own_thread(async move || {
-                loop {
-                    tokio::time::sleep(PAST_KEPT / 5).await;
-                    past.forget_if_idle(PAST_KEPT);
-                }
-            });
-        }
+        let past = Arc::new(Past::new(journal.log().clone(), checkpoints.clone()));
+        let (outputs, serves_clients) =
+            (Outputs::new(hub.clone(), options.towards_replicas()), options.roles.contains(&Role::Api));
+        let replica = Replica::new(journal.clone(), hub, serves_clients, outputs, past.clone(), self.shutdown.clone());
+        self.parts.spawn(self.shutdown.clone().run_until_cancelled_owned(forget_when_idle(past)).map(|_| Ok(())));
         if let Some((plan, checkpoints)) = options.checkpoints.clone().zip(checkpoints.clone()) {
             let journal = journal.clone();
             self.on_own_thread(move || plan.follow(journal, checkpoints));
@@ -119,7 +124,7 @@ impl Server {
         if !candidate.duties.is_empty() {
             self.stand(candidate, &options, cluster, checkpoints).await?;
         }
-        Ok(routes)
+        Ok(replica)
     }
 
     /// Starts each duty, and what decides when it is this replica's.
@@ -134,10 +139,11 @@ impl Server {
         candidate.claim_where(|epoch, address| cluster.is_none() || epoch == 0 || address == candidate.address).await?;
         for &duty in &candidate.duties {
             let (journal, epochs) = (self.journal.clone(), candidate.epochs.subscribe());
-            let (cluster, checkpoints) = (cluster.clone(), checkpoints.clone());
+            let (cluster, checkpoints, authenticator) =
+                (cluster.clone(), checkpoints.clone(), self.authenticator.clone());
             self.on_own_thread(async move || {
                 let term = async |epoch| match (duty, &cluster) {
-                    (Duty::Intake, Some(cluster)) => intake::term(&journal, cluster, epoch).await,
+                    (Duty::Intake, Some(cluster)) => intake::term(&journal, cluster, &authenticator, epoch).await,
                     (Duty::Publisher, Some(cluster)) => {
                         publisher::term(&journal, cluster, checkpoints.as_ref(), epoch).await
                     }
@@ -162,7 +168,19 @@ impl Server {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.addresses[0]
+    }
+
+    /// Those of [`Options::also_listen`], in order.
+    pub fn other_addresses(&self) -> &[SocketAddr] {
+        &self.addresses[1..]
+    }
+
+    /// For an executor in this process. See [`Options::has_own_executor`].
+    pub fn own_client(&self) -> Result<Client, muster_client::Error> {
+        let mut security = Security::default();
+        security.credentials = Some(Credentials::Token(self.authenticator.own_token().into()));
+        Client::connect_lazy_with(&self.own_address.to_string(), &security)
     }
 
     /// Creates a queue with the default settings, unless it exists.
@@ -213,20 +231,18 @@ fn outcome(ended: Result<Result<(), Error>, tokio::task::JoinError>) -> Result<(
     }
 }
 
-async fn bind(listen: &str, allow_unauthenticated: bool) -> Result<(TcpListener, SocketAddr), Error> {
-    let failed = |error| Error::Listen(listen.to_owned(), error);
-    let addresses: Vec<_> = tokio::net::lookup_host(listen).await.map_err(failed)?.collect();
-    if let Some(&exposed) = addresses.iter().find(|address| !address.ip().is_loopback() && !allow_unauthenticated) {
-        return Err(Error::Exposed(exposed));
+async fn forget_when_idle(past: Arc<Past>) {
+    loop {
+        tokio::time::sleep(PAST_KEPT / 5).await;
+        let past = past.clone();
+        // This deletes files. If it fails, the next turn tries again.
+        let _ = spawn_blocking(move || past.forget_if_idle(PAST_KEPT)).await;
     }
-    let listener = TcpListener::bind(&addresses[..]).await.map_err(failed)?;
-    let address = listener.local_addr().map_err(failed)?;
-    Ok((listener, address))
 }
 
 /// So that producers and consumers find their topics as soon as the server is ready.
 fn prepare_topics(cluster: &Cluster, options: &Options) -> Result<(), StateError> {
-    options.config.iter().try_for_each(|config| intake::callers(cluster, config).map(drop))?;
+    options.config.iter().try_for_each(|config| intake::writers(cluster, config).map(drop))?;
     let is_needed = |topic: &Topic| options.roles.iter().any(|role| role.topics().contains(topic));
     let topics: Vec<_> = Topic::ALL.into_iter().filter(is_needed).map(|topic| (topic, cluster.name(topic))).collect();
     Ok(Topics::connect(cluster)?.prepare(&topics, Access::Write)?)

@@ -3,8 +3,11 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
+use muster_auth::tls;
+use muster_client::Security;
 use muster_log::Location;
 use muster_log::kafka::{Settings, Topic};
+use muster_proto::Dialect;
 use muster_proto::v1::{Config, claim::Duty};
 
 use crate::CheckpointPlan;
@@ -65,8 +68,22 @@ pub struct Options {
     pub checkpoints: Option<CheckpointPlan>,
     /// How long a leader may be silent before this replica takes over.
     pub leader_timeout: Duration,
-    /// Listen beyond loopback, although whoever can connect can then run commands.
+    /// Listen beyond loopback, although callers need not sign in.
     pub allow_unauthenticated: bool,
+    /// That of `listen`.
+    pub dialect: Dialect,
+    /// More listeners, each with its `HOST:PORT`.
+    pub also_listen: Vec<(Dialect, String)>,
+    /// The file that says who may do what. Without it, everybody may do everything.
+    pub auth: Option<PathBuf>,
+    /// For every listener.
+    pub tls: Option<tls::Files>,
+    /// With TLS: the authorities of the other replicas' certificates, if not the system's.
+    pub replica_ca: Option<PathBuf>,
+    /// Web pages of these origins, such as `https://portal.example`, may make calls.
+    pub cors_origins: Vec<String>,
+    /// An executor in this process will use [`crate::Server::own_client`].
+    pub has_own_executor: bool,
 }
 
 impl Options {
@@ -82,7 +99,22 @@ impl Options {
             checkpoints: None,
             leader_timeout: Duration::from_secs(1),
             allow_unauthenticated: false,
+            dialect: Dialect::default(),
+            also_listen: Vec::new(),
+            auth: None,
+            tls: None,
+            replica_ca: None,
+            cors_origins: Vec::new(),
+            has_own_executor: false,
         }
+    }
+
+    pub(crate) fn towards_replicas(&self) -> Security {
+        let mut security = Security::default();
+        (security.tls, security.ca_file) = (self.tls.is_some(), self.replica_ca.clone());
+        let mutual = self.tls.as_ref().filter(|files| files.client_ca.is_some());
+        security.identity_files = mutual.map(|files| (files.certificate.clone(), files.key.clone()));
+        security
     }
 
     pub(crate) fn duties(&self) -> Vec<Duty> {

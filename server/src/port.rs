@@ -1,19 +1,28 @@
-//! The one port: gRPC, `/health` and `/metrics`.
+//! The listeners. Each has gRPC, REST, `/health` and `/metrics`.
 
-use std::net::SocketAddr;
-use std::sync::LazyLock;
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use futures_util::{Stream, StreamExt};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
-use tokio::net::TcpListener;
+use muster_api::{Gate, Replica};
+use muster_auth::Authenticator;
+use muster_auth::tls::Tls;
+use muster_model::Invalid;
+use muster_proto::Dialect;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
+use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
-use tonic::service::{Routes, RoutesBuilder};
+use tonic::service::Routes;
 use tonic::transport::server::TcpIncoming;
 
-use crate::Error;
+use crate::{Error, Options};
+
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKES_AT_ONCE: usize = 4096;
 
 /// How long calls in progress may go on after shutdown begins.
 const DRAIN: Duration = Duration::from_secs(2);
@@ -35,43 +44,130 @@ pub fn metrics() -> &'static PrometheusHandle {
     &HANDLE
 }
 
-pub async fn serve(
-    listener: TcpListener,
-    address: SocketAddr,
-    mut services: RoutesBuilder,
-    metrics: &'static PrometheusHandle,
-    shutdown: CancellationToken,
-) -> Result<(), Error> {
-    let (_reporter, health) = tonic_health::server::health_reporter();
-    services.add_service(health);
-    let router = (services.routes().into_axum_router())
-        .route("/health", get(async || StatusCode::NO_CONTENT))
-        .route("/metrics", get(async || metrics.render()))
-        .fallback(unknown_path)
-        .layer(axum::middleware::from_fn_with_state(address.ip().is_loopback(), muster_api::refuse_foreign_pages));
-    let serving = tonic::transport::Server::builder()
-        .accept_http1(true)
-        .max_concurrent_streams(None)
-        .http2_keepalive_interval(Some(Duration::from_secs(30)))
-        .add_routes(Routes::from(router))
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown.cancelled());
-    let keep_up = async {
-        while tokio::time::timeout(METRICS_UPKEEP, shutdown.cancelled()).await.is_err() {
-            metrics.run_upkeep();
+/// Bound, and not yet serving.
+pub struct Ports {
+    /// The main one is first.
+    pub listeners: Vec<Listener>,
+    pub authenticator: Arc<Authenticator>,
+    origins: Vec<axum::http::HeaderValue>,
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    pub address: SocketAddr,
+    dialect: Dialect,
+    tls: Option<Arc<Tls>>,
+    /// It has no TLS where the others do, so it admits nobody but the executor in this process.
+    is_private: bool,
+}
+
+impl Listener {
+    /// Unless `may_expose`, only on loopback.
+    async fn bind(listen: &str, dialect: Dialect, tls: Option<Arc<Tls>>, may_expose: bool) -> Result<Self, Error> {
+        let failed = |error| Error::Listen(listen.to_owned(), error);
+        let addresses: Vec<_> = tokio::net::lookup_host(listen).await.map_err(failed)?.collect();
+        if let Some(&exposed) = addresses.iter().find(|address| !address.ip().is_loopback() && !may_expose) {
+            return Err(Error::Exposed(exposed));
         }
-        tokio::time::sleep(DRAIN).await;
-    };
-    tokio::select! {
-        served = serving => Ok(served?),
-        () = keep_up => Ok(()),
+        let socket = TcpListener::bind(&addresses[..]).await.map_err(failed)?;
+        Ok(Self { address: socket.local_addr().map_err(failed)?, socket, dialect, tls, is_private: false })
+    }
+
+    async fn serve(self, gate: Gate, shutdown: CancellationToken) -> Result<(), Error> {
+        let server = tonic::transport::Server::builder()
+            .accept_http1(true)
+            .max_concurrent_streams(None)
+            .http2_keepalive_interval(Some(Duration::from_secs(30)))
+            .add_routes(Routes::from(gate.into_router()));
+        let incoming = TcpIncoming::from(self.socket).with_nodelay(Some(true));
+        Ok(match self.tls {
+            Some(tls) => server.serve_with_incoming_shutdown(secured(incoming, tls), shutdown.cancelled()).await,
+            None => server.serve_with_incoming_shutdown(incoming, shutdown.cancelled()).await,
+        }?)
     }
 }
 
-async fn unknown_path(request: axum::extract::Request) -> Response {
-    let content_type = request.headers().get(header::CONTENT_TYPE);
-    if content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
-        tonic::Status::unimplemented("this server does not have that service").into_http()
-    } else {
-        (StatusCode::NOT_FOUND, "not found\n").into_response()
+/// Each handshake takes the certificate that is on disk by then.
+fn secured(incoming: TcpIncoming, tls: Arc<Tls>) -> impl Stream<Item = io::Result<TlsStream<TcpStream>>> {
+    let handshake = move |connection: io::Result<TcpStream>| {
+        let acceptor = tls.acceptor();
+        tokio::spawn(async move { timeout(HANDSHAKE_PATIENCE, acceptor.accept(connection?)).await? })
+    };
+    incoming.map(handshake).buffer_unordered(HANDSHAKES_AT_ONCE).filter_map(async |shaken| {
+        shaken.ok()?.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok().map(Ok)
+    })
+}
+
+impl Ports {
+    pub async fn bind(options: &Options) -> Result<Self, Error> {
+        let tls = options.tls.clone().map(Tls::new).transpose()?.map(Arc::new);
+        let has_certificates = options.tls.as_ref().is_some_and(|files| files.client_ca.is_some());
+        let needs_certificate = options.tls.as_ref().is_some_and(|files| files.require_client_certificate);
+        let may_be_anonymous = options.allow_unauthenticated || has_certificates && needs_certificate;
+        let mut listeners = Vec::new();
+        for (dialect, listen) in [(options.dialect, options.listen.clone())].iter().chain(&options.also_listen) {
+            listeners
+                .push(Listener::bind(listen, *dialect, tls.clone(), may_be_anonymous || options.auth.is_some()).await?);
+        }
+        if options.has_own_executor && tls.is_some() {
+            let plain = Listener::bind("127.0.0.1:0", Dialect::default(), None, false).await?;
+            listeners.push(Listener { is_private: true, ..plain });
+        }
+        let exposed = listeners.iter().map(|listener| listener.address).find(|address| !address.ip().is_loopback());
+        let authenticator = match &options.auth {
+            Some(file) => Authenticator::from_file(file, has_certificates, may_be_anonymous || exposed.is_none())?,
+            None => Authenticator::open(),
+        };
+        if let Some(address) = exposed.filter(|_| options.auth.is_some() && tls.is_none()) {
+            tracing::warn!("credentials reach {address} unencrypted, unless a proxy in front of it has TLS");
+        }
+        let origins = options.cors_origins.iter().map(|origin| parse_origin(origin)).collect::<Result<_, _>>()?;
+        Ok(Self { listeners, authenticator: authenticator.into(), origins })
     }
+
+    /// Where the executor in this process connects.
+    pub fn own_address(&self) -> SocketAddr {
+        let mut address = self.listeners.iter().find(|it| it.is_private).unwrap_or(&self.listeners[0]).address;
+        if address.ip().is_unspecified() {
+            address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+        }
+        address
+    }
+
+    pub async fn serve(self, replica: Arc<Replica>, shutdown: CancellationToken) -> Result<(), Error> {
+        let serve = |listener: Listener| {
+            let gate = Gate {
+                replica: replica.clone(),
+                authenticator: if listener.is_private {
+                    self.authenticator.own_token_only().into()
+                } else {
+                    self.authenticator.clone()
+                },
+                dialect: listener.dialect,
+                origins: self.origins.clone(),
+                is_on_loopback: listener.address.ip().is_loopback(),
+                metrics: || metrics().render(),
+            };
+            listener.serve(gate, shutdown.clone())
+        };
+        let keep_up = async {
+            while timeout(METRICS_UPKEEP, shutdown.cancelled()).await.is_err() {
+                metrics().run_upkeep();
+            }
+            tokio::time::sleep(DRAIN).await;
+        };
+        tokio::select! {
+            served = futures_util::future::try_join_all(self.listeners.into_iter().map(serve)) => served.map(drop),
+            () = keep_up => Ok(()),
+        }
+    }
+}
+
+fn parse_origin(text: &str) -> Result<axum::http::HeaderValue, Invalid> {
+    let origin = text.trim_end_matches('/').to_ascii_lowercase();
+    let is_bare = |uri: axum::http::Uri| {
+        uri.scheme().zip(uri.authority()).is_some_and(|(scheme, host)| origin == format!("{scheme}://{host}"))
+    };
+    let value = origin.parse().ok().filter(|_| origin.parse().is_ok_and(is_bare) && !origin.contains('*'));
+    value.ok_or_else(|| Invalid(format!("{text:?} is not an origin, which looks like https://portal.example")))
 }

@@ -23,6 +23,11 @@ def address(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def rest(address):
+    return "http://" + os.environ.get("CONFORMANCE_REST", address)
+
+
+@pytest.fixture(scope="session")
 def call(address):
     return wire.Connection(address)
 

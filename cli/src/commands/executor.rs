@@ -7,6 +7,7 @@ use muster_executor::{Agent, Simulated};
 use muster_model::files::nodes;
 
 use crate::options::{pair, read_file, resource, stop_signal};
+use crate::target::Target;
 
 #[derive(clap::Subcommand)]
 pub enum Executor {
@@ -56,8 +57,8 @@ impl Machine {
 }
 
 impl Executor {
-    pub async fn run(self, server: &str) -> Result<()> {
-        let client = Client::connect_lazy(server)?;
+    pub async fn run(self, target: &Target) -> Result<()> {
+        let client = target.connect_lazy()?;
         match self {
             Self::Local { name, data, machine } => {
                 machine.agent(client, name, &data.join("executor"))?.run_until(stop_signal()?).await?;

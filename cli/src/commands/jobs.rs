@@ -1,11 +1,13 @@
 use anyhow::Result;
-use muster_client::v1::{JobSummary, ListJobsRequest};
+use muster_client::v1::{CountJobsRequest, JobCounts, JobFilter, JobSummary, ListJobsRequest};
 use muster_client::{Client, api};
+use muster_model::Time;
 use muster_model::job::JobState;
+use muster_replay::Until;
+use serde_json::{Map, Value as Json};
 
-use crate::output::{Output, note};
-
-const PAGE: usize = 10_000;
+use crate::moment;
+use crate::output::Output;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -18,6 +20,71 @@ pub struct Jobs {
     /// 0 lists all
     #[arg(long, default_value_t = 1000)]
     limit: usize,
+    /// Only say how many there are in each state
+    #[arg(long, conflicts_with = "limit")]
+    count: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(clap::Args)]
+struct Filter {
+    /// Only jobs that this user submitted
+    #[arg(long)]
+    owner: Option<String>,
+    /// Only jobs of this priority class
+    #[arg(long, value_name = "NAME")]
+    priority_class: Option<String>,
+    /// Only jobs whose latest run is on this executor
+    #[arg(long)]
+    executor: Option<String>,
+    /// Only jobs whose latest run is on this node
+    #[arg(long)]
+    node: Option<String>,
+    /// Only jobs submitted from this time on
+    #[arg(long, value_parser = time, allow_hyphen_values = true, value_name = "TIME")]
+    submitted_since: Option<Time>,
+    /// Only jobs submitted before this time
+    #[arg(long, value_parser = time, allow_hyphen_values = true, value_name = "TIME")]
+    submitted_before: Option<Time>,
+    /// Only jobs with this label
+    #[arg(long = "label", value_name = "NAME[=VALUE]")]
+    labels: Vec<String>,
+    /// Only jobs with this annotation
+    #[arg(long = "annotation", value_name = "NAME[=VALUE]")]
+    annotations: Vec<String>,
+}
+
+impl From<Filter> for JobFilter {
+    fn from(given: Filter) -> Self {
+        Self {
+            owner: given.owner.unwrap_or_default(),
+            priority_class: given.priority_class.unwrap_or_default(),
+            executor: given.executor.unwrap_or_default(),
+            node: given.node.unwrap_or_default(),
+            submitted_since: given.submitted_since.map(Into::into),
+            submitted_before: given.submitted_before.map(Into::into),
+            labels: given.labels,
+            annotations: given.annotations,
+        }
+    }
+}
+
+fn time(text: &str) -> Result<Time, String> {
+    match moment::parse(text)? {
+        Until::Time(time) => Ok(time),
+        _ => Err("expected a time, such as \"2h ago\"".into()),
+    }
+}
+
+/// Every state, so that a script finds the one that it asks for.
+pub fn by_state(counts: &JobCounts) -> Map<String, Json> {
+    let of = |state: JobState| (state.name(), counts.by_state.get(&state.name()).copied().unwrap_or(0).into());
+    [("total".into(), counts.total.into())].into_iter().chain(JobState::ALL.map(of)).collect()
+}
+
+pub fn shown(time: Option<prost_types::Timestamp>) -> String {
+    time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok()).unwrap_or_default().to_string()
 }
 
 fn state(name: &str) -> Result<JobState, String> {
@@ -27,36 +94,29 @@ fn state(name: &str) -> Result<JobState, String> {
 
 impl Jobs {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
-        let mut request = ListJobsRequest {
+        let request = ListJobsRequest {
             queue: self.queue.unwrap_or_default(),
             job_set: self.job_set.unwrap_or_default(),
             states: self.states.into_iter().map(|state| api::JobState::from(state).into()).collect(),
+            filter: Some(self.filter.into()),
             ..Default::default()
         };
-        let mut header = Some(["JOB", "QUEUE", "JOB SET", "STATE", "PRIORITY", "NODE", "CHANGED"]);
-        let mut left = if self.limit == 0 { usize::MAX } else { self.limit };
-        loop {
-            // One more than is shown, to know whether the limit hides anything.
-            request.page_size = left.saturating_add(1).min(PAGE) as u32;
-            let page = client.list_jobs(request.clone()).await?;
-            let shown = &page.jobs[..page.jobs.len().min(left)];
-            if !shown.is_empty() || page.next_page_token.is_empty() {
-                output.list(shown, header.take(), cells)?;
-            }
-            if shown.len() < page.jobs.len() {
-                note(format_args!("these are the first {} jobs; --limit 0 lists all", self.limit));
-            }
-            if shown.len() < page.jobs.len() || page.next_page_token.is_empty() {
-                return Ok(());
-            }
-            left -= shown.len();
-            request.page_token = page.next_page_token;
+        if self.count {
+            let ListJobsRequest { queue, job_set, states, filter, .. } = request;
+            let counts = client.count_jobs(CountJobsRequest { queue, job_set, states, filter }).await?;
+            return output.fields(&by_state(&counts).into());
         }
+        let page = async |page_token, page_size| {
+            let page = client.list_jobs(ListJobsRequest { page_token, page_size, ..request.clone() }).await?;
+            Ok((page.jobs, page.next_page_token))
+        };
+        output
+            .pages("jobs", self.limit, page, ["JOB", "QUEUE", "JOB SET", "STATE", "PRIORITY", "NODE", "CHANGED"], cells)
+            .await
     }
 }
 
 fn cells(job: &JobSummary) -> [String; 7] {
-    let changed = job.changed.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
     [
         job.job_id.clone(),
         job.queue.clone(),
@@ -64,6 +124,6 @@ fn cells(job: &JobSummary) -> [String; 7] {
         job.state().as_str_name().to_lowercase(),
         job.priority.to_string(),
         if job.node.is_empty() { "-".into() } else { job.node.clone() },
-        changed.unwrap_or_default().to_string(),
+        shown(job.changed),
     ]
 }

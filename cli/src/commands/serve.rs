@@ -1,9 +1,9 @@
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use muster_client::Client;
+use muster_auth::tls;
+use muster_proto::Dialect;
 use muster_server::{CheckpointPlan, Options, Role, Server};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::executor::Machine;
 use crate::options::{CheckpointStore, DEFAULT_ADDRESS, DEFAULT_QUEUE, Storage, duration, read_file, stop_signal};
 use crate::output::Output;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 struct Replica {
@@ -19,6 +20,12 @@ struct Replica {
     /// Port 0 takes a free port
     #[arg(long, default_value = DEFAULT_ADDRESS, value_name = "HOST:PORT")]
     listen: String,
+    /// The generation of Armada to answer as, where the two conflict: v0.22 or v0.4
+    #[arg(long, default_value_t, value_name = "VERSION")]
+    dialect: Dialect,
+    /// One more listener, such as v0.4=127.0.0.1:50052
+    #[arg(long, value_parser = listener, value_name = "[DIALECT=]HOST:PORT")]
+    also_listen: Vec<(Option<Dialect>, String)>,
     /// Where other replicas reach this one [default: the listening address, with the host name for 0.0.0.0]
     #[arg(long, value_parser = host_and_port, value_name = "HOST:PORT")]
     advertise: Option<String>,
@@ -36,38 +43,78 @@ struct Replica {
     /// Settings that replace those in the journal
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Listen beyond loopback. Whoever can connect can then run any command on the executors
+    #[command(flatten)]
+    access: Access,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Access")]
+struct Access {
+    /// Who may call, and what they may do. Without it, everybody may do everything
+    #[arg(long, env = "MUSTER_AUTH", value_name = "FILE")]
+    auth: Option<PathBuf>,
+    /// Listen beyond loopback although callers need not sign in. Without --auth, they can then run any command
     #[arg(long)]
     allow_unauthenticated: bool,
+    /// Serve TLS with this certificate chain, in PEM
+    #[arg(long, requires = "tls_key", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The key of --tls-cert
+    #[arg(long, requires = "tls_cert", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+    /// A client's certificate from these authorities signs it in, with its CN as the user and its O as groups
+    #[arg(long, requires = "tls_cert", value_name = "FILE")]
+    tls_client_ca: Option<PathBuf>,
+    /// Turn away every connection that has no such certificate
+    #[arg(long, requires = "tls_client_ca")]
+    tls_require_client_cert: bool,
+    /// Web pages of this origin may make calls
+    #[arg(long = "cors-origin", value_name = "URL")]
+    cors_origins: Vec<String>,
+}
+
+impl Access {
+    fn apply(self, options: &mut Options) {
+        options.tls = self.tls_cert.zip(self.tls_key).map(|(certificate, key)| {
+            let mut files = tls::Files::new(certificate, key);
+            (files.client_ca, files.require_client_certificate) = (self.tls_client_ca, self.tls_require_client_cert);
+            files
+        });
+        (options.auth, options.allow_unauthenticated, options.cors_origins) =
+            (self.auth, self.allow_unauthenticated, self.cors_origins);
+    }
 }
 
 #[derive(clap::Args)]
 pub struct Serve {
-    #[command(flatten)]
-    replica: Replica,
     /// The parts that this replica runs
     #[arg(long, value_delimiter = ',', default_value = "api,executor-api,scheduler,intake,publisher")]
     roles: Vec<Role>,
+    #[command(flatten)]
+    replica: Replica,
 }
 
 #[derive(clap::Args)]
 pub struct Up {
     #[command(flatten)]
-    replica: Replica,
-    #[command(flatten)]
     machine: Machine,
+    #[command(flatten)]
+    replica: Replica,
 }
 
 impl Replica {
-    async fn start(self, roles: Vec<Role>) -> Result<Server> {
+    async fn start(self, target: &Target, roles: Vec<Role>, has_own_executor: bool) -> Result<Server> {
         let mut options = Options::new(self.storage.data.clone(), self.listen, self.storage.log.clone());
         (options.kafka, options.advertise, options.leader_timeout) =
             (self.storage.kafka()?, self.advertise, self.leader_timeout);
         let plan = |location| CheckpointPlan::new(location, self.checkpoint_interval, self.checkpoints_kept.into());
         options.checkpoints = self.checkpoints.location.map(plan);
         options.config = self.config.map(|path| read_file(&path, muster_model::config::from_file)).transpose()?;
-        options.roles = roles;
-        options.allow_unauthenticated = self.allow_unauthenticated;
+        (options.roles, options.has_own_executor, options.dialect) = (roles, has_own_executor, self.dialect);
+        let with_dialect = |(dialect, address): (Option<_>, _)| (dialect.unwrap_or(self.dialect), address);
+        options.also_listen = self.also_listen.into_iter().map(with_dialect).collect();
+        options.replica_ca.clone_from(&target.ca_cert);
+        self.access.apply(&mut options);
         let scratch = options.data.join("scratch");
         let server = Server::start(options).await?;
         // Past states can be as large as the present one, so they go beside it. The server now has the directory to itself.
@@ -86,15 +133,24 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
     if is_valid { Ok(text.into()) } else { Err("expected HOST:PORT") }
 }
 
+fn listener(text: &str) -> Result<(Option<Dialect>, String), &'static str> {
+    match text.split_once('=') {
+        Some((dialect, address)) => Ok((Some(dialect.parse()?), host_and_port(address)?)),
+        None => Ok((None, host_and_port(text)?)),
+    }
+}
+
 fn announce(server: &Server, output: Output) {
-    let address = server.address();
+    let (address, others) = (server.address(), server.other_addresses());
+    others.iter().for_each(|other| tracing::info!("also listening on {other}"));
     // A server goes on even if nobody reads this.
-    let _ = output.result(format_args!("listening on {address}"), json!({"address": address}));
+    let _ =
+        output.result(format_args!("listening on {address}"), json!({"address": address, "otherAddresses": others}));
 }
 
 impl Serve {
-    pub async fn run(self, output: Output) -> Result<()> {
-        let server = self.replica.start(self.roles).await?;
+    pub async fn run(self, target: &Target, output: Output) -> Result<()> {
+        let server = self.replica.start(target, self.roles, false).await?;
         let stop = stop_signal()?;
         announce(&server, output);
         Ok(server.run_until(stop).await?)
@@ -102,12 +158,11 @@ impl Serve {
 }
 
 impl Up {
-    pub async fn run(self, output: Output) -> Result<()> {
+    pub async fn run(self, target: &Target, output: Output) -> Result<()> {
         let directory = self.replica.storage.data.join("executor");
-        let server = self.replica.start(Role::ALL.into()).await?;
+        let server = self.replica.start(target, Role::ALL.into(), true).await?;
         server.ensure_queue(DEFAULT_QUEUE).await?;
-        let client = Client::connect_lazy(&reachable(server.address()).to_string())?;
-        let agent = self.machine.agent(client, Some("local".into()), &directory)?;
+        let agent = self.machine.agent(server.own_client()?, Some("local".into()), &directory)?;
         let stop = stop_signal()?;
         announce(&server, output);
 
@@ -125,11 +180,4 @@ impl Up {
         served?;
         Ok(executed?)
     }
-}
-
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
-    }
-    address
 }

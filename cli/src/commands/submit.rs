@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::options::{DEFAULT_QUEUE, read_file};
 use crate::output::{Output, Progress, ReaderGone, note};
+use crate::target::Target;
 
 /// With the defaults that the server adds, such a request still fits one record.
 const REQUEST_JOBS: usize = 5000;
@@ -30,21 +31,32 @@ pub struct Submit {
     /// Instead of the files' job set
     #[arg(long)]
     job_set: Option<String>,
-    /// Print the requests as JSON, and submit nothing
-    #[arg(long, conflicts_with = "wait")]
-    dry_run: bool,
+    /// Submit nothing
+    #[arg(long, conflicts_with = "wait", num_args = 0..=1, require_equals = true, default_missing_value = "client")]
+    dry_run: Option<DryRun>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum DryRun {
+    /// Print the requests as JSON
+    Client,
+    /// Have the server check each job
+    Server,
 }
 
 impl Submit {
-    pub async fn run(self, server: &str, output: Output) -> Result<()> {
+    pub async fn run(self, target: &Target, output: Output) -> Result<()> {
         let mut documents = Vec::new();
         for path in &self.files {
             documents.extend(read_file(path, |bytes| self.parse(bytes))?.into_iter().map(|document| (path, document)));
         }
-        if self.dry_run {
+        if self.dry_run == Some(DryRun::Client) {
             return documents.iter().try_for_each(|(_, document)| output.line(to_json(document)?));
         }
-        let client = Client::connect(server).await?;
+        let client = target.connect().await?;
+        if self.dry_run.is_some() {
+            return check(&client, documents, output).await;
+        }
         let total = documents.iter().map(|(_, document)| document.job_request_items.len() as u64).sum();
         let (mut progress, mut submitted) = (Progress::new("jobs submitted"), 0);
         let mut awaited = BTreeMap::<JobSet, HashSet<String>>::new();
@@ -104,6 +116,32 @@ fn next_request(jobs: &mut impl Iterator<Item = JobSubmitRequestItem>) -> (Vec<J
         request.push(job);
     }
     (request, had_client_id)
+}
+
+async fn check(client: &Client, documents: Vec<(&PathBuf, JobSubmitRequest)>, output: Output) -> Result<()> {
+    let (mut total, mut invalid) = (0, 0);
+    for (path, JobSubmitRequest { queue, job_set_id, job_request_items }) in documents {
+        let (mut jobs, mut index) = (job_request_items.into_iter().peekable(), 0);
+        while jobs.peek().is_some() {
+            let (job_request_items, _) = next_request(&mut jobs);
+            let request = JobSubmitRequest { queue: queue.clone(), job_set_id: job_set_id.clone(), job_request_items };
+            let answer = client.dry_run(request).await.with_context(|| path.display().to_string())?;
+            let is_explained = answer.refusal.is_empty() || answer.items.iter().any(|item| !item.error.is_empty());
+            ensure!(is_explained, "{}: {}", path.display(), answer.refusal);
+            for item in answer.items {
+                let verdict = match item.suitable_nodes {
+                    _ if !item.error.is_empty() => item.error.clone(),
+                    _ if !item.duplicate_of.is_empty() => format!("a duplicate of job {}", item.duplicate_of),
+                    Some(nodes) => format!("valid, and fits {nodes} of the nodes"),
+                    None => "valid".into(),
+                };
+                output.result(format_args!("{}: job {index}: {verdict}", path.display()), to_json(&item)?)?;
+                (index, total, invalid) = (index + 1, total + 1, invalid + usize::from(!item.error.is_empty()));
+            }
+        }
+    }
+    ensure!(invalid == 0, "{invalid} of {total} jobs are invalid");
+    Ok(())
 }
 
 fn print_ids(set: &JobSet, ids: &[String], output: Output) -> Result<()> {

@@ -9,9 +9,10 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use muster_ingester::Error;
 use muster_model::{RunId, check_name};
+use muster_proto::api::JobState;
 use muster_proto::executorapi::executor_api_server::ExecutorApi;
 use muster_proto::executorapi::lease_stream_message::Event;
-use muster_proto::executorapi::{CancelRuns, EndMarker, EventList, LeaseRequest, LeaseStreamMessage};
+use muster_proto::executorapi::{CancelRuns, EndMarker, EventList, LeaseRequest, LeaseStreamMessage, NodeInfo};
 use muster_proto::v1::run_report::Kind;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -19,6 +20,33 @@ use crate::Hub;
 
 /// Keeps a message under the 4 MiB that a gRPC client accepts by default.
 const CANCELS_PER_MESSAGE: usize = 50_000;
+
+impl Hub {
+    /// A live run that another server leased is left to finish. Nothing says how much it uses, so its node is closed.
+    fn take_all_but_foreign_runs(&self, executor: &str, nodes: &mut [NodeInfo]) -> Result<Vec<String>, Error> {
+        let roster = self.roster();
+        let (snapshot, known) = (roster.snapshot.clone(), roster.executors.get(executor));
+        let is_assigned =
+            |text: &str| known.is_some_and(|known| text.parse().is_ok_and(|run: RunId| known.runs.contains_key(&run)));
+        let is_live =
+            |state: i32| [JobState::Leased, JobState::Pending, JobState::Running].map(i32::from).contains(&state);
+        let mut taken = Vec::new();
+        for node in nodes.iter_mut() {
+            let settled = node.run_ids_by_state.extract_if(.., |text, state| !is_live(*state) || is_assigned(text));
+            taken.extend(settled.map(|(text, _)| text));
+        }
+        drop(roster);
+        let doubtful = nodes.iter().flat_map(|node| node.run_ids_by_state.keys());
+        let jobs = snapshot.jobs(doubtful.filter_map(|text| text.parse().ok()).map(RunId::job).collect())?;
+        let is_ours = |text: &str| {
+            text.parse().is_ok_and(|run: RunId| jobs.binary_search_by_key(&run.job(), |listed| listed.id).is_ok())
+        };
+        for node in nodes {
+            taken.extend(node.run_ids_by_state.extract_if(.., |text, _| is_ours(text)).map(|(text, _)| text));
+        }
+        Ok(taken)
+    }
+}
 
 #[tonic::async_trait]
 impl ExecutorApi for Hub {
@@ -33,8 +61,8 @@ impl ExecutorApi for Hub {
         let request = inbound.message().await?.ok_or_else(|| Status::invalid_argument("no request was sent"))?;
         let LeaseRequest { executor_id: executor, pool, mut nodes, unassigned_job_run_ids: mut reported, .. } = request;
         check_name("executor id", &executor).map_err(Error::from)?;
-        reported.extend(nodes.iter_mut().flat_map(|node| std::mem::take(&mut node.run_ids_by_state).into_keys()));
         self.catch_up().await?;
+        reported.extend(self.take_all_but_foreign_runs(&executor, &mut nodes)?);
         self.replace_nodes(&executor, node::convert_all(&executor, &pool, nodes)).await?;
         self.note_contact(&executor).await?;
 

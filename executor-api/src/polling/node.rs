@@ -6,7 +6,7 @@ use muster_proto::executorapi::NodeInfo;
 use muster_proto::v1::{Node, Taint};
 
 /// One unusable node must not take its cluster out of service, so it is left out with a warning.
-/// Of two nodes with one name the last counts.
+/// Of two nodes with one name the last counts. The runs that a node still lists count as foreign.
 pub fn convert_all(executor: &str, pool: &str, nodes: Vec<NodeInfo>) -> Vec<Node> {
     let mut by_name = BTreeMap::new();
     for (index, info) in nodes.into_iter().enumerate().filter(|(_, info)| !info.name.is_empty()) {
@@ -28,6 +28,8 @@ fn convert(executor_pool: &str, info: NodeInfo) -> Result<Node, Invalid> {
     let taints = (info.taints.iter())
         .map(|taint| Taint { key: taint.key().into(), value: taint.value().into(), effect: taint.effect().into() })
         .collect();
-    let node = Node { name: info.name, pool, labels: info.labels, taints, capacity, unschedulable: info.unschedulable };
+    let foreign_runs = info.run_ids_by_state.len() as u32;
+    let unschedulable = info.unschedulable || foreign_runs > 0;
+    let node = Node { name: info.name, pool, labels: info.labels, taints, capacity, unschedulable, foreign_runs };
     node::check(&node).map(|()| node)
 }

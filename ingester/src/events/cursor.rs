@@ -1,8 +1,10 @@
 use std::sync::Arc;
 
 use muster_model::{EventId, JobId, Position, RecordId};
+use muster_proto::Dialect;
 use muster_proto::api::{EventMessage, EventStreamMessage};
 
+use super::older::{self, PRELUDE};
 use super::render::Renderer;
 use super::{FactBlock, Happening};
 use crate::store::keys::{Key, Table};
@@ -21,6 +23,9 @@ pub struct Cursor {
     /// How far the state had been pruned at the last read.
     pruned_through: Position,
     submission: LastSubmission,
+    dialect: Dialect,
+    /// The reader has the `unableToSchedule` of `next`'s fact.
+    has_prelude: bool,
 }
 
 /// Spares most events the look-up in the shared cache.
@@ -39,13 +44,28 @@ impl LastSubmission {
 impl Cursor {
     /// Starts after the given event, or at the beginning.
     pub fn new(queue: String, job_set: String, after: Option<EventId>) -> Self {
-        let next = after.map_or_else(EventId::default, |id| EventId { sub: id.sub.saturating_add(1), ..id });
-        Self { resumes_after: after, ..Self::from_event(queue, job_set, next) }
+        let next = after.map_or_else(EventId::default, |id| EventId { sub: id.sub.wrapping_add(1), ..id });
+        let has_prelude = after.is_some_and(|id| id.sub == PRELUDE);
+        Self { resumes_after: after, has_prelude, ..Self::from_event(queue, job_set, next) }
+    }
+
+    pub fn in_dialect(self, dialect: Dialect) -> Self {
+        Self { dialect, ..self }
     }
 
     pub(super) fn from_event(queue: String, job_set: String, next: EventId) -> Self {
-        let submission = LastSubmission::default();
-        Self { queue, job_set, next, block: None, resumes_after: None, pruned_through: 0, submission }
+        let (submission, dialect, has_prelude) = Default::default();
+        Self {
+            queue,
+            job_set,
+            next,
+            block: None,
+            resumes_after: None,
+            pruned_through: 0,
+            submission,
+            dialect,
+            has_prelude,
+        }
     }
 
     pub(super) fn next(&self) -> EventId {
@@ -70,7 +90,9 @@ impl Cursor {
     }
 
     pub fn job_set_exists(&self, snapshot: &Snapshot) -> Result<bool, Error> {
-        Ok(snapshot.scan(&self.prefix()).next::<()>()?.is_some())
+        // A set whose jobs were all duplicates has events in the older dialect alone.
+        Ok(snapshot.job_set(&self.queue, &self.job_set)?.is_some()
+            || self.dialect == Dialect::Older && snapshot.scan(&self.prefix()).next::<()>()?.is_some())
     }
 
     /// The next events of records up to `until`: at most `limit`, and none only if there are no more.
@@ -110,17 +132,23 @@ impl Cursor {
         let mut renderer =
             Renderer { queue: &self.queue, job_set: &self.job_set, block, snapshot, submission: &mut self.submission };
         while let Some(fact) = block.facts.get(self.next.fact as usize) {
-            let subs = fact.happening.subs();
-            for sub in subs.start.max(self.next.sub)..subs.end {
-                self.next.sub = sub;
+            let (subs, is_older) = (fact.happening.subs(self.dialect), self.dialect == Dialect::Older);
+            let owes_prelude = is_older && self.next.sub == 0 && !self.has_prelude && older::was_stuck(fact, snapshot)?;
+            for sub in owes_prelude.then_some(PRELUDE).into_iter().chain(subs.start.max(self.next.sub)..subs.end) {
                 if events.len() == limit {
                     return Ok(());
                 }
-                self.resumes_after = Some(self.next);
-                let message = EventMessage { events: Some(renderer.event(fact, sub)?) };
-                events.push(EventStreamMessage { id: self.next.text(), message: Some(message) });
+                let (id, event) = (EventId { sub, ..self.next }, renderer.event(fact, sub)?);
+                (self.next.sub, self.has_prelude) = (sub.wrapping_add(1), sub == PRELUDE);
+                if let Some(event) = if is_older { older::adapt(fact, event) } else { Some(event) } {
+                    self.resumes_after = Some(id);
+                    events.push(EventStreamMessage {
+                        id: id.text(),
+                        message: Some(EventMessage { events: Some(event) }),
+                    });
+                }
             }
-            self.next = EventId { fact: self.next.fact + 1, sub: 0, ..self.next };
+            (self.next, self.has_prelude) = (EventId { fact: self.next.fact + 1, sub: 0, ..self.next }, false);
         }
         self.next = EventId { position: self.next.position + 1, fact: 0, sub: 0 };
         self.block = None;

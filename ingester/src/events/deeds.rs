@@ -76,6 +76,7 @@ fn tell(happening: &Happening, reason: &str) -> Option<(&'static str, String)> {
         Happening::Reprioritized { .. }
         | Happening::Ingress { .. }
         | Happening::Utilisation { .. }
+        | Happening::Duplicate { .. }
         | Happening::Pruned => return None,
     })
 }

@@ -3,6 +3,7 @@
 
 mod cursor;
 mod deeds;
+mod older;
 mod render;
 mod tail;
 
@@ -12,6 +13,7 @@ pub use cursor::Cursor;
 pub use deeds::Deed;
 use muster_model::job::Place;
 use muster_model::{JobId, RunId, Time};
+use muster_proto::Dialect;
 use muster_proto::v1::RunDetail;
 use serde::{Deserialize, Serialize};
 pub use tail::{Bookmark, Piece, Tail};
@@ -92,11 +94,15 @@ pub(crate) enum Happening {
     },
     /// Its job is gone.
     Pruned,
+    /// Its client id was taken, so it never became a job. Only the older dialect tells of it.
+    Duplicate {
+        original: JobId,
+    },
 }
 
 impl Happening {
     /// The values of `sub` that its events have. They are part of event ids, so they never change.
-    fn subs(&self) -> std::ops::Range<u32> {
+    fn subs(&self, dialect: Dialect) -> std::ops::Range<u32> {
         let first = |announced: &bool| u32::from(!announced);
         match self {
             Self::Submitted { count } => 0..2 * count,
@@ -105,7 +111,8 @@ impl Happening {
             Self::Cancelled { announced } => first(announced)..2,
             Self::Reprioritized { announced, changed, .. } => first(announced)..1 + u32::from(*changed),
             Self::Preempted { announced, .. } => first(announced)..3,
-            Self::Pruned => 0..0,
+            Self::Duplicate { .. } if dialect == Dialect::Older => 0..3,
+            Self::Pruned | Self::Duplicate { .. } => 0..0,
             _ => 0..1,
         }
     }

@@ -9,6 +9,7 @@ use muster_proto::api::{self, event_message::Events};
 use muster_proto::core::ResourceRequirements;
 
 use super::cursor::LastSubmission;
+use super::older::PRELUDE;
 use super::{Fact, FactBlock, Happening};
 use crate::store::rows::Proto;
 use crate::{Error, Snapshot, Submission};
@@ -60,10 +61,18 @@ impl Renderer<'_> {
         }
 
         Ok(match (&fact.happening, sub) {
-            (Happening::Submitted { .. }, _) if sub.is_multiple_of(2) => {
+            (Happening::Duplicate { original }, 2) => {
+                event!(DuplicateFound, JobDuplicateFoundEvent { original_job_id: original.text() })
+            }
+            (Happening::Returned { pod_uid, detail } | Happening::Failed { pod_uid, detail }, PRELUDE) => pod_event!(
+                UnableToSchedule,
+                pod_uid,
+                JobUnableToScheduleEvent { node_name: node(), reason: detail.0.message.clone() }
+            ),
+            (Happening::Submitted { .. } | Happening::Duplicate { .. }, _) if sub.is_multiple_of(2) => {
                 event!(Submitted, JobSubmittedEvent { job: Some(self.submission.of(job, self.snapshot)?.to_job(job)) })
             }
-            (Happening::Submitted { .. }, _) => event!(Queued, JobQueuedEvent {}),
+            (Happening::Submitted { .. } | Happening::Duplicate { .. }, _) => event!(Queued, JobQueuedEvent {}),
             (Happening::Pruned, _) => unreachable!("it has no events"),
             (Happening::Leased, _) => event!(Leased, JobLeasedEvent { cluster_id: cluster(), pool: pool() }),
             (Happening::Pending { pod_uid }, _) => pod_event!(Pending, pod_uid, JobPendingEvent { pool: pool() }),
@@ -171,13 +180,21 @@ impl Renderer<'_> {
                 JobPreemptedEvent {
                     cluster_id: cluster(),
                     run_id: fact.run.text(),
+                    requestor: requestor(),
                     reason: reason.clone(),
                     preempting_job_id: for_job.map(JobId::text).unwrap_or_default(),
                     preemptive_job_id: for_job.map(JobId::text).unwrap_or_default(),
                 }
             ),
             (Happening::Preempted { reason, requeued: true, .. }, _) => {
-                event!(LeaseReturned, JobLeaseReturnedEvent { cluster_id: cluster(), reason: reason.clone() })
+                event!(
+                    LeaseReturned,
+                    JobLeaseReturnedEvent {
+                        cluster_id: cluster(),
+                        reason: reason.clone(),
+                        kubernetes_id: fact.run.text()
+                    }
+                )
             }
             (Happening::Preempted { reason, .. }, _) => event!(Failed, JobFailedEvent { reason: reason.clone() }),
         })

@@ -2,7 +2,7 @@
 
 use muster_model::change::Change;
 use muster_model::check_name;
-use muster_proto::v1::{CordonExecutor, Heartbeat, Silence};
+use muster_proto::v1::{CordonExecutor, CordonNode, Heartbeat, Silence};
 
 use super::{Fold, Refusal};
 use crate::Error;
@@ -45,6 +45,17 @@ impl Fold {
         Ok(())
     }
 
+    pub(super) fn cordon_node(&mut self, CordonNode { executor, node, cordoned }: CordonNode) -> Result<(), Error> {
+        check_name("executor name", &executor)?;
+        check_name("node name", &node)?;
+        let (id, mut has_changed) = (self.fleet.find(&executor, &node), false);
+        self.change_executor(&executor, |ExecutorRow { cordoned_nodes, .. }| {
+            has_changed = if cordoned { cordoned_nodes.insert(node) } else { cordoned_nodes.remove(&node) };
+        });
+        self.changes.extend(id.filter(|_| has_changed).and_then(|id| self.fleet.state(id)).map(Change::NodePut));
+        Ok(())
+    }
+
     pub(super) fn delete_executor(&mut self, executor: &str) {
         self.fleet.nodes_of(executor).into_iter().for_each(|id| self.remove_node(id));
         if self.fleet.executors.contains_key(executor) {
@@ -60,7 +71,8 @@ impl Fold {
         let before = bars(row);
         change(row);
         let has_changed = bars(row) != before;
-        if nodes.is_empty() && row.cordon.is_none() && row.last_seen != self.progress.time {
+        let has_cordon = row.cordon.is_some() || !row.cordoned_nodes.is_empty();
+        if nodes.is_empty() && !has_cordon && row.last_seen != self.progress.time {
             self.fleet.executors.remove(name);
             self.batch.delete(&key);
         } else {

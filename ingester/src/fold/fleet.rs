@@ -39,7 +39,7 @@ impl Fleet {
         Ok(fleet)
     }
 
-    fn find(&self, executor: &str, node: &str) -> Option<NodeId> {
+    pub fn find(&self, executor: &str, node: &str) -> Option<NodeId> {
         self.ids.get(executor)?.get(node).copied()
     }
 

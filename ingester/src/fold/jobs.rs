@@ -10,10 +10,11 @@ use muster_model::change::{Change, Ticket};
 use muster_model::job::{Job, JobState, ShapeId};
 use muster_model::{JobId, Name, Position, RecordId, Time};
 
+use super::job_sets::Tallies;
 use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Overdue, Page};
-use crate::store::{Batch, Snapshot};
+use crate::store::{Batch, JobSetRow, Snapshot};
 
 /// Pages without a live run are dropped whenever this many more have gathered.
 const IDLE_PAGES: usize = 4096;
@@ -43,11 +44,12 @@ struct Index {
     running: bool,
     /// In order, the times at which queued jobs expire.
     expiries: Vec<Time>,
+    tally: JobSetRow,
 }
 
 impl Index {
     fn of(page: &Page) -> Self {
-        let mut index = Self::default();
+        let mut index = Self { tally: JobSetRow::of_page(page), ..Self::default() };
         for (slot, job) in page.jobs.iter().enumerate().filter_map(|(slot, job)| Some((slot, job.as_ref()?))) {
             index.live |= !job.state.is_finished();
             index.running |= job.state.has_live_run();
@@ -116,11 +118,13 @@ impl Jobs {
     pub fn write(&mut self, stored: &Snapshot, batch: &mut Batch, changes: &mut Vec<Change>) -> Result<(), Error> {
         let mut ended = HashMap::<RecordId, EndedPages>::default();
         let mut lane_changes = HashMap::<(Name, ShapeId), i64>::default();
+        let mut tallies = Tallies::default();
         for first in self.changed.drain(..) {
             let Cached { page, changed, indexed } = self.pages.get_mut(&first).expect("a changed page is cached");
             let before = std::mem::replace(indexed, Index::of(page));
             let changed = changed.take().expect("the page has changed");
             batch.put(&Page::key(first), page);
+            tallies.replace(page, &before.tally, &indexed.tally);
 
             let gone = before.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
             for (row @ (shape, priority), bits) in indexed.queued.iter().copied().chain(gone) {
@@ -163,6 +167,7 @@ impl Jobs {
             self.pages.retain(|_, cached| cached.indexed.running);
             self.trim_at = 2 * self.pages.len() + IDLE_PAGES;
         }
+        tallies.write(stored, batch)?;
         ended.into_iter().try_for_each(|(record, ended)| ended.write(record, stored, batch))
     }
 }

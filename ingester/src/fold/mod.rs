@@ -10,6 +10,7 @@ mod executors;
 mod facts;
 mod fleet;
 mod gangs;
+mod job_sets;
 mod jobs;
 mod mix;
 mod prune;
@@ -245,6 +246,7 @@ impl Fold {
             Body::Preempt(preempt) => self.preempt(preempt, principal)?,
             Body::NodeChanges(changes) => self.change_nodes(changes)?,
             Body::CordonExecutor(cordon) => self.cordon_executor(cordon)?,
+            Body::CordonNode(cordon) => self.cordon_node(cordon)?,
             Body::DeleteExecutor(delete) => self.delete_executor(&delete.executor),
             Body::RunReports(reports) => self.apply_reports(&reports.executor, reports.reports)?,
             Body::Claim(claim) => self.claim(claim)?,

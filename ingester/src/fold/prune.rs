@@ -7,8 +7,10 @@ use muster_model::gang::GangId;
 use muster_model::{JobId, Position, RecordId};
 
 use super::Fold;
+use super::job_sets::Tallies;
 use crate::Error;
 use crate::events::{FactBlock, Happening};
+use crate::store::JobSetRow;
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Page};
 
@@ -17,13 +19,14 @@ impl Fold {
         self.check_past(through)?;
         let (stored, from) = (self.stored.clone(), self.progress.pruned_through + 1);
         let (mut records, mut blocks, mut gangs) = (HashSet::default(), BTreeSet::new(), BTreeSet::new());
+        let mut tallies = Tallies::default();
         let mut finished = stored.scan_after(Table::Finished, from - 1);
         while let Some((mut key, submission)) = finished.next::<FinishedSubmission>()?
             && let (ended, record) = (key.number(), RecordId(key.last_id()))
             && ended <= through
         {
             self.batch.delete(&Table::Finished.key().number(ended).id(record.0));
-            self.forget_jobs(record, &submission, &mut gangs)?;
+            self.forget_jobs(record, &submission, &mut gangs, &mut tallies)?;
             let mentions = Table::Mentions.key().id(record.0);
             let later = stored.scan(&mentions).collect(|mut key, ()| key.number())?;
             later.iter().for_each(|&position| self.batch.delete(&mentions.clone().number(position)));
@@ -31,6 +34,7 @@ impl Fold {
             blocks.extend(later.into_iter().chain([position]).map(|at| (queue.clone(), job_set.clone(), at)));
             records.insert(record);
         }
+        tallies.write(&stored, &mut self.batch)?;
         for (queue, job_set, position) in blocks {
             let key = Table::Facts.within(&queue, &job_set).number(position);
             let Some(mut block) = stored.get::<FactBlock>(&key)? else { continue };
@@ -56,6 +60,7 @@ impl Fold {
         record: RecordId,
         finished: &FinishedSubmission,
         gangs: &mut BTreeSet<GangId>,
+        tallies: &mut Tallies,
     ) -> Result<(), Error> {
         let FinishedSubmission { queue, job_set, position, .. } = finished;
         let submission = self.stored.submission(record.job(0))?;
@@ -74,6 +79,7 @@ impl Fold {
                 self.progress.jobs.leave(job.state);
                 self.progress.jobs_pruned += 1;
             }
+            tallies.replace(&page, &JobSetRow::of_page(&page), &JobSetRow::default());
             self.batch.delete(&Page::key(first));
         }
         self.batch.delete(&Table::SetSubmissions.within(queue, job_set).number(*position));

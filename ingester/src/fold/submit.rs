@@ -14,7 +14,7 @@ use crate::Error;
 use crate::events::{Fact, Happening};
 use crate::store::Submission;
 use crate::store::keys::Table;
-use crate::store::rows::{Page, SubmissionRow};
+use crate::store::rows::{FinishedSubmission, Page, SubmissionRow};
 
 /// What the current batch has added, and the store does not have yet.
 #[derive(Default)]
@@ -83,14 +83,23 @@ impl Fold {
                 .insert(first, Page { queue: queue.clone(), job_set: job_set.clone(), position, pages: count, jobs });
         }
         self.count_in_mix(lanes.iter().zip(counts))?;
-        if duplicates.len() < submit.jobs.len() {
-            let count = submit.jobs.len() as u32;
-            self.batch.put(&Table::SetSubmissions.within(&queue, &job_set).number(position), &(id, count));
-            self.batch.put(&Table::Submissions.key().id(id.0), &SubmissionRow { time, record });
-            self.unwritten.records.insert(id);
-            let submission = Arc::new(Submission { time, owner: owner.to_owned(), submit });
-            self.stored.store().remember_submission(id, submission, record.len());
+        for &(index, original) in &duplicates {
+            let fact = Fact { run: id.job(index).run(0), place: 0, happening: Happening::Duplicate { original } };
+            self.facts.block(&queue, &job_set).facts.push(fact);
         }
+        if count > 0 {
+            let row = (id, submit.jobs.len() as u32);
+            self.batch.put(&Table::SetSubmissions.within(&queue, &job_set).number(position), &row);
+        } else if duplicates.is_empty() {
+            return Ok(duplicates);
+        } else {
+            let finished = FinishedSubmission { queue, job_set, position, pages: 0 };
+            self.batch.put(&Table::Finished.key().number(position).id(id.0), &finished);
+        }
+        self.batch.put(&Table::Submissions.key().id(id.0), &SubmissionRow { time, record });
+        self.unwritten.records.insert(id);
+        let submission = Arc::new(Submission { time, owner: owner.to_owned(), submit });
+        self.stored.store().remember_submission(id, submission, record.len());
         Ok(duplicates)
     }
 

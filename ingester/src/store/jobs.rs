@@ -4,9 +4,10 @@ use muster_model::change::Ticket;
 use std::sync::Arc;
 
 use muster_model::job::Job;
-use muster_model::{Invalid, JobId, Name, Position, RecordId};
+use muster_model::{JobId, Name, Position, RecordId};
 use muster_proto::v1::{Record, record::Body};
 use prost::Message;
+use serde::{Deserialize, Serialize};
 
 use super::keys::{Key, Table};
 use super::rows::{Page, SubmissionRow};
@@ -22,7 +23,30 @@ pub struct ListedJob {
     pub job: Job,
 }
 
+/// A place in the list of all jobs. It stays valid when its job is pruned.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobMark {
+    queue: Name,
+    job_set: Name,
+    position: Position,
+    job: JobId,
+}
+
+impl JobMark {
+    pub fn before_queue(queue: String) -> Self {
+        Self { queue: queue.into(), job_set: "".into(), position: 0, job: JobId(0) }
+    }
+
+    pub fn queue(&self) -> &str {
+        &self.queue
+    }
+}
+
 impl ListedJob {
+    pub fn mark(&self) -> JobMark {
+        JobMark { queue: self.queue.clone(), job_set: self.job_set.clone(), position: self.position, job: self.id }
+    }
+
     pub fn ticket(&self) -> Ticket {
         Ticket { priority: self.job.priority, position: self.position, job: self.id }
     }
@@ -116,21 +140,16 @@ impl Snapshot {
         &self,
         queue: &str,
         job_set: &str,
-        after: Option<JobId>,
+        after: Option<&JobMark>,
         limit: usize,
     ) -> Result<Vec<ListedJob>, Error> {
         let table = Table::SetSubmissions;
         let prefix = if queue.is_empty() { table.key() } else { table.within(queue, job_set) };
-        let gone = |job| Invalid(format!("the list cannot go on after job {job}, which is unknown or has been pruned"));
-        let page_of =
-            |job| Ok::<_, Error>(self.get::<Page>(&Page::key(Page::locate(job).0))?.ok_or_else(|| gone(job))?);
-        let last_page = after.map(page_of).transpose()?;
-        let start = last_page.map(|page| table.within(&page.queue, &page.job_set).number(page.position));
-        let start = start.filter(|start| start.as_ref().starts_with(prefix.as_ref()));
+        let start = after.map(|mark| table.key().name(&mark.queue).name(&mark.job_set).number(mark.position));
         let mut submissions = self.scan_from(&prefix, start.as_ref().unwrap_or(&prefix));
         let mut listed = Vec::new();
         while let Some((_, (record, count))) = submissions.next::<(RecordId, u32)>()? {
-            let from = after.filter(|job| job.record() == record).map_or(0, |job| job.index() + 1);
+            let from = after.filter(|mark| mark.job.record() == record).map_or(0, |mark| mark.job.index() + 1);
             for index in (from - from % Page::JOBS..count).step_by(Page::JOBS as usize) {
                 let page = self.get::<Page>(&Page::key(record.job(index)))?;
                 let jobs = page.into_iter().flat_map(|page| page.into_listed(record.job(index)));
@@ -142,6 +161,10 @@ impl Snapshot {
             }
         }
         Ok(listed)
+    }
+
+    pub fn job_with_client_id(&self, queue: &str, client_id: &str) -> Result<Option<JobId>, Error> {
+        self.get(&Table::client_id(queue, client_id))
     }
 
     pub fn jobs_with_external_uri(&self, queue: &str, job_set: &str, uri: &str) -> Result<Vec<JobId>, Error> {

@@ -46,6 +46,8 @@ pub enum Table {
     Sources = b's',
     /// Record id → how many of its pages have no unfinished job, while others have one.
     EndedPages = b'e',
+    /// Queue, job set → `JobSetRow`. Sets that have a job.
+    JobSets = b'j',
     /// Page's first job → `Page`.
     Pages = b'J',
     /// Gang id → `Gang`.

@@ -48,6 +48,7 @@ impl NodeRow {
     /// Absent if the node has left.
     pub(crate) fn into_state(self, executor: Option<&ExecutorRow>) -> Option<NodeState> {
         Some(NodeState {
+            cordoned: executor.is_some_and(|executor| executor.cordoned_nodes.contains(&*self.place.node)),
             place: self.place,
             node: self.node?.0,
             executor_cordoned: executor.is_some_and(|executor| executor.cordon.is_some()),

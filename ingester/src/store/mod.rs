@@ -5,6 +5,7 @@
 
 mod gangs;
 mod image;
+mod job_sets;
 mod jobs;
 pub mod keys;
 mod live;
@@ -16,7 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use image::{Image, remove_directory};
-pub use jobs::ListedJob;
+pub use jobs::{JobMark, ListedJob};
 use keys::{FAMILIES, Key, Table};
 pub use live::NodeUse;
 use muster_model::RecordId;
@@ -26,7 +27,7 @@ use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, ErrorKind, FlushOptions, Options, WriteBatch,
     WriteOptions,
 };
-pub use rows::{Answer, Contact, ExecutorRow, Gang, JobCounts, Lead, Progress, Submission};
+pub use rows::{Answer, Contact, ExecutorRow, Gang, JobCounts, JobSetRow, Lead, Progress, Submission};
 use serde::Serialize;
 pub use snapshot::Snapshot;
 use tempfile::TempDir;
@@ -35,7 +36,7 @@ pub(crate) use view::Account;
 use crate::Error;
 
 /// The version of the tables' layout.
-const FORMAT_VERSION: u32 = 2;
+const FORMAT_VERSION: u32 = 3;
 
 /// A file that holds the cause, in a directory that was found to be damaged.
 const DAMAGE_MARK: &str = "DAMAGED";

@@ -2,6 +2,7 @@
 
 use muster_model::change::FleetHistory;
 use muster_model::gang::{GangId, GangStatus};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_model::job::{Job, JobState, Place};
@@ -93,13 +94,36 @@ impl JobCounts {
         self.0[state as usize]
     }
 
-    pub(crate) fn enter(&mut self, state: JobState) {
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    pub fn unfinished(&self) -> u64 {
+        JobState::ALL.into_iter().filter(|state| !state.is_finished()).map(|state| self.of(state)).sum()
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(count, more)| *count += more);
+    }
+
+    pub(crate) fn subtract(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(count, fewer)| *count -= fewer);
+    }
+
+    pub fn enter(&mut self, state: JobState) {
         self.0[state as usize] += 1;
     }
 
     pub(crate) fn leave(&mut self, state: JobState) {
         self.0[state as usize] -= 1;
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobSetRow {
+    pub jobs: JobCounts,
+    /// When one of them last changed state.
+    pub changed: Time,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -115,6 +139,7 @@ pub struct NodeRow {
 pub struct ExecutorRow {
     /// The reason, if it is cordoned.
     pub cordon: Option<String>,
+    pub cordoned_nodes: BTreeSet<String>,
     /// Coarse: most contacts write nothing.
     pub last_seen: Time,
     /// Of the replica that it last talked to.

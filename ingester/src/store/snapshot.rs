@@ -66,7 +66,7 @@ impl Snapshot {
         let mut options = ReadOptions::default();
         options.set_iterate_upper_bound(prefix.upper_bound());
         let mut rows = self.moment.borrow_dependent().raw_iterator_cf_opt(self.store().family(prefix), options);
-        rows.seek(start);
+        rows.seek(start.as_ref().max(prefix.as_ref()));
         Scan { snapshot: self, rows, prefix_length: prefix.as_ref().len(), started: false }
     }
 

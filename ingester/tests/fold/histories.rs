@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_ingester::events::Cursor;
 use muster_ingester::{Fold, Store};
 use muster_model::gang::GangStatus;
 use muster_model::job::JobState;
 use muster_model::matching;
+use muster_proto::Dialect;
 use muster_proto::v1::{Heartbeat, record::Body};
 use muster_scheduler::Decision;
 use rand::prelude::*;
@@ -134,7 +136,28 @@ fn the_state_does_not_depend_on_batches_or_restarts() {
             let count = jobs.iter().filter(|listed| listed.job.state == state).count();
             assert_eq!(world.state().progress.jobs.of(state), count as u64);
         }
+        world.check_job_sets();
     }
+}
+
+#[test]
+fn a_watcher_of_the_older_dialect_resumes_after_any_event() {
+    let mut kinds = std::collections::BTreeSet::new();
+    for (seed, queue) in (400..404).flat_map(|seed| QUEUES.map(|queue| (seed, queue))) {
+        let History { world, .. } = History::play(seed, &mut Tally::new());
+        let cursor = |after| Cursor::new(queue.into(), "set".into(), after).in_dialect(Dialect::Older);
+        let all = cursor(None).read(world.state(), u64::MAX, usize::MAX).unwrap();
+        let mut stepping = cursor(None);
+        for (index, event) in all.iter().enumerate() {
+            assert_eq!(stepping.read(world.state(), u64::MAX, 1).unwrap(), all[index..=index]);
+            let next = cursor(Some(event.id.parse().unwrap())).read(world.state(), u64::MAX, 2).unwrap();
+            assert_eq!(next, all[index + 1..all.len().min(index + 3)], "seed {seed}");
+            let json = muster_proto::json::to_json(event.message.as_ref().unwrap()).unwrap();
+            assert!(json["failed"]["retryable"].is_null());
+            kinds.extend(json.as_object().unwrap().keys().cloned());
+        }
+    }
+    assert!(kinds.contains("unableToSchedule") && kinds.contains("preempted") && !kinds.contains("preempting"));
 }
 
 #[test]

@@ -61,6 +61,7 @@ fn pruning_takes_finished_jobs_with_all_their_rows_and_nothing_else() {
             }
         }
         let History { mut world, jobs, mut random, .. } = history;
+        world.check_job_sets();
         let kept: BTreeSet<_> =
             world.state().list_jobs("", "", None, usize::MAX).unwrap().iter().map(|it| it.id).collect();
         let all: BTreeSet<_> = jobs.iter().map(|(_, job)| *job).collect();

@@ -170,6 +170,11 @@ impl History {
             }
             10 => Body::DeleteQueue(v1::DeleteQueue { name: queue.into() }),
             11 => Body::NodeChanges(v1::NodeChanges { executor, put: Vec::new(), removed: vec![self.node_name()] }),
+            12 if self.random.random_bool(0.5) => Body::CordonNode(v1::CordonNode {
+                executor,
+                node: self.node_name(),
+                cordoned: self.random.random_bool(0.3),
+            }),
             12 => Body::CordonExecutor(v1::CordonExecutor {
                 executor,
                 cordoned: self.random.random_bool(0.1),

@@ -1,6 +1,11 @@
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
 use bytes::Bytes;
 use muster_ingester::events::Cursor;
-use muster_ingester::{Error, Fold, Folded, Outcome, Refusal, Snapshot, Store, encode_record, retries, timekeeping};
+use muster_ingester::{
+    Error, Fold, Folded, JobCounts, JobSetRow, Outcome, Refusal, Snapshot, Store, encode_record, retries, timekeeping,
+};
 use muster_log::Entry;
 use muster_model::job::Job;
 use muster_model::{JobId, RecordId, RunId, Time, admission, config, files, gang};
@@ -230,6 +235,22 @@ impl World {
 
     pub fn events(&self, queue: &str) -> Vec<EventStreamMessage> {
         Cursor::new(queue.into(), "set".into(), None).read(self.state(), u64::MAX, usize::MAX).unwrap()
+    }
+
+    /// Compares each job set's row with its jobs.
+    pub fn check_job_sets(&self) {
+        let (mut counted, mut stored) = (BTreeMap::<_, JobCounts>::new(), BTreeMap::new());
+        for listed in self.state().list_jobs("", "", None, usize::MAX).unwrap() {
+            let row = self.state().job_set(&listed.queue, &listed.job_set).unwrap().unwrap();
+            assert!(row.changed >= listed.job.changed);
+            counted.entry((listed.queue.to_string(), listed.job_set.to_string())).or_default().enter(listed.job.state);
+        }
+        let note = |queue, name, row: JobSetRow| {
+            stored.insert((queue, name), row.jobs);
+            Ok(ControlFlow::Continue(()))
+        };
+        self.state().for_each_job_set("", None, note).unwrap();
+        assert_eq!(stored, counted);
     }
 
     /// The kinds of a queue's events, joined by spaces.

@@ -22,6 +22,15 @@ pub const MAX_CLIENT_ID_BYTES: usize = 100;
 /// All of the request's jobs, or the first error. Jobs that differ only in priority, client id and external URI share
 /// a spec, which is checked once.
 pub fn admit(request: JobSubmitRequest, config: &Config) -> Result<Submit, Invalid> {
+    admit_with(request, config, |index, error| Err(error.within(format_args!("job {index}"))))
+}
+
+/// Asks `on_error` about each job that is invalid, and leaves it out if that gives no error.
+pub fn admit_with(
+    request: JobSubmitRequest,
+    config: &Config,
+    mut on_error: impl FnMut(usize, Invalid) -> Result<(), Invalid>,
+) -> Result<Submit, Invalid> {
     let JobSubmitRequest { queue, job_set_id: job_set, job_request_items: items } = request;
     check_name("queue name", &queue)?;
     check_name("job set id", &job_set)?;
@@ -35,7 +44,7 @@ pub fn admit(request: JobSubmitRequest, config: &Config) -> Result<Submit, Inval
         by_gang: HashMap::default(),
     };
     for (index, item) in items.into_iter().enumerate() {
-        admission.add(item).map_err(|error| error.within(format_args!("job {index}")))?;
+        admission.add(item).or_else(|error| on_error(index, error))?;
     }
     Ok(admission.submit)
 }

@@ -35,12 +35,12 @@ pub fn parse_all<M: Name + Default>(bytes: &[u8]) -> Result<Vec<M>, Invalid> {
     Ok(documents::<Parsed<M>>(bytes)?.into_iter().map(|parsed| parsed.0).collect())
 }
 
-/// The same, for a file whose schema is not known yet.
+/// The same, for a small file whose schema is not known yet.
 pub fn parse_values(bytes: &[u8]) -> Result<Vec<serde_json::Value>, Invalid> {
     documents(bytes)
 }
 
-fn documents<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Invalid> {
+pub fn documents<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Invalid> {
     let options = serde_saphyr::options! {
         with_snippet: false,
         // Kubernetes reads a file mode such as 0644 as octal.
@@ -63,6 +63,8 @@ fn documents<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, Inv
             .position(|line| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}'));
         let hint =
             no_break.map(|line| format!("; line {} has a no-break space where YAML needs a plain one", line + 1));
+        let error =
+            error.to_string().replace("budget breached", "it is too long, too deep, or too large with its aliases");
         Invalid(format!("{error}{}", hint.unwrap_or_default()))
     })
 }

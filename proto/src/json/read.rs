@@ -1,14 +1,26 @@
-use std::collections::HashMap;
+//! Reads straight into protobuf, with fields and map entries in order, so that equal input gives equal bytes.
+
+use std::cell::{Cell, RefCell};
 use std::fmt;
-use std::str::FromStr;
 
-use base64::prelude::*;
-use prost::{Message, Name};
-use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, Value};
+use prost::Name;
+use prost::encoding::{self, WireType};
+use prost_reflect::{FieldDescriptor, Kind, MessageDescriptor};
+use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::Value as Json;
 
-use super::{FIELDS_V1, INT_OR_STRING, QUANTITY, TIME, TIMESTAMP, descriptor_of, embedded, key_of};
+use super::keys::{Meaning, Place, complaint, meaning};
+use super::{NAMES, descriptor_of, key_of, scalars};
+use crate::check_weight;
+
+/// Aliases can make a short document stand for any amount.
+const MAX_CONTENT_BYTES: usize = 256 << 20;
+/// Kubernetes' deepest field is a dozen levels down.
+const MAX_DEPTH: u32 = 32;
+const MAX_MAP_ENTRIES: usize = 100_000;
+
+/// A lenient reading names no more than these.
+const MAX_IGNORED_KEYS: usize = 256;
 
 /// A message read by any self-describing serde format.
 ///
@@ -20,255 +32,281 @@ pub struct Parsed<M>(pub M);
 
 impl<'de, M: Name + Default> Deserialize<'de> for Parsed<M> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let message = deserializer.deserialize_map(Fields(descriptor_of::<M>()))?;
-        M::decode(message.encode_to_vec().as_slice()).map(Self).map_err(de::Error::custom)
+        let encoded = Reading::default().whole(&descriptor_of::<M>(), deserializer)?;
+        M::decode(encoded.as_slice()).map(Self).map_err(de::Error::custom)
     }
 }
 
-struct Fields(MessageDescriptor);
+/// As [`Parsed`], but an unknown key is passed over, and the complaint about it is kept.
+pub struct Tolerated<M>(pub M, pub Vec<String>);
 
-impl<'de> Visitor<'de> for Fields {
-    type Value = DynamicMessage;
+impl<'de, M: Name + Default> Deserialize<'de> for Tolerated<M> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Lenient { encoded, ignored } = read_leniently(&descriptor_of::<M>(), deserializer)?;
+        Ok(Self(M::decode(encoded.as_slice()).map_err(de::Error::custom)?, ignored))
+    }
+}
+
+pub struct Lenient {
+    pub encoded: Vec<u8>,
+    /// What [`Parsed`] would have said of each unknown key.
+    pub ignored: Vec<String>,
+}
+
+/// As [`Parsed`], but an unknown key is passed over.
+pub fn read_leniently<'de, D: Deserializer<'de>>(message: &MessageDescriptor, input: D) -> Result<Lenient, D::Error> {
+    let reading = Reading { ignored: Some(RefCell::default()), ..Reading::default() };
+    let encoded = reading.whole(message, input)?;
+    Ok(Lenient { encoded, ignored: reading.ignored.unwrap_or_default().into_inner() })
+}
+
+#[derive(Default)]
+struct Reading {
+    /// Absent if an unknown key is an error.
+    ignored: Option<RefCell<Vec<String>>>,
+    content_bytes: Cell<usize>,
+    depth: Cell<u32>,
+}
+
+impl Reading {
+    fn whole<'de, D: Deserializer<'de>>(&self, message: &MessageDescriptor, input: D) -> Result<Vec<u8>, D::Error> {
+        let encoded = input.deserialize_map(Fields(self, message))?;
+        check_weight(|| Some(message.clone()), &encoded).map_err(de::Error::custom)?;
+        Ok(encoded)
+    }
+
+    fn count<E: de::Error>(&self, bytes: usize) -> Result<(), E> {
+        self.content_bytes.update(|before| before + bytes);
+        match self.content_bytes.get() {
+            ..=MAX_CONTENT_BYTES => Ok(()),
+            _ => Err(E::custom(format!("the content passes the limit of {} MiB", MAX_CONTENT_BYTES >> 20))),
+        }
+    }
+}
+
+pub(super) fn put_delimited(number: u32, payload: &[u8], out: &mut Vec<u8>) {
+    encoding::encode_key(number, WireType::LengthDelimited, out);
+    encoding::encode_varint(payload.len() as u64, out);
+    out.extend_from_slice(payload);
+}
+
+struct Fields<'a>(&'a Reading, &'a MessageDescriptor);
+
+impl<'de> Visitor<'de> for Fields<'_> {
+    type Value = Vec<u8>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "the fields of a {}", self.0.name())
+        write!(formatter, "the fields of a {}", self.1.name())
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<DynamicMessage, A::Error> {
-        let mut message = DynamicMessage::new(self.0.clone());
-        let mut seen = Vec::new();
-        while let Some(place) = entries.next_key_seed(Key(&self.0))? {
-            let Some(Place { within, field }) = place else {
-                entries.next_value::<IgnoredAny>()?;
-                continue;
-            };
-            if seen.contains(&field) {
-                return Err(de::Error::custom(format!("{} is given twice", key_of(&field))));
-            }
-            if let Some(value) = entries.next_value_seed(Nullable(&field))? {
-                let holder = match &within {
-                    Some(outer) => message.get_field_mut(outer).as_message_mut().expect("an embedded message"),
-                    None => &mut message,
-                };
-                holder.set_field(&field, value);
-            }
-            seen.push(field);
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Vec<u8>, A::Error> {
+        let Self(reading, message) = self;
+        let depth = reading.depth.replace(reading.depth.get() + 1);
+        if depth > MAX_DEPTH {
+            return Err(de::Error::custom(format!("the nesting passes the limit of {MAX_DEPTH} levels")));
         }
-        Ok(message)
+        let mut given = Vec::<(Place, Vec<u8>)>::new();
+        while let Some(meaning) = entries.next_key_seed(Key(reading, message))? {
+            match meaning {
+                Meaning::Field(place) => {
+                    given.iter().try_for_each(|(earlier, value)| check_apart(earlier, value, &place))?;
+                    let value = entries.next_value_seed(Nullable(reading, &place.field))?;
+                    given.push((place, value));
+                }
+                Meaning::Kind(wanted) => match entries.next_value::<String>()? {
+                    kind if kind.eq_ignore_ascii_case(wanted) => {}
+                    kind => {
+                        return Err(de::Error::custom(format!("the kind is {kind:.80}, and must be {wanted} here")));
+                    }
+                },
+                Meaning::Nothing | Meaning::Unknown => drop(entries.next_value::<IgnoredAny>()?),
+            }
+        }
+        reading.depth.set(depth);
+        Ok(in_order(given))
+    }
+
+    /// Only a message with a short form is asked for anything but a map.
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<u8>, E> {
+        let mut encoded = Vec::new();
+        let first = self.1.get_field(1).expect("the short form is the first field");
+        Single(self.0, &first, &mut encoded).deserialize(StrDeserializer::new(text)).map(|()| encoded)
     }
 }
 
-/// Where a key's value goes: a field of the message, or of a struct that Go embeds in it.
-struct Place {
-    within: Option<FieldDescriptor>,
-    field: FieldDescriptor,
-}
-
-fn places(message: &MessageDescriptor) -> impl Iterator<Item = Place> {
-    message.fields().flat_map(|field| {
-        let inner: Vec<_> = embedded(&field).map_or_else(Vec::new, |inner| inner.fields().collect());
-        let own = inner.is_empty().then(|| Place { within: None, field: field.clone() });
-        own.into_iter().chain(inner.into_iter().map(move |inner| Place { within: Some(field.clone()), field: inner }))
-    })
-}
-
-pub(super) fn same_name(left: &str, right: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase())
+fn check_apart<E: de::Error>(earlier: &Place, its_value: &[u8], later: &Place) -> Result<(), E> {
+    let (one, other) = (&earlier.field, &later.field);
+    if one == other {
+        return Err(E::custom(format!("{} is given twice", key_of(one))));
     }
-    letters(left).eq(letters(right))
+    match one.containing_oneof() {
+        Some(choice) if !its_value.is_empty() && Some(&choice) == other.containing_oneof().as_ref() => {
+            Err(E::custom(format!("{} and {} exclude each other", key_of(one), key_of(other))))
+        }
+        _ => Ok(()),
+    }
 }
 
-struct Key<'a>(&'a MessageDescriptor);
+fn in_order(mut given: Vec<(Place, Vec<u8>)>) -> Vec<u8> {
+    given.retain(|(_, value)| !value.is_empty());
+    given.sort_by_key(|(Place { within, field }, _)| (within.as_ref().unwrap_or(field).number(), field.number()));
+    let mut encoded = Vec::with_capacity(given.iter().map(|(_, value)| value.len()).sum());
+    for together in given.chunk_by(|(one, _), (next, _)| one.within == next.within) {
+        let values = together.iter().map(|(_, value)| value.as_slice());
+        match &together[0].0.within {
+            Some(outer) => put_delimited(outer.number(), &values.collect::<Vec<_>>().concat(), &mut encoded),
+            None => values.for_each(|value| encoded.extend_from_slice(value)),
+        }
+    }
+    encoded
+}
+
+/// The error is raised while the key is read, so that it has the key's line.
+struct Key<'a>(&'a Reading, &'a MessageDescriptor);
 
 impl<'de> DeserializeSeed<'de> for Key<'_> {
-    type Value = Option<Place>;
+    type Value = Meaning;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Meaning, D::Error> {
         let key = String::deserialize(deserializer)?;
-        // armadactl's files wrap these messages slightly differently from the API.
-        let wanted = match self.0.full_name() {
-            "api.JobSubmitRequest" if same_name(&key, "jobs") => "job_request_items",
-            "api.Queue" | "api.RetryPolicy" if same_name(&key, "apiVersion") || same_name(&key, "kind") => {
-                return Ok(None);
+        let meaning = meaning(self.1, &key);
+        if let Meaning::Unknown = meaning {
+            let ignored = self.0.ignored.as_ref().ok_or_else(|| de::Error::custom(complaint(self.1, &key)))?;
+            let mut ignored = ignored.borrow_mut();
+            if ignored.len() < MAX_IGNORED_KEYS {
+                ignored.push(complaint(self.1, &key));
             }
-            _ if key.starts_with("x-") => return Ok(None),
-            _ => &key,
-        };
-        if let Some(place) = places(self.0).find(|place| same_name(place.field.name(), wanted)) {
-            return Ok(Some(place));
         }
-        let likeness = |name: &str| strsim::jaro_winkler(&name.to_lowercase(), &key.to_lowercase());
-        let nearest = places(self.0)
-            .map(|place| key_of(&place.field).to_owned())
-            .filter(|name| likeness(name) > 0.8)
-            .max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
-        let hint = nearest.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default();
-        Err(de::Error::custom(format!("unknown field {key:?} in {}{hint}", self.0.name())))
+        Ok(meaning)
     }
 }
 
 /// A field's value, where null means absent.
-struct Nullable<'a>(&'a FieldDescriptor);
+struct Nullable<'a>(&'a Reading, &'a FieldDescriptor);
 
 impl<'de> DeserializeSeed<'de> for Nullable<'_> {
-    type Value = Option<Value>;
+    type Value = Vec<u8>;
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Vec<u8>, D::Error> {
         deserializer.deserialize_option(self)
     }
 }
 
 impl<'de> Visitor<'de> for Nullable<'_> {
-    type Value = Option<Value>;
+    type Value = Vec<u8>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "a value for {}", key_of(self.0))
+        write!(formatter, "a value for {}", key_of(self.1))
     }
 
-    fn visit_none<E>(self) -> Result<Self::Value, E> {
-        Ok(None)
+    fn visit_none<E>(self) -> Result<Vec<u8>, E> {
+        let mut encoded = Vec::new();
+        // A test case lists events as "- submitted:".
+        if self.1.parent_message().full_name() == "api.EventMessage" {
+            put_delimited(self.1.number(), &[], &mut encoded);
+        }
+        Ok(encoded)
     }
 
-    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
-        if self.0.is_map() {
-            deserializer.deserialize_map(Collection(self.0)).map(Some)
-        } else if self.0.is_list() {
-            deserializer.deserialize_seq(Collection(self.0)).map(Some)
+    fn visit_some<D: Deserializer<'de>>(self, deserializer: D) -> Result<Vec<u8>, D::Error> {
+        let Self(reading, field) = self;
+        if field.is_map() {
+            deserializer.deserialize_map(Collection(reading, field))
+        } else if field.is_list() {
+            deserializer.deserialize_seq(Collection(reading, field))
         } else {
-            Single(&self.0.kind()).deserialize(deserializer).map(Some)
+            let mut encoded = Vec::new();
+            Single(reading, field, &mut encoded).deserialize(deserializer).map(|()| encoded)
         }
     }
 }
 
-struct Collection<'a>(&'a FieldDescriptor);
+struct Collection<'a>(&'a Reading, &'a FieldDescriptor);
 
 impl<'de> Visitor<'de> for Collection<'_> {
-    type Value = Value;
+    type Value = Vec<u8>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        write!(formatter, "a {} for {}", if self.0.is_map() { "map" } else { "list" }, key_of(self.0))
+        write!(formatter, "a {} for {}", if self.1.is_map() { "map" } else { "list" }, key_of(self.1))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        let kind = self.0.kind();
-        let items = std::iter::from_fn(|| items.next_element_seed(Single(&kind)).transpose());
-        items.collect::<Result<_, _>>().map(Value::List)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<u8>, A::Error> {
+        if self.1.is_map() {
+            return Err(de::Error::invalid_type(de::Unexpected::Seq, &self));
+        }
+        let mut encoded = Vec::new();
+        while items.next_element_seed(Single(self.0, self.1, &mut encoded))?.is_some() {}
+        Ok(encoded)
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let kind = self.0.kind();
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Vec<u8>, A::Error> {
+        let kind = self.1.kind();
         let Some(entry) = kind.as_message().filter(|entry| entry.is_map_entry()) else {
             return Err(de::Error::invalid_type(de::Unexpected::Map, &self));
         };
-        let mut map = HashMap::new();
-        while let Some(text) = entries.next_key::<String>()? {
-            let key = match entry.map_entry_key_field().kind() {
-                Kind::Int32 => MapKey::I32(text.parse().map_err(de::Error::custom)?),
-                _ => MapKey::String(text),
+        let (key_field, value_field) = (entry.map_entry_key_field(), entry.map_entry_value_field());
+        let mut by_key = std::collections::BTreeMap::new();
+        while let Some(key) = entries.next_key::<String>()? {
+            let mut pair = Vec::new();
+            Single(self.0, &key_field, &mut pair).deserialize(StrDeserializer::new(&key))?;
+            entries.next_value_seed(Single(self.0, &value_field, &mut pair))?;
+            let problem = match by_key.len() {
+                _ if by_key.contains_key(&key) => format!("has the key {key:.80} twice"),
+                MAX_MAP_ENTRIES => format!("passes the limit of {MAX_MAP_ENTRIES} entries"),
+                _ => {
+                    by_key.insert(key, pair);
+                    continue;
+                }
             };
-            map.insert(key, entries.next_value_seed(Single(&entry.map_entry_value_field().kind()))?);
+            return Err(de::Error::custom(format!("{} {problem}", key_of(self.1))));
         }
-        Ok(Value::Map(map))
+        let mut encoded = Vec::new();
+        by_key.values().for_each(|pair| put_delimited(self.1.number(), pair, &mut encoded));
+        Ok(encoded)
     }
 }
 
-struct Single<'a>(&'a Kind);
+/// Appends one value of the field.
+struct Single<'a>(&'a Reading, &'a FieldDescriptor, &'a mut Vec<u8>);
 
 impl<'de> DeserializeSeed<'de> for Single<'_> {
-    type Value = Value;
+    type Value = ();
 
-    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<Value, D::Error> {
-        Ok(match self.0 {
-            Kind::Bool => Value::Bool(bool::deserialize(input)?),
-            Kind::Int32 | Kind::Sint32 | Kind::Sfixed32 => Value::I32(number(input)?),
-            Kind::Int64 | Kind::Sint64 | Kind::Sfixed64 => Value::I64(number(input)?),
-            Kind::Uint32 | Kind::Fixed32 => Value::U32(number(input)?),
-            Kind::Uint64 | Kind::Fixed64 => Value::U64(number(input)?),
-            Kind::Float => Value::F32(number(input)?),
-            Kind::Double => Value::F64(number(input)?),
-            Kind::String => Value::String(String::deserialize(input)?),
-            Kind::Bytes => {
-                Value::Bytes(BASE64_STANDARD.decode(String::deserialize(input)?).map_err(de::Error::custom)?.into())
+    fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
+        let Self(reading, field, out) = self;
+        let (kind, before) = (field.kind(), out.len());
+        let payload = match &kind {
+            Kind::Message(message) if !scalars::is_scalar(message) => match message.full_name() {
+                NAMES => input.deserialize_seq(Collection(reading, &message.get_field(1).expect("it is the list")))?,
+                "muster.v1.TestCancel" => input.deserialize_any(Fields(reading, message))?,
+                super::TIMESTAMP => input.deserialize_any(Timestamp(reading, message))?,
+                _ => input.deserialize_map(Fields(reading, message))?,
+            },
+            _ => {
+                scalars::read(field.number(), &kind, input, out)?;
+                return reading.count(out.len() - before);
             }
-            Kind::Enum(values) => {
-                let given = Json::deserialize(input)?;
-                // A name may leave out the prefix that repeats its enum's, as in "Retry" for RETRY_ACTION_RETRY.
-                let known = values.values().find(|value| {
-                    given.as_i64() == Some(value.number().into())
-                        || given.as_str().is_some_and(|name| {
-                            same_name(name, value.name())
-                                || same_name(&format!("{}{name}", values.name()), value.name())
-                        })
-                });
-                let known = known.ok_or_else(|| {
-                    let names: Vec<_> = values.values().map(|value| value.name().to_owned()).collect();
-                    de::Error::custom(format!("{given} is not one of {}", names.join(", ")))
-                })?;
-                Value::EnumNumber(known.number())
-            }
-            Kind::Message(message) => Value::Message(match message.full_name() {
-                QUANTITY | INT_OR_STRING | TIME | TIMESTAMP | FIELDS_V1 => {
-                    scalar_message(message, Json::deserialize(input)?).map_err(de::Error::custom)?
-                }
-                _ => input.deserialize_map(Fields(message.clone()))?,
-            }),
-        })
+        };
+        put_delimited(field.number(), &payload, out);
+        reading.count(2)
     }
 }
 
-/// A number may be in quotes, as protobuf's own JSON writes 64-bit integers.
-fn number<'de, D: Deserializer<'de>, N: FromStr>(input: D) -> Result<N, D::Error> {
-    let (text, kind) = (input.deserialize_any(NumberText)?, std::any::type_name::<N>());
-    text.trim().parse().map_err(|_| match kind.as_bytes()[0] {
-        b'f' => de::Error::custom(format!("{text} is not a number")),
-        b'u' => de::Error::custom(format!("{text} is not a whole number from 0 that fits {} bits", &kind[1..])),
-        _ => de::Error::custom(format!("{text} is not a whole number that fits {} bits", &kind[1..])),
-    })
-}
+/// RFC 3339, or its two fields.
+struct Timestamp<'a>(&'a Reading, &'a MessageDescriptor);
 
-struct NumberText;
-
-macro_rules! visit_as_text {
-    ($($visit:ident: $kind:ty),*) => {$(
-        fn $visit<E>(self, value: $kind) -> Result<String, E> {
-            Ok(value.to_string())
-        }
-    )*};
-}
-
-impl Visitor<'_> for NumberText {
-    type Value = String;
+impl<'de> Visitor<'de> for Timestamp<'_> {
+    type Value = Vec<u8>;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("a number")
+        formatter.write_str("a time")
     }
 
-    visit_as_text!(visit_i64: i64, visit_u64: u64, visit_i128: i128, visit_u128: u128, visit_f64: f64, visit_str: &str);
-}
-
-/// One of the messages that JSON shows as something other than their fields.
-fn scalar_message(descriptor: &MessageDescriptor, given: Json) -> Result<DynamicMessage, String> {
-    let fields = match (descriptor.full_name(), given) {
-        (QUANTITY, Json::Number(number)) => vec![("string", Value::String(number.to_string()))],
-        (QUANTITY, Json::String(text)) => vec![("string", Value::String(text))],
-        (INT_OR_STRING, Json::String(text)) => vec![("type", Value::I64(1)), ("strVal", Value::String(text))],
-        (INT_OR_STRING, number @ Json::Number(_)) => {
-            let number = i32::deserialize(number).map_err(|error| error.to_string())?;
-            vec![("type", Value::I64(0)), ("intVal", Value::I32(number))]
-        }
-        (TIME | TIMESTAMP, Json::String(text)) => {
-            let time: jiff::Timestamp = text.parse().map_err(|error| format!("{text:?} is not a time: {error}"))?;
-            let nanos = Some(time.subsec_nanosecond()).filter(|&nanos| nanos != 0);
-            let nanos = nanos.map(|nanos| ("nanos", Value::I32(nanos)));
-            [("seconds", Value::I64(time.as_second()))].into_iter().chain(nanos).collect()
-        }
-        (FIELDS_V1, json) => vec![("Raw", Value::Bytes(json.to_string().into()))],
-        (_, other) => return Err(format!("{other} is not a valid {}", descriptor.name())),
-    };
-    let mut message = DynamicMessage::new(descriptor.clone());
-    for (name, value) in fields {
-        message.set_field_by_name(name, value);
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<u8>, E> {
+        scalars::time(text).map_err(E::custom)
     }
-    Ok(message)
+
+    fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Vec<u8>, A::Error> {
+        MapAccessDeserializer::new(entries).deserialize_map(Fields(self.0, self.1))
+    }
 }

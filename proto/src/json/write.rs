@@ -1,9 +1,12 @@
 use base64::prelude::*;
 use prost::Name;
-use prost_reflect::{DynamicMessage, Kind, MapKey, ReflectMessage, Value};
+use prost_reflect::{DynamicMessage, EnumDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage, Value};
 use serde_json::{Map, Value as Json, json};
 
-use super::{FIELDS_V1, INT_OR_STRING, QUANTITY, TIME, TIMESTAMP, descriptor_of, embedded, is_kubernetes, key_of};
+use super::{
+    FIELDS_V1, INT_OR_STRING, NAMES, QUANTITY, Spelling, TIME, TIMESTAMP, descriptor_of, embedded, is_kubernetes,
+    key_of, wrapper,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum WriteError {
@@ -17,72 +20,107 @@ pub enum WriteError {
     ManagedFields(#[from] serde_json::Error),
 }
 
-/// Enums are names, times are RFC 3339, and 64-bit integers are numbers.
+/// In Muster's spelling, with 64-bit integers as numbers. It fails rather than leave anything out.
 pub fn to_json<M: Name>(message: &M) -> Result<Json, WriteError> {
-    message_to_json(&DynamicMessage::decode(descriptor_of::<M>(), message.encode_to_vec().as_slice())?)
+    let message = DynamicMessage::decode(descriptor_of::<M>(), message.encode_to_vec().as_slice())?;
+    Writer { spelling: Spelling::Muster, is_exact: true }.message(&message)
 }
 
-fn message_to_json(message: &DynamicMessage) -> Result<Json, WriteError> {
-    let descriptor = message.descriptor();
-    if let Some(unknown) = message.unknown_fields().next() {
-        return Err(WriteError::UnknownField { message: descriptor.name().to_owned(), number: unknown.number() });
+/// Leaves out what has no JSON form, so that one odd pod does not end a stream.
+pub fn encoded_to_json(descriptor: MessageDescriptor, encoded: &[u8], spelling: Spelling) -> Result<Json, WriteError> {
+    Writer { spelling, is_exact: false }.message(&DynamicMessage::decode(descriptor, encoded)?)
+}
+
+/// Nothing where the number is shown.
+pub(super) fn enum_name(values: &EnumDescriptor, number: i32, spelling: Spelling) -> Option<String> {
+    let value = values.get_value(number)?;
+    match (spelling, value.name().strip_prefix("RETRY_ACTION_")) {
+        (Spelling::Muster, _) => Some(value.name().to_owned()),
+        (_, action) => action.map(|action| format!("{}{}", &action[..1], action[1..].to_lowercase())),
     }
-    let get = |name| message.get_field_by_name(name).expect("a field of a well-known message");
-    Ok(match descriptor.full_name() {
-        QUANTITY => json!(get("string").as_str()),
-        INT_OR_STRING if get("type").as_i64() == Some(1) => json!(get("strVal").as_str()),
-        INT_OR_STRING => json!(get("intVal").as_i32()),
-        TIME | FIELDS_V1 if message.fields().next().is_none() => Json::Null,
-        TIME | TIMESTAMP => {
-            let (seconds, nanos) = (get("seconds").as_i64(), get("nanos").as_i32());
-            json!(jiff::Timestamp::new(seconds.unwrap_or(0), nanos.unwrap_or(0))?.to_string())
-        }
-        FIELDS_V1 => serde_json::from_slice(get("Raw").as_bytes().map_or(&[][..], |raw| raw))?,
-        _ => {
-            let mut object = Map::new();
-            for field in descriptor.fields() {
-                // An enum's zero has a name that readers want to see, such as QUEUED.
-                let named_zero =
-                    matches!(field.kind(), Kind::Enum(_)) && !field.is_list() && !is_kubernetes(&descriptor);
-                if !message.has_field(&field) && !named_zero {
-                    continue;
-                }
-                match value_to_json(&field.kind(), &message.get_field(&field))? {
-                    Json::Null => {}
-                    Json::Object(inner) if embedded(&field).is_some() => object.extend(inner),
-                    json => drop(object.insert(key_of(&field).to_owned(), json)),
-                }
-            }
-            Json::Object(object)
-        }
-    })
 }
 
-fn value_to_json(kind: &Kind, value: &Value) -> Result<Json, WriteError> {
-    Ok(match value {
-        Value::Bool(value) => json!(value),
-        Value::I32(value) => json!(value),
-        Value::I64(value) => json!(value),
-        Value::U32(value) => json!(value),
-        Value::U64(value) => json!(value),
-        Value::F32(value) => json!(value),
-        Value::F64(value) => json!(value),
-        Value::String(value) => json!(value),
-        Value::Bytes(value) => json!(BASE64_STANDARD.encode(value)),
-        Value::EnumNumber(number) => match kind.as_enum().and_then(|values| values.get_value(*number)) {
-            Some(value) => json!(value.name()),
-            None => json!(number),
-        },
-        Value::Message(message) => message_to_json(message)?,
-        Value::List(items) => items.iter().map(|item| value_to_json(kind, item)).collect::<Result<_, _>>()?,
-        Value::Map(entries) => {
-            let kind = kind.as_message().expect("a map has entries").map_entry_value_field().kind();
-            let mut entries: Vec<_> = entries.iter().collect();
-            entries.sort_by_key(|&(key, _)| key);
-            let entries = entries.into_iter().map(|(key, value)| Ok((key_to_text(key), value_to_json(&kind, value)?)));
-            Json::Object(entries.collect::<Result<_, WriteError>>()?)
+#[derive(Clone, Copy)]
+struct Writer {
+    spelling: Spelling,
+    is_exact: bool,
+}
+
+impl Writer {
+    fn message(self, message: &DynamicMessage) -> Result<Json, WriteError> {
+        let descriptor = message.descriptor();
+        if let Some(unknown) = message.unknown_fields().next().filter(|_| self.is_exact) {
+            return Err(WriteError::UnknownField { message: descriptor.name().to_owned(), number: unknown.number() });
         }
-    })
+        let get = |name| message.get_field_by_name(name).expect("a field of a well-known message");
+        Ok(match descriptor.full_name() {
+            QUANTITY => json!(get("string").as_str()),
+            INT_OR_STRING if get("type").as_i64() == Some(1) => json!(get("strVal").as_str()),
+            INT_OR_STRING => json!(get("intVal").as_i32()),
+            TIME | FIELDS_V1 if message.fields().next().is_none() => Json::Null,
+            TIMESTAMP if self.spelling == Spelling::Armada => self.fields(message)?,
+            TIME | TIMESTAMP => {
+                let (seconds, nanos) = (get("seconds").as_i64(), get("nanos").as_i32());
+                json!(jiff::Timestamp::new(seconds.unwrap_or(0), nanos.unwrap_or(0))?.to_string())
+            }
+            FIELDS_V1 => serde_json::from_slice(get("Raw").as_bytes().map_or(&[][..], |raw| raw))?,
+            NAMES => self.value(&Kind::String, &get("names"))?,
+            _ => match wrapper(&descriptor, self.spelling) {
+                Some(key) => json!({key: self.fields(message)?}),
+                None => self.fields(message)?,
+            },
+        })
+    }
+
+    fn fields(self, message: &DynamicMessage) -> Result<Json, WriteError> {
+        let (descriptor, mut object) = (message.descriptor(), Map::new());
+        // An enum's zero has a name that readers want to see, such as QUEUED.
+        let names_zeros = self.spelling == Spelling::Muster && !is_kubernetes(&descriptor);
+        for field in descriptor.fields() {
+            let is_named_zero = || names_zeros && matches!(field.kind(), Kind::Enum(_)) && !field.is_list();
+            if !message.has_field(&field) && !is_named_zero() {
+                continue;
+            }
+            match self.value(&field.kind(), &message.get_field(&field)) {
+                Err(error) if self.is_exact => return Err(error),
+                Ok(Json::Null) | Err(_) => {}
+                Ok(Json::Object(inner)) if embedded(&field).is_some() => object.extend(inner),
+                Ok(json) => drop(object.insert(key_of(&field).to_owned(), json)),
+            }
+        }
+        Ok(Json::Object(object))
+    }
+
+    fn value(self, kind: &Kind, value: &Value) -> Result<Json, WriteError> {
+        Ok(match value {
+            Value::Bool(value) => json!(value),
+            Value::I32(value) => json!(value),
+            Value::I64(value) => json!(value),
+            Value::U32(value) => json!(value),
+            Value::U64(value) => json!(value),
+            Value::F32(value) => json!(value),
+            // Go writes a whole number without a fraction.
+            &Value::F64(value) if self.spelling != Spelling::Muster && f64::from(value as u32) == value => {
+                json!(value as u32)
+            }
+            Value::F64(value) => json!(value),
+            Value::String(value) => json!(value),
+            Value::Bytes(value) => json!(BASE64_STANDARD.encode(value)),
+            &Value::EnumNumber(number) => {
+                let name = kind.as_enum().and_then(|values| enum_name(values, number, self.spelling));
+                name.map_or_else(|| json!(number), Json::String)
+            }
+            Value::Message(message) => self.message(message)?,
+            Value::List(items) => items.iter().map(|item| self.value(kind, item)).collect::<Result<_, _>>()?,
+            Value::Map(entries) => {
+                let kind = kind.as_message().expect("a map has entries").map_entry_value_field().kind();
+                let mut entries: Vec<_> = entries.iter().collect();
+                entries.sort_by_key(|&(key, _)| key);
+                let entries = entries.into_iter().map(|(key, value)| Ok((key_to_text(key), self.value(&kind, value)?)));
+                Json::Object(entries.collect::<Result<_, WriteError>>()?)
+            }
+        })
+    }
 }
 
 fn key_to_text(key: &MapKey) -> String {

@@ -268,8 +268,7 @@ mod tests {
     fn each_invariant_can_fail() {
         let place = Arc::new(Place { id: NodeId(1), executor: "e".into(), node: "n".into(), pool: "p".into() });
         let node = files::nodes::named("n".into(), [("cpu".into(), 2000), (GPU.into(), 2000)].into());
-        let state =
-            NodeState { place: place.clone(), node: node.into(), executor_cordoned: false, executor_silent: false };
+        let state = NodeState::new(place.clone(), node.into());
         let run = |job: u128, attempt, resource: &str, amount, device| LiveRun {
             id: JobId(job).run(attempt),
             queue: "q".into(),

@@ -30,9 +30,9 @@ pub struct Fleet {
 impl Fleet {
     pub fn of<'a>(nodes: impl Iterator<Item = &'a NodeState>) -> Self {
         let mut fleet = Self::default();
-        for NodeState { place, node, executor_cordoned, executor_silent } in nodes {
+        for NodeState { place, node, cordoned, executor_cordoned, executor_silent } in nodes {
             fleet.pools.insert((place.executor.clone(), place.node.clone()), place.pool.clone());
-            let counts = !(node.unschedulable || *executor_cordoned || *executor_silent);
+            let counts = !(node.unschedulable || *cordoned || *executor_cordoned || *executor_silent);
             fleet.totals.entry(place.pool.clone()).or_default().add(&node.capacity, counts.into());
         }
         fleet

@@ -21,7 +21,7 @@ const CLOCK_SKEW_SECONDS: i64 = 3600;
 /// Each of these ends a batch, so that the states before and after it show what it changed.
 const SETTINGS: [&str; 6] =
     ["configure", "putQueue", "cordonQueue", "deleteQueue", "putRetryPolicy", "deleteRetryPolicy"];
-const FLEET: [&str; 5] = ["nodeChanges", "cordonExecutor", "deleteExecutor", "silence", "heartbeat"];
+const FLEET: [&str; 6] = ["nodeChanges", "cordonExecutor", "cordonNode", "deleteExecutor", "silence", "heartbeat"];
 
 #[derive(Clone, Debug)]
 pub enum Subject {
@@ -252,6 +252,9 @@ impl History {
                 (None, Some(now), _) => ("node-added", changes::between(None, &*now.node)),
                 (_, _, Body::CordonExecutor(it)) => {
                     (if it.cordoned { "executor-cordoned" } else { "executor-uncordoned" }, it.reason.clone())
+                }
+                (_, _, Body::CordonNode(it)) => {
+                    (if it.cordoned { "node-cordoned" } else { "node-uncordoned" }, String::new())
                 }
                 (_, _, Body::Silence(_)) => ("executor-silent", String::new()),
                 (Some(earlier), Some(now), _) if earlier.node != now.node => {

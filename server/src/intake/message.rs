@@ -2,8 +2,8 @@
 
 use muster_model::{Invalid, admission, files, require};
 use muster_proto::api::JobSubmitRequest;
-use muster_proto::json::Parsed;
-use muster_proto::{MAX_MESSAGE_BYTES, count_field};
+use muster_proto::json::{Parsed, descriptor_of};
+use muster_proto::{MAX_MESSAGE_BYTES, check_weight, count_field};
 use prost::Message;
 
 /// The number of `job_request_items`.
@@ -70,6 +70,7 @@ fn from_protobuf(payload: &[u8]) -> Result<JobSubmitRequest, Invalid> {
     // Plain text can pass for a message of unknown fields.
     require!(FIELD_KEYS.contains(&payload[0]), "{NEITHER}");
     admission::check_job_count(count_field(payload, ITEMS))?;
+    check_weight(|| Some(descriptor_of::<JobSubmitRequest>()), payload).map_err(|error| Invalid(error.to_string()))?;
     JobSubmitRequest::decode(payload).map_err(|error| Invalid(format!("{NEITHER}: {error}")))
 }
 

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use muster_api::Caller;
+use muster_api::is_allowed;
+use muster_auth::{Authenticator, Identity, Verb};
 use muster_ingester::{Author, Error, Journal};
 use muster_log::kafka::{Cluster, Subscriber, Topic, Topics, assign, has_lost_its_place};
 use muster_log::{Access, MAX_RECORD_BYTES};
@@ -39,27 +40,36 @@ const POLL: Duration = Duration::from_millis(250);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(10);
 
 /// By topic.
-pub fn callers(cluster: &Cluster, config: &Config) -> Result<BTreeMap<String, Caller>, Invalid> {
-    let mut callers = BTreeMap::from([(cluster.name(Topic::Submit), Caller::anonymous())]);
+pub fn writers(cluster: &Cluster, config: &Config) -> Result<BTreeMap<String, Identity>, Invalid> {
+    let mut writers = BTreeMap::from([(cluster.name(Topic::Submit), Identity::anonymous())]);
     for submit in config.kafka.iter().flat_map(|kafka| &kafka.submit_topics) {
         let is_own = Topic::ALL.into_iter().any(|own| own != Topic::Submit && cluster.name(own) == submit.topic);
         require!(!is_own, "kafka.submitTopics names {}, which Muster writes itself", submit.topic);
-        callers.insert(
-            submit.topic.clone(),
-            Caller { principal: submit.principal.clone(), groups: submit.groups.clone() },
-        );
+        writers.insert(submit.topic.clone(), Identity::new(&submit.principal, &*submit.groups));
     }
-    Ok(callers)
+    Ok(writers)
 }
 
 /// Ends when the lead or the configuration changes. This blocks its thread.
-pub async fn term(journal: &Journal, cluster: &Cluster, epoch: Position) -> Result<(), Error> {
+pub async fn term(
+    journal: &Journal,
+    cluster: &Cluster,
+    authenticator: &Authenticator,
+    epoch: Position,
+) -> Result<(), Error> {
     let config = journal.snapshot().config.clone().ok_or(Error::Behind)?;
     let (subscriber, topics) = (cluster.subscriber(&[])?, Topics::connect(cluster)?);
-    let inlet = |(topic, caller)| (topic, Inlet { caller, partitions: Vec::new(), has_warned: false });
-    let inlets = callers(cluster, &config)?.into_iter().map(inlet).collect();
-    let mut intake =
-        Intake { journal, subscriber: &subscriber, config, inlets, in_flight: VecDeque::new(), bytes_in_flight: 0 };
+    let inlet = |(topic, writer)| (topic, Inlet { writer, partitions: Vec::new(), has_warned: false });
+    let inlets = writers(cluster, &config)?.into_iter().map(inlet).collect();
+    let mut intake = Intake {
+        journal,
+        authenticator,
+        subscriber: &subscriber,
+        config,
+        inlets,
+        in_flight: VecDeque::new(),
+        bytes_in_flight: 0,
+    };
     let mut next_survey = Instant::now();
     let is_current = |intake: &Intake| {
         let state = journal.snapshot();
@@ -74,7 +84,7 @@ pub async fn term(journal: &Journal, cluster: &Cluster, epoch: Position) -> Resu
         }
         match subscriber.poll(if intake.in_flight.is_empty() { POLL } else { Duration::ZERO }) {
             Some(Ok(message)) => {
-                intake.take(&message)?;
+                intake.take(&message).await?;
                 intake.settle(RECORDS_IN_FLIGHT).await?;
                 tokio::task::coop::consume_budget().await;
             }
@@ -88,6 +98,7 @@ pub async fn term(journal: &Journal, cluster: &Cluster, epoch: Position) -> Resu
 
 struct Intake<'a> {
     journal: &'a Journal,
+    authenticator: &'a Authenticator,
     subscriber: &'a Subscriber,
     config: Arc<Config>,
     inlets: BTreeMap<String, Inlet>,
@@ -98,7 +109,7 @@ struct Intake<'a> {
 
 /// A submit topic.
 struct Inlet {
-    caller: Caller,
+    writer: Identity,
     partitions: Vec<Partition>,
     has_warned: bool,
 }
@@ -140,7 +151,7 @@ impl Intake<'_> {
         Ok(())
     }
 
-    fn take(&mut self, message: &BorrowedMessage) -> Result<(), Error> {
+    async fn take(&mut self, message: &BorrowedMessage<'_>) -> Result<(), Error> {
         let (topic, index, mark) = (message.topic(), message.partition(), mark_of(message));
         let inlet = self.inlets.get_mut(topic).expect("the topic was assigned");
         let partition = &mut inlet.partitions[index as usize];
@@ -156,11 +167,18 @@ impl Intake<'_> {
             return Ok(());
         }
         let (request, wants_json) = message::read(message.payload().unwrap_or_default());
+        let caller = self.authenticator.caller(inlet.writer.clone());
+        let request = match request {
+            Ok(request) if !is_allowed(self.journal, &caller, Verb::Submit, &request.queue).await? => {
+                Err(Invalid(caller.refusal(Verb::Submit, &request.queue)))
+            }
+            read => read,
+        };
         let key = message.key().map(|key| key[..key.len().min(MAX_KEY_BYTES)].to_vec());
         let admit = || {
             let length = message.key_len();
             require!(length <= MAX_KEY_BYTES, "the message's key has {length} bytes; the limit is {MAX_KEY_BYTES}");
-            let submit = inlet.caller.admit(request?, &self.config)?;
+            let submit = caller.admit(request?, &self.config)?;
             // The next record's chain runs through this one, so the log must not refuse it.
             let size = submit.encoded_len() + ENVELOPE_BYTES;
             require!(size <= MAX_RECORD_BYTES, "{}", muster_log::Error::TooLarge(size));
@@ -172,7 +190,7 @@ impl Intake<'_> {
         });
         let previous = partition.last.replace(mark);
         let source = Source { topic: topic.to_owned(), partition: index, mark: Some(mark), previous, key, wants_json };
-        let author = Author { principal: inlet.caller.principal.clone(), source: Some(source) };
+        let author = Author { principal: caller.principal, source: Some(source) };
         let written = self.journal.write_as(RecordId::generate(), author, body);
         self.in_flight.push_back(written.map(move |written| written.map(|_| size)).boxed());
         self.bytes_in_flight += size;

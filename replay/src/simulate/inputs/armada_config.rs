@@ -1,42 +1,21 @@
 //! The `scheduling` block that Armada's simulator takes as its configuration.
 
-use muster_model::resources::{CPU, GPU, MEMORY, STORAGE};
-use muster_model::{Invalid, config, files};
-use muster_proto::json::has_field;
+use muster_model::armada_config::{ArmadaConfig, Translation};
+use muster_model::{Invalid, config};
 use muster_proto::v1::Config;
-use serde_json::{Map, Value as Json, json};
-
-/// Armada's simulator applies no rate limit either.
-const RATE_LIMITS: [&str; 4] = [
-    "maximumSchedulingRate",
-    "maximumSchedulingBurst",
-    "maximumPerQueueSchedulingRate",
-    "maximumPerQueueSchedulingBurst",
-];
 
 /// Takes the settings that Muster has too, and gives the names of the others.
 pub fn read_armada_config(bytes: &[u8]) -> Result<(Config, Vec<String>), Invalid> {
-    let mut given = Map::new();
-    for document in files::parse_values(bytes)? {
-        let Json::Object(settings) = document else { return Err(Invalid("the file is not a map of settings".into())) };
-        given.extend(settings);
-    }
-    for block in ["scheduling", "preemption"] {
-        if let Some(Json::Object(settings)) = given.remove(block) {
-            given.extend(settings);
-        }
-    }
-    if let Some(name) = given.remove("defaultPriorityClass") {
-        given.insert("defaultPriorityClassName".into(), name);
-    }
-    if let Some(Json::Array(counted)) = given.remove("dominantResourceFairnessResourcesToConsider") {
-        let left_out = [CPU, MEMORY, STORAGE, GPU].into_iter().filter(|name| !counted.contains(&json!(name)));
-        given.insert("fairnessMultipliers".into(), left_out.map(|name| (name, 0)).collect());
-    }
-    let (kept, ignored): (Map<_, _>, Map<_, _>) =
-        given.into_iter().partition(|(key, _)| has_field::<Config>(key) && !RATE_LIMITS.contains(&&**key));
-    Ok((
-        config::from_file(Json::Object(kept).to_string().as_bytes())?,
-        ignored.into_iter().map(|(key, _)| key).collect(),
-    ))
+    let mut given = ArmadaConfig::default();
+    given.add_file(bytes)?;
+    let Translation { mut settings, mut without_effect, .. } = given.translate()?;
+    // Armada's simulator applies no rate limit either.
+    let limits = [
+        ("maximumSchedulingRate", settings.maximum_scheduling_rate.take().is_some()),
+        ("maximumSchedulingBurst", settings.maximum_scheduling_burst.take().is_some()),
+        ("maximumPerQueueSchedulingRate", settings.maximum_per_queue_scheduling_rate.take().is_some()),
+        ("maximumPerQueueSchedulingBurst", settings.maximum_per_queue_scheduling_burst.take().is_some()),
+    ];
+    without_effect.extend(limits.into_iter().filter(|(_, is_given)| *is_given).map(|(name, _)| name.into()));
+    Ok((config::over_defaults([settings])?, without_effect))
 }

@@ -1,0 +1,146 @@
+//! Every call enters here, and is let in by its rule.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::request::Parts;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use muster_auth::{Authenticator, Caller, Permission};
+use muster_proto::{Dialect, MAX_MESSAGE_BYTES, api, binoculars, executorapi, jobservice, schedulerobjects, v1};
+use tonic::Status;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::service::Routes;
+use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
+use tower::ServiceExt;
+
+use crate::rules::{self, Method, Rule, Time};
+use crate::{Api, Replica, guard, rest};
+
+const EXECUTOR_SERVICES: [&str; 2] = ["executorapi.ExecutorApi", "muster.v1.Agent"];
+
+/// One listener's way to a replica.
+pub struct Gate {
+    pub replica: Arc<Replica>,
+    pub authenticator: Arc<Authenticator>,
+    pub dialect: Dialect,
+    /// Pages of these other origins may make calls.
+    pub origins: Vec<HeaderValue>,
+    pub is_on_loopback: bool,
+    pub metrics: fn() -> String,
+}
+
+impl Gate {
+    pub fn into_router(self) -> Router {
+        let gate = Arc::new(self);
+        let router = (rest::routes(gate.dialect))
+            .route("/health", get(async || StatusCode::NO_CONTENT))
+            .route("/metrics", get(metrics))
+            .with_state(gate.clone())
+            .merge(standard_services())
+            .fallback_service(axum::routing::any(grpc).with_state(gate.clone()));
+        guard::against_foreign_pages(router, gate)
+    }
+
+    async fn identify(&self, request: &Parts) -> Result<Caller, Status> {
+        let chain = request.extensions.get::<TlsConnectInfo<TcpConnectInfo>>().and_then(TlsConnectInfo::peer_certs);
+        let certificate = chain.as_ref().and_then(|chain| chain.first()).map(|certificate| &**certificate);
+        let credentials = request.headers.get(header::AUTHORIZATION).map(HeaderValue::as_bytes);
+        self.authenticator.identify(credentials, certificate).await
+    }
+
+    /// This comes before the body is read, so a stranger costs little.
+    pub(crate) async fn admit(&self, path: &str, request: &Parts) -> Result<Admitted, Status> {
+        let Replica { hub, serves_clients, .. } = &*self.replica;
+        let is_served =
+            |it: &&Method| if EXECUTOR_SERVICES.contains(&it.service) { hub.is_some() } else { *serves_clients };
+        let method = rules::method(path).filter(is_served).ok_or_else(no_such_service)?;
+        let caller = Arc::new(self.identify(request).await?);
+        if let Rule::Global(permission) = method.rule {
+            caller.require(permission)?;
+        }
+        let api = Api { replica: self.replica.clone(), caller, dialect: self.dialect, moment: None };
+        let api = if method.time == Time::Any { api.at_moment_asked(&request.headers).await? } else { api };
+        Ok(Admitted { api, service: method.service })
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Admitted {
+    api: Api,
+    service: &'static str,
+}
+
+impl Admitted {
+    pub async fn answer(self, request: Request<tonic::body::Body>) -> Response<tonic::body::Body> {
+        let Self { api, service } = self;
+        macro_rules! serve {
+            ($($server:ident)::+, $inner:expr) => {{
+                let server = $($server)::+::new($inner).accept_compressed(Gzip);
+                let Ok(response) = server.max_decoding_message_size(MAX_MESSAGE_BYTES).oneshot(request).await;
+                response
+            }};
+        }
+        match service {
+            "api.Submit" => serve!(api::submit_server::SubmitServer, api),
+            "api.QueueService" => serve!(api::queue_service_server::QueueServiceServer, api),
+            "api.Event" => serve!(api::event_server::EventServer, api),
+            "api.Jobs" => serve!(api::jobs_server::JobsServer, api),
+            "api.Executor" => serve!(api::executor_server::ExecutorServer, api),
+            "api.Node" => serve!(api::node_server::NodeServer, api),
+            "api.RetryPolicyService" => serve!(api::retry_policy_service_server::RetryPolicyServiceServer, api),
+            "schedulerobjects.SchedulerReporting" => {
+                serve!(schedulerobjects::scheduler_reporting_server::SchedulerReportingServer, api)
+            }
+            "binoculars.Binoculars" => serve!(binoculars::binoculars_server::BinocularsServer, api),
+            "jobservice.JobService" => serve!(jobservice::job_service_server::JobServiceServer, api),
+            "executorapi.ExecutorApi" if let Ok(hub) = api.hub_for_caller() => {
+                serve!(executorapi::executor_api_server::ExecutorApiServer, hub)
+            }
+            "muster.v1.Agent" => serve!(v1::agent_server::AgentServer, api),
+            "muster.v1.Cell" => serve!(v1::cell_server::CellServer, api),
+            "muster.v1.Query" => serve!(v1::query_server::QueryServer, api),
+            _ => no_such_service().into_http(),
+        }
+    }
+}
+
+pub(crate) fn no_such_service() -> Status {
+    Status::unimplemented("this server does not have that service")
+}
+
+async fn grpc(State(gate): State<Arc<Gate>>, request: Request) -> Response {
+    let (parts, body) = request.into_parts();
+    let content_type = parts.headers.get(header::CONTENT_TYPE);
+    if !content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc")) {
+        return rest::error(&Status::not_found("there is no such route; /swagger.json lists them"));
+    }
+    match gate.admit(parts.uri.path(), &parts).await {
+        Ok(admitted) => admitted.answer(Request::from_parts(parts, tonic::body::Body::new(body))).await.into_response(),
+        Err(status) => status.into_http(),
+    }
+}
+
+async fn metrics(State(gate): State<Arc<Gate>>, request: Parts) -> Response {
+    match gate.identify(&request).await.and_then(|caller| caller.require(Permission::ViewCluster)) {
+        Ok(()) => (gate.metrics)().into_response(),
+        Err(status) => rest::error(&status),
+    }
+}
+
+/// Health and reflection tell nothing that the source does not, so they need no credentials.
+fn standard_services() -> Router {
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(muster_proto::DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let valid = "the build script wrote valid descriptors";
+    let (_reporter, health) = tonic_health::server::health_reporter();
+    (Routes::from(Router::new()).add_service(health.accept_compressed(Gzip)))
+        .add_service(reflection().build_v1().expect(valid).accept_compressed(Gzip))
+        .add_service(reflection().build_v1alpha().expect(valid).accept_compressed(Gzip))
+        .into_axum_router()
+}

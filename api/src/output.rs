@@ -1,0 +1,37 @@
+//! A job's output, which its executor holds.
+
+use muster_model::RunId;
+use muster_model::job::Run;
+use muster_proto::v1::{GetOutputRequest, GetOutputResponse, OutputQuery};
+use tonic::metadata::MetadataMap;
+use tonic::{Code, Request, Status};
+
+use crate::{Api, invalid};
+
+const PIECE_BYTES: u32 = 1 << 20;
+
+impl Api {
+    pub(crate) async fn output(&self, request: Request<GetOutputRequest>) -> Result<GetOutputResponse, Status> {
+        let GetOutputRequest { job_id, offset, run_id } = request.get_ref();
+        let id = job_id.parse().map_err(invalid)?;
+        let job = self.existing_job(id).await?.job;
+        let wanted: RunId = if run_id.is_empty() { id.run(job.attempts()) } else { run_id.parse().map_err(invalid)? };
+        let Some(run) = job.run(wanted.attempt()).filter(|_| wanted.job() == id) else {
+            return match run_id.is_empty() {
+                true => Ok(GetOutputResponse { finished: job.state.is_finished(), ..Default::default() }),
+                false => Err(Status::not_found(format!("job {id} has no run {wanted}"))),
+            };
+        };
+        let data = self.piece(request.metadata(), wanted, run, *offset).await?;
+        Ok(GetOutputResponse { data, run_id: wanted.text(), finished: run.ended.is_some() })
+    }
+
+    pub(crate) async fn piece(&self, call: &MetadataMap, id: RunId, run: &Run, offset: u64) -> Result<Vec<u8>, Status> {
+        let query = OutputQuery { request: 0, run: Some(id.into()), offset, max_bytes: PIECE_BYTES };
+        let outputs = self.outputs.on_behalf_of(call.get("authorization").cloned());
+        match outputs.fetch(&self.journal, &run.place.executor, query).await {
+            Err(status) if status.code() == Code::NotFound && run.started.is_none() => Ok(Vec::new()),
+            answer => answer,
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Each route and its RPC.
+
+use axum::http::Method;
+use muster_proto::Dialect;
+use muster_proto::json::Spelling;
+use prost_reflect::MethodDescriptor;
+
+/// A part in braces is a field of the request. POST and PUT take the others from the body, and GET from the query.
+const ROUTES: &[(&str, &str)] = &[
+    ("POST /v1/job/submit", "api.Submit/SubmitJobs"),
+    ("POST /v1/job/cancel", "api.Submit/CancelJobs"),
+    ("POST /v1/jobset/cancel", "api.Submit/CancelJobSet"),
+    ("POST /v1/job/reprioritize", "api.Submit/ReprioritizeJobs"),
+    ("POST /v1/job/preempt", "api.Submit/PreemptJobs"),
+    ("POST /v1/queue", "api.Submit/CreateQueue"),
+    ("PUT /v1/queue/{name}", "api.Submit/UpdateQueue"),
+    ("GET /v1/queue/{name}", "api.Submit/GetQueue"),
+    ("DELETE /v1/queue/{name}", "api.Submit/DeleteQueue"),
+    ("POST /v1/batched/create_queues", "api.Submit/CreateQueues"),
+    ("PUT /v1/batched/update_queues", "api.Submit/UpdateQueues"),
+    ("GET /v1/batched/queues", "api.Submit/GetQueues"),
+    ("POST /v1/job-set/{queue}/{id}", "api.Event/GetJobSetEvents"),
+    ("POST /v1/job/status", "api.Jobs/GetJobStatus"),
+    ("POST /v1/job/statusUsingExternalJobUri", "api.Jobs/GetJobStatusUsingExternalJobUri"),
+    ("POST /v1/job/details", "api.Jobs/GetJobDetails"),
+    ("POST /v1/job/errors", "api.Jobs/GetJobErrors"),
+    ("POST /v1/run/details", "api.Jobs/GetJobRunDetails"),
+    ("POST /v1/queues/active", "api.Jobs/GetActiveQueues"),
+    ("POST /v1/retry-policy", "api.RetryPolicyService/CreateRetryPolicy"),
+    ("PUT /v1/retry-policy/{name}", "api.RetryPolicyService/UpdateRetryPolicy"),
+    ("GET /v1/retry-policy/{name}", "api.RetryPolicyService/GetRetryPolicy"),
+    ("DELETE /v1/retry-policy/{name}", "api.RetryPolicyService/DeleteRetryPolicy"),
+    ("GET /v1/retry-policies", "api.RetryPolicyService/GetRetryPolicies"),
+    ("GET /v1/scheduling-report", "schedulerobjects.SchedulerReporting/GetSchedulingReport"),
+    ("GET /v1/queue/{queue_name}/scheduler-report", "schedulerobjects.SchedulerReporting/GetQueueReport"),
+    ("GET /v1/job/{job_id}/scheduler-report", "schedulerobjects.SchedulerReporting/GetJobReport"),
+    ("POST /v1/binoculars/log", "binoculars.Binoculars/Logs"),
+    ("POST /v1/binoculars/cordon", "binoculars.Binoculars/Cordon"),
+    // Armada declares these, and does not serve them.
+    ("PUT /v1/executor_settings/{name}", "api.Executor/UpsertExecutorSettings"),
+    ("DELETE /v1/executor_settings/{name}", "api.Executor/DeleteExecutorSettings"),
+    ("POST /v1/executor/cancel/{name}", "api.Executor/CancelOnExecutor"),
+    ("POST /v1/executor/preempt/{name}", "api.Executor/PreemptOnExecutor"),
+    ("DELETE /v1/executors/{name}", "api.Executor/DeleteExecutor"),
+    ("POST /v1/node/cancel/{name}", "api.Node/CancelOnNode"),
+    ("POST /v1/node/preempt/{name}", "api.Node/PreemptOnNode"),
+    // Muster's own.
+    ("GET /v1/muster/jobs", "muster.v1.Query/ListJobs"),
+    ("GET /v1/muster/jobs/count", "muster.v1.Query/CountJobs"),
+    ("GET /v1/muster/jobs/{job_id}/explanation", "muster.v1.Query/Explain"),
+    ("GET /v1/muster/jobs/{job_id}/output", "muster.v1.Query/GetOutput"),
+    ("POST /v1/muster/dry-run", "muster.v1.Query/DryRunSubmit"),
+    ("GET /v1/muster/job-sets", "muster.v1.Query/ListJobSets"),
+    ("GET /v1/muster/job-sets/count", "muster.v1.Query/CountJobSets"),
+    ("GET /v1/muster/job-sets/{queue}/{job_set}/wait", "muster.v1.Query/WaitForJobSet"),
+    ("GET /v1/muster/units", "muster.v1.Query/ListUnits"),
+    ("GET /v1/muster/unit", "muster.v1.Query/GetUnit"),
+    ("GET /v1/muster/shares", "muster.v1.Query/GetShares"),
+    ("GET /v1/muster/nodes", "muster.v1.Query/ListNodes"),
+    ("POST /v1/muster/nodes/cordon", "muster.v1.Cell/CordonNode"),
+    ("GET /v1/muster/status", "muster.v1.Cell/GetStatus"),
+    ("GET /v1/muster/whoami", "muster.v1.Cell/WhoAmI"),
+    ("POST /v1/muster/rewind", "muster.v1.Cell/Rewind"),
+    ("POST /v1/muster/events/refill", "muster.v1.Cell/RefillEvents"),
+];
+
+pub struct Route {
+    pub verb: Method,
+    pub path: &'static str,
+    pub rpc: MethodDescriptor,
+    pub rpc_path: String,
+    pub spelling: Spelling,
+}
+
+impl Route {
+    pub fn all(dialect: Dialect) -> impl Iterator<Item = Self> {
+        let route = move |&(route, rpc): &(&'static str, &str)| {
+            let ((verb, path), (service, name)) = (route.split_once(' ')?, rpc.split_once('/')?);
+            let descriptor =
+                muster_proto::descriptors().get_service_by_name(service)?.methods().find(|it| it.name() == name)?;
+            let spelling = match dialect {
+                _ if service.starts_with("muster.") => Spelling::Muster,
+                Dialect::Older => Spelling::OlderArmada,
+                _ => Spelling::Armada,
+            };
+            Some(Self { verb: verb.parse().ok()?, path, rpc: descriptor, rpc_path: format!("/{rpc}"), spelling })
+        };
+        ROUTES.iter().map(move |row| route(row).expect("each route has a verb and an RPC"))
+    }
+
+    pub fn has_body(&self) -> bool {
+        [Method::POST, Method::PUT].contains(&self.verb)
+    }
+
+    pub fn path_fields(&self) -> impl Iterator<Item = &str> {
+        self.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'))
+    }
+}

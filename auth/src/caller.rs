@@ -1,0 +1,72 @@
+use std::collections::BTreeSet;
+
+use muster_model::{Invalid, admission, excerpt};
+use muster_proto::api::queue::permissions::Subject;
+use muster_proto::api::{JobSubmitRequest, Queue};
+use muster_proto::v1::{Config, Submit};
+use tonic::Status;
+
+use crate::{Permission, Verb};
+
+/// Every caller is in this group.
+pub(crate) const EVERYONE: &str = "everyone";
+pub(crate) const ANONYMOUS: &str = "anonymous";
+
+/// Who asks, whether over the network or through a submit topic.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub principal: String,
+    /// The last is `everyone`.
+    pub groups: Vec<String>,
+    pub permissions: BTreeSet<Permission>,
+}
+
+impl Caller {
+    pub fn is_anonymous(&self) -> bool {
+        self.principal == ANONYMOUS
+    }
+
+    pub fn has(&self, permission: Permission) -> bool {
+        self.permissions.contains(&permission)
+    }
+
+    pub fn require(&self, permission: Permission) -> Result<(), Status> {
+        let refusal = || format!("{:?} lacks the permission {}", self.principal, permission.name());
+        if self.has(permission) { Ok(()) } else { Err(Status::permission_denied(refusal())) }
+    }
+
+    /// Without its queue, only the global permission counts.
+    pub fn may(&self, verb: Verb, queue: Option<&Queue>) -> bool {
+        self.has(verb.everywhere()) || queue.is_some_and(|queue| self.verbs(queue).any(|held| held == verb.name()))
+    }
+
+    /// Whether it may read the queue's definition.
+    pub fn may_see(&self, queue: &Queue) -> bool {
+        self.has(Permission::ViewCluster) || self.verbs(queue).next().is_some()
+    }
+
+    /// The words for [`Self::may`]'s no.
+    pub fn refusal(&self, verb: Verb, queue: &str) -> String {
+        format!(
+            "{:?} lacks the verb {} on queue {:?}, and the permission {}",
+            self.principal,
+            verb.name(),
+            excerpt(queue),
+            verb.everywhere().name()
+        )
+    }
+
+    fn verbs<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = &'a String> {
+        let is_meant = |Subject { kind, name }: &Subject| match kind.as_str() {
+            "User" => *name == self.principal,
+            "Group" => self.groups.contains(name),
+            _ => false,
+        };
+        queue.permissions.iter().filter(move |entry| entry.subjects.iter().any(is_meant)).flat_map(|entry| &entry.verbs)
+    }
+
+    /// The one way from a request to its record.
+    pub fn admit(&self, request: JobSubmitRequest, config: &Config) -> Result<Submit, Invalid> {
+        Ok(Submit { groups: self.groups.clone(), ..admission::admit(request, config)? })
+    }
+}

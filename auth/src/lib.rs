@@ -1,0 +1,38 @@
+//! Who calls a server, and what they may do. `docs/security.md` describes the settings.
+
+mod authenticator;
+mod caller;
+mod grants;
+mod kubernetes;
+mod open_id;
+mod passwords;
+mod permission;
+pub mod tls;
+mod tokens;
+mod watched;
+mod web;
+
+pub use authenticator::{Authenticator, read_settings};
+pub use caller::Caller;
+pub use passwords::hash_password;
+pub use permission::{Permission, Verb};
+pub use tokens::{hash_token, new_token};
+
+/// What a method of authentication has established.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub name: String,
+    pub groups: Vec<String>,
+    scopes: Vec<String>,
+    claims: Vec<String>,
+}
+
+impl Identity {
+    pub fn anonymous() -> Self {
+        Self::new(caller::ANONYMOUS, [])
+    }
+
+    pub fn new(name: impl Into<String>, groups: impl Into<Vec<String>>) -> Self {
+        Self { name: name.into(), groups: groups.into(), ..Self::default() }
+    }
+}
