@@ -44,6 +44,7 @@ class Cluster:
             self._start("etcd", {**etcd, "listen-peer-urls": peers}),
             self._start("kube-apiserver", apiserver),
         ]
+        self._apiserver = apiserver
         try:
             eventually(self._is_ready, "kube-apiserver", 180)
         except BaseException:
@@ -57,6 +58,13 @@ class Cluster:
         for process in self._processes:
             process.kill()
             process.wait()
+
+    def restart(self) -> None:
+        """The API server forgets its history of changes, so no watch can resume."""
+        self._processes[1].kill()
+        self._processes[1].wait()
+        self._processes[1] = self._start("kube-apiserver", self._apiserver)
+        eventually(self._is_ready, "kube-apiserver", 180)
 
     def _start(self, program: str, flags: dict[str, Any]) -> subprocess.Popen[bytes]:
         with (self.directory / f"{program}.log").open("a") as log:

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
 from pathlib import Path
 from typing import Any, Self
@@ -119,7 +120,7 @@ class Server:
         return web().request(verb, f"http://{self.address}{path}", json=body, timeout=60, **options)
 
     def spawn(self, *words: Word, **options: Any) -> subprocess.Popen[str]:
-        words = (BINARY, "--server", self.address, *self.client_flags, *words)
+        words = (BINARY, "--server", options.pop("via", self.address), *self.client_flags, *words)
         child = subprocess.Popen(list(map(str, words)), text=True, **options)
         self.children.append(child)
         return child
@@ -129,6 +130,17 @@ class Server:
 
     def history(self, queue: str = "default", job_set: str = "set") -> list[Any]:
         return self.json("watch", queue, job_set, "--no-follow")
+
+    def events(self, job: str) -> list[tuple[str, Any]]:
+        """The kind and the body of each event of a job in the default set."""
+        return [(each["kind"], *each["message"].values()) for each in self.history() if each["jobId"] == job]
+
+    def wait_for(self, job: str, kind: str) -> Any:
+        deadline = time.monotonic() + 60
+        while not (found := [body for each, body in self.events(job) if each == kind]):
+            assert time.monotonic() < deadline, f"no {kind} event came, but {self.events(job)[1:]}"
+            time.sleep(0.1)
+        return found[-1]
 
     def replay(self, *words: Word) -> Any:
         return json_lines("replay", *self.storage, *words)[0]

@@ -130,6 +130,7 @@ def table(job, run):
             "CountJobSets": ({}, WATCHERS, "total"),
             "WaitForJobSet": ({**in_set, "timeoutSeconds": 0}, WATCHERS),
             "DryRunSubmit": (acting, holders("submit")),
+            "ListDemand": ({"queue": QUEUE}, VIEWERS | WATCHERS),
             "ListNodes": ({}, VIEWERS),
             "GetOutput": ({"jobId": job}, READERS),
             "Explain": ({"jobId": job}, READERS),

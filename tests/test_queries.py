@@ -128,3 +128,23 @@ def test_a_cordoned_node_keeps_its_runs_and_takes_no_more(up):
     up.run("wait", "default", "later")
     assert "could not find node" in up.run("nodes", "cordon", "absent", status=1).stderr
     assert "node-uncordoned" in up.run("history", "node", node, *up.storage).stdout
+
+
+def test_demand_is_listed_and_exported_by_shape(tmp_path):
+    with Server(tmp_path) as server:
+        for queue in "abc":
+            server.run("queue", "create", queue)
+            submit(server, *[command_job("true", cpu="2", nodeSelector={"zone": 'x"\n'})] * 3, queue=queue)
+        server.run("queue", "cordon", "c")
+        gang = {"armadaproject.io/gangId": "g", "armadaproject.io/gangCardinality": "2"}
+        submit(server, *[{**command_job("true"), "annotations": gang}] * 2, queue="a")
+        assert [(each["jobs"], each["shape"]["requests"]["cpu"]) for each in server.json("demand")] == [
+            (6, 2000),
+            (2, 100),
+        ]
+        assert [each["jobs"] for each in server.json("demand", "b")] == [3]
+        labels = r'cpu="2",memory="16Mi",gpu="0",priority_class="armada-default",node_selector="zone=x\"\n"'
+        assert f"muster_demand_jobs{{{labels}}} 6\n" in server.rest("GET", "/metrics").text
+        for queue in "ab":
+            server.run("cancel", "--queue", queue, "--job-set", "set")
+        assert labels not in server.rest("GET", "/metrics").text

@@ -17,7 +17,7 @@ use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tower::ServiceExt;
 
 use crate::rules::{self, Method, Rule, Time};
-use crate::{Api, Replica, guard, rest};
+use crate::{Api, Replica, demand, guard, off_the_runtime, rest};
 
 const EXECUTOR_SERVICES: [&str; 2] = ["executorapi.ExecutorApi", "muster.v1.Agent"];
 
@@ -124,10 +124,12 @@ async fn grpc(State(gate): State<Arc<Gate>>, request: Request) -> Response {
 }
 
 async fn metrics(State(gate): State<Arc<Gate>>, request: Parts) -> Response {
-    match gate.identify(&request).await.and_then(|caller| caller.require(Permission::ViewCluster)) {
-        Ok(()) => (gate.metrics)().into_response(),
-        Err(status) => rest::error(&status),
-    }
+    let render = async {
+        gate.identify(&request).await?.require(Permission::ViewCluster)?;
+        let (snapshot, recorded) = (gate.replica.journal.snapshot(), gate.metrics);
+        Ok(off_the_runtime(move || demand::metrics(&snapshot).map(|demand| recorded() + &demand)).await??)
+    };
+    render.await.map_or_else(|status| rest::error(&status), IntoResponse::into_response)
 }
 
 /// Health and reflection tell nothing that the source does not, so they need no credentials.

@@ -5,6 +5,7 @@ mod actions;
 mod agent;
 mod binoculars;
 mod cell;
+mod demand;
 mod dry_run;
 mod events;
 mod fleet;

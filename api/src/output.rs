@@ -2,7 +2,7 @@
 
 use muster_model::RunId;
 use muster_model::job::Run;
-use muster_proto::v1::{GetOutputRequest, GetOutputResponse, OutputQuery};
+use muster_proto::v1::{GetOutputRequest, GetOutputResponse, OutputQuery, OutputReply};
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Request, Status};
 
@@ -22,15 +22,17 @@ impl Api {
                 false => Err(Status::not_found(format!("job {id} has no run {wanted}"))),
             };
         };
-        let data = self.piece(request.metadata(), wanted, run, *offset).await?;
-        Ok(GetOutputResponse { data, run_id: wanted.text(), finished: run.ended.is_some() })
+        let query = OutputQuery { run: Some(wanted.into()), offset: *offset, ..Default::default() };
+        let OutputReply { data, next_offset, dropped_bytes, .. } = self.piece(request.metadata(), run, query).await?;
+        Ok(GetOutputResponse { data, run_id: wanted.text(), finished: run.ended.is_some(), next_offset, dropped_bytes })
     }
 
-    pub(crate) async fn piece(&self, call: &MetadataMap, id: RunId, run: &Run, offset: u64) -> Result<Vec<u8>, Status> {
-        let query = OutputQuery { request: 0, run: Some(id.into()), offset, max_bytes: PIECE_BYTES };
+    pub(crate) async fn piece(&self, call: &MetadataMap, run: &Run, query: OutputQuery) -> Result<OutputReply, Status> {
         let outputs = self.outputs.on_behalf_of(call.get("authorization").cloned());
-        match outputs.fetch(&self.journal, &run.place.executor, query).await {
-            Err(status) if status.code() == Code::NotFound && run.started.is_none() => Ok(Vec::new()),
+        match outputs.fetch(&self.journal, &run.place.executor, OutputQuery { max_bytes: PIECE_BYTES, ..query }).await {
+            Err(status) if status.code() == Code::NotFound && run.started.is_none() => {
+                Ok(OutputReply { next_offset: query.offset, ..Default::default() })
+            }
             answer => answer,
         }
     }

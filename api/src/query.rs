@@ -11,7 +11,7 @@ use tonic::{Request, Status};
 
 use crate::access::Sight;
 use crate::dry_run::dry_run;
-use crate::{Api, Reply, invalid, job_sets, listing, reply};
+use crate::{Api, Reply, demand, invalid, job_sets, listing, reply};
 
 impl Api {
     async fn sight_of(&self, queue: &str, job_set: &str) -> Result<Sight, Status> {
@@ -84,6 +84,13 @@ impl Query for Api {
             self.existing_queue(name).await?;
         }
         reply(Shares { reasons: self.shares(only).await? })
+    }
+
+    async fn list_demand(&self, request: Request<ListDemandRequest>) -> Reply<ListDemandResponse> {
+        let queue = request.into_inner().queue;
+        listing::check_scope(&queue, "")?;
+        self.allow_shares(Some(&*queue).filter(|name| !name.is_empty())).await?;
+        reply(self.read_at_length(move |snapshot| demand::list(snapshot, &queue)).await?)
     }
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<Self::ListNodesStream> {

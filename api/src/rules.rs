@@ -121,6 +121,7 @@ const SERVICES: &[(&str, Methods)] = &[
         ("CountJobSets", InMethod, Any),
         ("WaitForJobSet", InMethod, Present),
         ("DryRunSubmit", InMethod, Present),
+        ("ListDemand", InMethod, Any),
         ("ListNodes", Global(ViewCluster), Any),
         ("GetOutput", InMethod, Present),
         ("Explain", InMethod, Any),

@@ -81,8 +81,13 @@ impl Fleet {
         self.check()?;
         self.agents.shutdown().await;
         for name in self.names {
-            ExecutorClient::new(client.channel()).delete_executor(ExecutorDeleteRequest { name }).await?;
+            forget_executor(client, name).await?;
         }
         Ok(())
     }
+}
+
+pub async fn forget_executor(client: &Client, name: String) -> Result<()> {
+    ExecutorClient::new(client.channel()).delete_executor(ExecutorDeleteRequest { name }).await?;
+    Ok(())
 }

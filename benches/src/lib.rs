@@ -8,6 +8,7 @@ mod idle;
 mod kafka;
 mod latency;
 mod ledger;
+mod processes;
 mod replay;
 mod rounds;
 mod subject;
@@ -42,6 +43,8 @@ pub enum Workload {
     /// A burst, and then muster replay and muster audit on its journal
     #[value(alias = "audit")]
     Replay,
+    /// 10,000 jobs that run "true" on a local executor, beside xargs
+    Processes,
     /// In memory: rounds that fill 1,000 empty nodes from 320,000 queued jobs
     RoundFill,
     /// In memory: on a full fleet of preemptible jobs, one ends and one is placed
@@ -90,6 +93,7 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::Kafka => kafka::run(&settings).await?,
             Workload::Failover => failover::run(&settings).await?,
             Workload::Replay => replay::run(&settings).await?,
+            Workload::Processes => processes::run(&settings).await?,
             Workload::RoundFill => rounds::fill(&config)?,
             Workload::RoundSteady => rounds::steady(&settings, &config)?,
             Workload::RoundReclaim => rounds::reclaim(&config)?,

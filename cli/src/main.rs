@@ -14,8 +14,8 @@ use std::sync::LazyLock;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    actions, audit, auth, bench, cell, executor, explain, get, history, import, job_sets, jobs, log, logs, nodes,
-    queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
+    actions, audit, auth, bench, cell, demand, executor, explain, get, history, import, job_sets, jobs, log, logs,
+    nodes, queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
 };
 use options::At;
 use output::{Format, Output};
@@ -102,10 +102,16 @@ enum Command {
     /// Create, show and delete retry policies
     #[command(subcommand)]
     RetryPolicy(retry_policy::RetryPolicy),
-    /// List nodes and what jobs use of them, or cordon one
+    /// List nodes and what jobs use of them, or cordon or drain one
     Nodes {
         #[command(subcommand)]
         change: Option<nodes::Change>,
+        #[command(flatten)]
+        at: At,
+    },
+    /// Show what the queued jobs ask for
+    Demand {
+        queue: Option<String>,
         #[command(flatten)]
         at: At,
     },
@@ -167,6 +173,7 @@ async fn dispatch(Arguments { command, target, output }: Arguments) -> anyhow::R
             Arguments::command().error(ErrorKind::ArgumentConflict, "the past cannot be changed").exit()
         }
         Command::JobSets { job_sets, at } => job_sets.run(&at.rewind(client().await?).await?, output).await,
+        Command::Demand { queue, at } => demand::run(&at.rewind(client().await?).await?, queue, output).await,
         Command::Wait(wait) => wait.run(&client().await?, output).await,
         Command::Auth(auth) => auth.run(&target, output).await,
         Command::Import(import) => import.run(&target, output).await,
@@ -183,8 +190,16 @@ async fn dispatch(Arguments { command, target, output }: Arguments) -> anyhow::R
     }
 }
 
+fn main() -> ExitCode {
+    // A keeper has one thread and no logs, so it starts before either.
+    if std::env::args_os().skip(1).eq(executor::KEEPER_ARGUMENTS) {
+        return muster_executor::local::keeper::keep().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    run_command()
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run_command() -> ExitCode {
     let arguments = Arguments::parse();
     let filter = EnvFilter::try_from_env("MUSTER_LOG_LEVEL")
         .unwrap_or_else(|_| "warn,muster=info,librdkafka=off,rdkafka=off".into());

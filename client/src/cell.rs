@@ -1,7 +1,7 @@
 use muster_proto::v1::cell_client::CellClient;
 use muster_proto::v1::{
-    CellStatus, CordonNodeRequest, GetStatusRequest, Identity, RefillEventsRequest, RewindRequest, Rewinding,
-    WhoAmIRequest, rewind_request::Moment,
+    CellStatus, GetStatusRequest, Identity, RefillEventsRequest, RewindRequest, Rewinding, WhoAmIRequest,
+    rewind_request::Moment,
 };
 use tonic::Status;
 
@@ -17,12 +17,6 @@ impl Client {
     /// Who the server takes this client to be.
     pub async fn identity(&self) -> Result<Identity, Error> {
         call!(self, CellClient::who_am_i, WhoAmIRequest {})
-    }
-
-    /// A cordoned node keeps its runs and takes no new ones. The executor may be empty if only one has such a node.
-    pub async fn cordon_node(&self, executor: &str, node: &str, cordoned: bool) -> Result<String, Error> {
-        let request = CordonNodeRequest { executor: executor.into(), node: node.into(), cordoned };
-        Ok(call!(self, CellClient::cordon_node, request)?.executor)
     }
 
     /// A client whose reads, but for events and output, are as of a past moment. Its other calls act on the present.

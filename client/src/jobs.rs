@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 
-use futures_util::TryStreamExt;
 use muster_proto::api::jobs_client::JobsClient;
 use muster_proto::api::submit_client::SubmitClient;
 use muster_proto::api::{
@@ -10,8 +9,8 @@ use muster_proto::api::{
 use muster_proto::v1::query_client::QueryClient;
 use muster_proto::v1::{
     CountJobsRequest, DryRunResponse, ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetUnitRequest,
-    JobCounts, ListJobsRequest, ListJobsResponse, ListNodesRequest, ListUnitsRequest, ListUnitsResponse, NodeStatus,
-    Unit,
+    JobCounts, ListDemandRequest, ListDemandResponse, ListJobsRequest, ListJobsResponse, ListUnitsRequest,
+    ListUnitsResponse, Unit,
 };
 
 use crate::connection::call;
@@ -125,10 +124,9 @@ impl Client {
         call!(self, QueryClient::get_unit, GetUnitRequest { key: key.into() })
     }
 
-    /// By executor and name.
-    pub async fn nodes(&self) -> Result<Vec<NodeStatus>, Error> {
-        let stream = call!(self, QueryClient::list_nodes, ListNodesRequest::default())?;
-        stream.try_collect().await.map_err(|status| self.interpret(status))
+    /// What the queued jobs ask for. An empty name stands for all queues.
+    pub async fn demand(&self, queue: &str) -> Result<ListDemandResponse, Error> {
+        call!(self, QueryClient::list_demand, ListDemandRequest { queue: queue.into() })
     }
 
     /// One piece of a job's output.

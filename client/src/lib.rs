@@ -9,6 +9,7 @@ mod event;
 mod job;
 mod job_sets;
 mod jobs;
+mod nodes;
 mod queues;
 mod retry_policies;
 mod security;

@@ -45,7 +45,7 @@ impl Outputs {
         Self { credentials, ..self.clone() }
     }
 
-    pub async fn fetch(&self, journal: &Journal, executor: &str, query: OutputQuery) -> Result<Vec<u8>, Status> {
+    pub async fn fetch(&self, journal: &Journal, executor: &str, query: OutputQuery) -> Result<OutputReply, Status> {
         let deadline = Instant::now() + REATTACH_PATIENCE;
         loop {
             let row = journal.snapshot().executor(executor)?.unwrap_or_default();
@@ -57,7 +57,12 @@ impl Outputs {
         }
     }
 
-    async fn fetch_at(&self, address: Option<String>, executor: &str, query: OutputQuery) -> Result<Vec<u8>, Status> {
+    async fn fetch_at(
+        &self,
+        address: Option<String>,
+        executor: &str,
+        query: OutputQuery,
+    ) -> Result<OutputReply, Status> {
         let reply = match (&self.hub, address) {
             (Some(hub), address) if address.as_ref().is_none_or(|address| *address == *hub.address) => {
                 hub.ask_for_output(executor, query).await?
@@ -65,7 +70,7 @@ impl Outputs {
             (_, Some(address)) => self.relay(&address, executor, query).await?,
             (_, None) => return Err(detached(executor)),
         };
-        if reply.error.is_empty() { Ok(reply.data) } else { Err(Status::not_found(reply.error)) }
+        if reply.error.is_empty() { Ok(reply) } else { Err(Status::not_found(reply.error)) }
     }
 
     async fn relay(&self, address: &str, executor: &str, query: OutputQuery) -> Result<OutputReply, Status> {

@@ -306,7 +306,7 @@ impl Drop for Connection {
 /// As many of the runs as fit one message. Runs that share a spec carry it once.
 fn assign(snapshot: &Snapshot, leases: &mut impl Iterator<Item = Lease>) -> Result<Assignments, Error> {
     let (mut assignments, mut indexes, mut size) = (Assignments::default(), HashMap::default(), 0);
-    let mut silences = HashMap::default();
+    let (mut silences, config) = (HashMap::default(), snapshot.config.clone().unwrap_or_default());
     while size < ASSIGNMENT_BYTES
         && let Some(lease) = leases.next()
     {
@@ -329,13 +329,22 @@ fn assign(snapshot: &Snapshot, leases: &mut impl Iterator<Item = Lease>) -> Resu
                 owner: submission.owner.clone(),
                 spec: Some(lease.spec(&submission)),
                 max_silence_seconds: if is_retried { silences[&run.queue] } else { 0 },
+                groups: submission.submit.groups.clone(),
+                preemptible: run.shape.preemptible,
+                node_id_label: config.node_id_label().into(),
+                priority_class_name_override: config.priority_class_name_override().into(),
             };
             size += spec.encoded_len();
             assignments.specs.push(spec);
             assignments.specs.len() as u32 - 1
         });
         size += 32 + run.place.node.len();
-        assignments.leases.push(AssignedRun { run: Some(run.id.into()), spec, node: run.place.node.to_string() });
+        assignments.leases.push(AssignedRun {
+            run: Some(run.id.into()),
+            spec,
+            node: run.place.node.to_string(),
+            device: run.device,
+        });
     }
     metrics::counter!("muster_leases_sent_total", "protocol" => "push").increment(assignments.leases.len() as u64);
     Ok(assignments)

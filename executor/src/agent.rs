@@ -1,6 +1,6 @@
 //! The executor's end of the push stream. Runs go on while the server is away, and no report is lost.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,7 +22,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 
 use crate::perishable::Perishable;
-use crate::{Lease, Reporter, Runner};
+use crate::{Adopted, Lease, Reporter, Runner};
 
 const BATCH_BYTES: usize = 512 << 10;
 
@@ -42,7 +42,8 @@ const LONGEST_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Agent<R> {
     client: Client,
     name: String,
-    nodes: Vec<Node>,
+    nodes: BTreeMap<String, Node>,
+    node_updates: mpsc::UnboundedReceiver<NodeUpdate>,
     runner: R,
     reporter: Reporter,
     reports: mpsc::UnboundedReceiver<RunReport>,
@@ -58,16 +59,17 @@ pub struct Agent<R> {
     connected: bool,
 }
 
-impl<R: Runner> Agent<R> {
+impl<R: Runner + 'static> Agent<R> {
     pub fn new(client: Client, name: String, nodes: Vec<Node>, runner: R) -> Self {
-        let (sender, reports) = mpsc::unbounded_channel();
+        let ((to_reports, reports), (to_nodes, node_updates)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (held, unacknowledged) = Default::default();
         Self {
             client,
             name,
-            nodes,
+            nodes: nodes.into_iter().map(|node| (node.name.clone(), node)).collect(),
+            node_updates,
             runner,
-            reporter: Reporter(sender),
+            reporter: Reporter { reports: to_reports, nodes: to_nodes },
             reports,
             held,
             perishable: Perishable::new(),
@@ -79,8 +81,8 @@ impl<R: Runner> Agent<R> {
         }
     }
 
-    /// Works until `stop` completes or the server refuses this executor, and then stops every run. The server queues
-    /// those jobs again when an executor of this name next connects.
+    /// Works until `stop` completes or the server refuses this executor, and then shuts the runner down. The server
+    /// queues the jobs that this stops again when an executor of this name next connects.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let outcome = tokio::select! {
             refusal = self.stay_connected() => Err(refusal),
@@ -91,6 +93,9 @@ impl<R: Runner> Agent<R> {
     }
 
     async fn stay_connected(&mut self) -> Error {
+        for Adopted { run, max_silence } in self.runner.begin(&self.reporter).await {
+            self.hold(run, max_silence);
+        }
         let (mut pause, mut warned, mut lacking) = (SHORTEST_PAUSE, false, 0);
         loop {
             let route = self.client.route();
@@ -118,6 +123,7 @@ impl<R: Runner> Agent<R> {
         loop {
             tokio::select! {
                 runs = self.perishable.overdue() => self.give_up(runs),
+                Some(update) = self.node_updates.recv() => self.note_nodes(&update),
                 done = &mut work => return done,
             }
         }
@@ -146,6 +152,9 @@ impl<R: Runner> Agent<R> {
         let mut service = AgentClient::new(route.channel()).max_decoding_message_size(muster_proto::MAX_MESSAGE_BYTES);
         let attaching = timeout(self.patience, service.attach(UnboundedReceiverStream::new(messages)));
         let mut inbound = self.minding_runs(attaching).await.map_err(|_| self.lose_patience())??.into_inner();
+        while let Ok(update) = self.node_updates.try_recv() {
+            self.note_nodes(&update);
+        }
         self.opening().into_iter().for_each(&send);
         let mut silence = std::pin::pin!(sleep_until(Instant::now() + self.patience));
         loop {
@@ -158,7 +167,10 @@ impl<R: Runner> Agent<R> {
                     match message?.ok_or_else(|| Status::unavailable("the server ended the stream"))?.message {
                         Some(Inbound::Assignments(assignments)) => self.take(assignments),
                         Some(Inbound::Acknowledgement(acknowledged)) => self.forget_up_to(acknowledged.sequence),
-                        Some(Inbound::Output(query)) => send(Outbound::Output(self.answer(query))),
+                        Some(Inbound::Output(query)) => {
+                            let (answer, send) = (self.answer(query), send.clone());
+                            tokio::spawn(async move { send(Outbound::Output(answer.await)) });
+                        }
                         Some(Inbound::Pulse(pulse)) => {
                             (self.connected, self.patience) = (true, Duration::from_millis(pulse.next_within_millis.into()));
                             self.perishable.note_pulse();
@@ -168,6 +180,10 @@ impl<R: Runner> Agent<R> {
                         None => {}
                     }
                 }
+                Some(update) = self.node_updates.recv() => {
+                    self.note_nodes(&update);
+                    send(Outbound::Nodes(update));
+                }
                 Some(first) = self.reports.recv(), if self.unacknowledged.len() < BATCHES_IN_FLIGHT => {
                     send(Outbound::Reports(self.batch(first)));
                 }
@@ -175,9 +191,15 @@ impl<R: Runner> Agent<R> {
         }
     }
 
+    fn note_nodes(&mut self, NodeUpdate { put, removed }: &NodeUpdate) {
+        removed.iter().for_each(|name| drop(self.nodes.remove(name)));
+        self.nodes.extend(put.iter().map(|node| (node.name.clone(), node.clone())));
+    }
+
     fn opening(&self) -> Vec<Outbound> {
-        let largest = self.nodes.iter().map(Message::encoded_len).max().unwrap_or(0);
-        let mut nodes = self.nodes.chunks(HELLO_NODE_BYTES / (largest + 4)).map(<[Node]>::to_vec);
+        let all: Vec<_> = self.nodes.values().cloned().collect();
+        let largest = all.iter().map(Message::encoded_len).max().unwrap_or(0);
+        let mut nodes = all.chunks(HELLO_NODE_BYTES / (largest + 4)).map(<[Node]>::to_vec);
         let held = self.held.iter().map(|&run| run.into()).collect();
         let hello = Hello {
             executor: self.name.clone(),
@@ -195,14 +217,21 @@ impl<R: Runner> Agent<R> {
         let specs: Vec<_> = specs.into_iter().map(Arc::new).collect();
         for lease in leases {
             if let (Some(run), Some(spec)) = (lease.run.map(RunId::from), specs.get(lease.spec as usize))
-                && self.held.insert(run)
+                && self.hold(run, Duration::from_secs(spec.max_silence_seconds.into()))
             {
-                if spec.max_silence_seconds > 0 {
-                    self.perishable.insert(run, Duration::from_secs(spec.max_silence_seconds.into()));
-                }
-                self.runner.start(Lease { run, node: lease.node, spec: spec.clone() }, &self.reporter);
+                self.runner
+                    .start(Lease { run, node: lease.node, device: lease.device, spec: spec.clone() }, &self.reporter);
             }
         }
+    }
+
+    /// Says whether the run is new.
+    fn hold(&mut self, run: RunId, max_silence: Duration) -> bool {
+        let is_new = self.held.insert(run);
+        if is_new && !max_silence.is_zero() {
+            self.perishable.insert(run, max_silence);
+        }
+        is_new
     }
 
     fn forget(&mut self, run: RunId) {
@@ -233,10 +262,11 @@ impl<R: Runner> Agent<R> {
         batch
     }
 
-    fn answer(&self, OutputQuery { request, run, offset, max_bytes }: OutputQuery) -> OutputReply {
-        match self.runner.output(run.unwrap_or_default().into(), offset, max_bytes) {
-            Ok(data) => OutputReply { request, data, error: String::new() },
-            Err(error) => OutputReply { request, data: Vec::new(), error },
+    fn answer(&self, query: OutputQuery) -> impl Future<Output = OutputReply> + Send + use<R> {
+        let read = self.runner.output(query.run.unwrap_or_default().into(), query);
+        async move {
+            let reply = read.await.unwrap_or_else(|error| OutputReply { error, ..Default::default() });
+            OutputReply { request: query.request, ..reply }
         }
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use muster_model::RunId;
-use muster_proto::v1::{AssignedSpec, run_report::Kind};
+use muster_proto::v1::{AssignedSpec, OutputQuery, run_report::Kind};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Lease, Reporter, Runner};
+use crate::{Lease, Output, Reporter, Runner};
 
 #[derive(Default)]
 pub struct Simulated {
@@ -38,8 +38,8 @@ impl Runner for Simulated {
         self.timers.remove(&run);
     }
 
-    fn output(&self, _: RunId, _: u64, _: u32) -> Result<Vec<u8>, String> {
-        Err("the job ran on a simulated node, so it has no output".into())
+    fn output(&self, _: RunId, _: OutputQuery) -> Output {
+        Box::pin(async { Err("the job ran on a simulated node, so it has no output".into()) })
     }
 
     async fn shut_down(self) {}

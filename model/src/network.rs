@@ -12,8 +12,7 @@ use muster_proto::networking::{
 use muster_proto::v1::JobSpec;
 
 use crate::JobId;
-
-const JOB_ID_LABEL: &str = "armada_job_id";
+use crate::spec::{JOB_ID_LABEL, JOB_SET_ANNOTATION, OWNER_ANNOTATION, QUEUE_LABEL};
 
 /// A job whose objects are wanted.
 pub struct Exposure<'a> {
@@ -69,12 +68,12 @@ impl Exposure<'_> {
     }
 
     fn metadata(&self, name: String, mut annotations: BTreeMap<String, String>) -> ObjectMeta {
-        annotations.insert("armada_jobset_id".into(), self.job_set.into());
-        annotations.insert("armada_owner".into(), self.owner.into());
+        annotations.insert(JOB_SET_ANNOTATION.into(), self.job_set.into());
+        annotations.insert(OWNER_ANNOTATION.into(), self.owner.into());
         ObjectMeta {
             name: Some(name),
             namespace: Some(self.spec.namespace.clone()),
-            labels: [(JOB_ID_LABEL.into(), self.job.text()), ("armada_queue_id".into(), self.queue.into())].into(),
+            labels: [(JOB_ID_LABEL.into(), self.job.text()), (QUEUE_LABEL.into(), self.queue.into())].into(),
             annotations,
             ..Default::default()
         }

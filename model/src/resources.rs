@@ -61,3 +61,41 @@ pub fn subtract(total: &mut Amounts, less: &Amounts) {
 pub fn fits(request: &Amounts, used: &Amounts, capacity: &Amounts) -> bool {
     request.iter().all(|(name, &wanted)| wanted <= amount(capacity, name) - amount(used, name))
 }
+
+/// Kubernetes' rule: a sidecar stays, so it counts beside the main containers and each later init container.
+#[derive(Default)]
+pub struct PodTotal {
+    main: Amounts,
+    sidecars: Amounts,
+    init_peak: Amounts,
+}
+
+impl PodTotal {
+    pub fn add_main(&mut self, amounts: &Amounts) {
+        add(&mut self.main, amounts);
+    }
+
+    /// In the pod's order.
+    pub fn add_init(&mut self, mut amounts: Amounts, is_sidecar: bool) {
+        if is_sidecar {
+            return add(&mut self.sidecars, &amounts);
+        }
+        add(&mut amounts, &self.sidecars);
+        raise(&mut self.init_peak, amounts);
+    }
+
+    pub fn amounts(mut self) -> Amounts {
+        add(&mut self.main, &self.sidecars);
+        raise(&mut self.main, self.init_peak);
+        self.main.retain(|_, amount| *amount > 0);
+        self.main
+    }
+}
+
+/// Each amount becomes the greater of the two.
+pub fn raise(peak: &mut Amounts, amounts: Amounts) {
+    for (name, amount) in amounts {
+        let highest = peak.entry(name).or_default();
+        *highest = amount.max(*highest);
+    }
+}

@@ -10,6 +10,14 @@ pub const FAIL_FAST: &str = "armadaproject.io/failFast";
 pub const EXTERNAL_JOB_URI: &str = "armadaproject.io/externalJobUri";
 pub const REQUEUE_ON_PREEMPTION: &str = "muster/requeueOnPreemption";
 
+/// A pod's annotation, and a node's label.
+pub const POOL: &str = "armadaproject.io/pool";
+pub const PREEMPTIBLE_LABEL: &str = "armada_preemptible";
+pub const JOB_ID_LABEL: &str = "armada_job_id";
+pub const QUEUE_LABEL: &str = "armada_queue_id";
+pub const JOB_SET_ANNOTATION: &str = "armada_jobset_id";
+pub const OWNER_ANNOTATION: &str = "armada_owner";
+
 /// Labels or annotations with `{JobId}` in their values filled in. `{{JobId}}` gives `JobId`, as in Armada.
 pub fn fill_templates(values: &BTreeMap<String, String>, job: JobId) -> BTreeMap<String, String> {
     let fill = |value: &String| {

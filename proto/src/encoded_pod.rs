@@ -189,3 +189,8 @@ impl Message for EncodedPod {
         self.0.clear();
     }
 }
+
+impl prost::Name for EncodedPod {
+    const NAME: &str = "PodSpec";
+    const PACKAGE: &str = "k8s.io.api.core.v1";
+}

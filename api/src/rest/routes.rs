@@ -56,6 +56,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/muster/units", "muster.v1.Query/ListUnits"),
     ("GET /v1/muster/unit", "muster.v1.Query/GetUnit"),
     ("GET /v1/muster/shares", "muster.v1.Query/GetShares"),
+    ("GET /v1/muster/demand", "muster.v1.Query/ListDemand"),
     ("GET /v1/muster/nodes", "muster.v1.Query/ListNodes"),
     ("POST /v1/muster/nodes/cordon", "muster.v1.Cell/CordonNode"),
     ("GET /v1/muster/status", "muster.v1.Cell/GetStatus"),

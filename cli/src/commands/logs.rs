@@ -72,10 +72,14 @@ impl<'a> Tail<'a> {
             if self.output.is_json {
                 data = whole_characters(data, piece.finished);
             }
+            if piece.dropped_bytes > 0 {
+                note(format_args!("[{} bytes of output are no longer kept]", piece.dropped_bytes));
+            }
+            // Only an executor whose offsets count bytes cuts a character in two.
+            self.request.offset = piece.next_offset.saturating_sub((piece.data.len() - data.len()) as u64);
             if data.is_empty() {
                 return Ok(piece.finished);
             }
-            self.request.offset += data.len() as u64;
             match self.output.is_json {
                 true => {
                     self.output.line(json!({"runId": self.request.run_id, "output": String::from_utf8_lossy(data)}))?

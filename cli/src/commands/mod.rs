@@ -3,6 +3,7 @@ pub mod audit;
 pub mod auth;
 pub mod bench;
 pub mod cell;
+pub mod demand;
 pub mod dump;
 pub mod executor;
 pub mod explain;

@@ -162,7 +162,7 @@ impl Up {
         let directory = self.replica.storage.data.join("executor");
         let server = self.replica.start(target, Role::ALL.into(), true).await?;
         server.ensure_queue(DEFAULT_QUEUE).await?;
-        let agent = self.machine.agent(server.own_client()?, Some("local".into()), &directory)?;
+        let agent = self.machine.agent(server.own_client()?, Some("local".into()), directory)?;
         let stop = stop_signal()?;
         announce(&server, output);
 

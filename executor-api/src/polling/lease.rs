@@ -13,9 +13,6 @@ use muster_proto::meta;
 
 use crate::lease_spec::Lease;
 
-const POOL_ANNOTATION: &str = "armadaproject.io/pool";
-const PREEMPTIBLE_LABEL: &str = "armada_preemptible";
-
 pub fn of(snapshot: &Snapshot, lease: &Lease) -> Result<JobRunLease, Error> {
     let (run, id) = (&lease.run, lease.run.id.job());
     let (submission, config) = (snapshot.submission(id)?, snapshot.config.clone().unwrap_or_default());
@@ -34,8 +31,8 @@ pub fn of(snapshot: &Snapshot, lease: &Lease) -> Result<JobRunLease, Error> {
 
     let (mut labels, mut annotations) =
         (spec::fill_templates(&spec.labels, id), spec::fill_templates(&spec.annotations, id));
-    labels.insert(PREEMPTIBLE_LABEL.into(), run.shape.preemptible.to_string());
-    annotations.insert(POOL_ANNOTATION.into(), run.pool().to_owned());
+    labels.insert(spec::PREEMPTIBLE_LABEL.into(), run.shape.preemptible.to_string());
+    annotations.insert(spec::POOL.into(), run.pool().to_owned());
 
     let exposed = submission.exposure(id).objects();
     let services = exposed.services.into_iter().map(|it| object(it.metadata, it.spec.map(Object::Service)));

@@ -1,70 +1,75 @@
 //! A container's variables and arguments, as Kubernetes would resolve them.
 
-use muster_model::gang;
-use std::collections::BTreeMap;
-
-use muster_model::spec::fill_templates;
-use muster_proto::core::{Container, EnvVar};
+use muster_model::quantity::{self, UNIT};
+use muster_proto::core::{Container, EnvVarSource, PodSpec, ResourceFieldSelector};
 
 use crate::Lease;
+use crate::lease::Pairs;
 
-/// The rest of the executor's environment may hold secrets, so jobs do not see it.
-const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR"];
+pub struct Context<'a> {
+    pub lease: &'a Lease,
+    pub pod: &'a PodSpec,
+    /// This machine's, which is the pod's too.
+    pub address: &'a str,
+}
 
-pub type Variables = BTreeMap<String, String>;
-
-pub fn variables(lease: &Lease, container: &Container) -> Result<Variables, String> {
-    if !container.env_from.is_empty() {
-        return Err("envFrom needs Kubernetes".into());
-    }
-    let mut variables = Variables::from([
-        ("ARMADA_JOB_ID".into(), lease.run.job().text()),
-        ("ARMADA_QUEUE".into(), lease.spec.queue.clone()),
-        ("ARMADA_JOB_SET_ID".into(), lease.spec.job_set.clone()),
-    ]);
-    let annotations = lease.spec.spec.iter().flat_map(|spec| &spec.annotations);
-    for (annotation, value) in annotations {
-        let name = match annotation.as_str() {
-            gang::ID => "ARMADA_GANG_ID",
-            gang::CARDINALITY => "ARMADA_GANG_CARDINALITY",
-            name @ (gang::UNIFORMITY_NAME | gang::UNIFORMITY_VALUE) => name,
-            _ => continue,
-        };
-        variables.insert(name.into(), value.clone());
-    }
-    for variable in &container.env {
-        let name = variable.name();
-        if name.is_empty() || name.contains('=') {
-            return Err(format!("{name:?} cannot be the name of a variable"));
-        }
-        let value = match variable.value_from {
-            None => expand(variable.value(), &variables),
-            Some(_) => {
-                field(lease, variable).ok_or_else(|| format!("the valueFrom of variable {name} needs Kubernetes"))?
+impl Context<'_> {
+    pub fn variables(&self, container: &Container) -> Result<Pairs, String> {
+        let mut variables = self.lease.variables();
+        for variable in &container.env {
+            let name = variable.name();
+            if name.is_empty() || name.contains(['=', '\n']) {
+                return Err(format!("{name:?} cannot be the name of a variable"));
             }
-        };
-        variables.insert(name.to_owned(), value);
+            let needs_kubernetes = || format!("the valueFrom of variable {name} needs Kubernetes");
+            let value = match &variable.value_from {
+                None => expand(variable.value(), &variables),
+                Some(source) => self.look_up(source, container).ok_or_else(needs_kubernetes)?,
+            };
+            variables.insert(name.to_owned(), value);
+        }
+        Ok(variables)
     }
-    Ok(variables)
-}
 
-pub fn inherited() -> impl Iterator<Item = (&'static str, std::ffi::OsString)> {
-    INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)))
-}
+    /// Kubernetes' downward API.
+    fn look_up(&self, source: &EnvVarSource, container: &Container) -> Option<String> {
+        if let Some(selector) = &source.resource_field_ref {
+            return self.resource(selector, container);
+        }
+        let (lease, path) = (self.lease, source.field_ref.as_ref()?.field_path());
+        let entry = |prefix, all: fn(&Lease) -> Pairs| {
+            let key = path.strip_prefix(prefix)?.strip_suffix("']")?;
+            Some(all(lease).remove(key).unwrap_or_default())
+        };
+        Some(match path {
+            "metadata.name" => lease.run.job().pod_name(),
+            "metadata.namespace" => lease.job().namespace.clone(),
+            "metadata.uid" => lease.run.text(),
+            "spec.nodeName" => lease.node.clone(),
+            "spec.serviceAccountName" => {
+                Some(self.pod.service_account_name()).filter(|name| !name.is_empty()).unwrap_or("default").into()
+            }
+            "status.hostIP" | "status.hostIPs" | "status.podIP" | "status.podIPs" => self.address.into(),
+            _ => entry("metadata.labels['", Lease::labels)
+                .or_else(|| entry("metadata.annotations['", Lease::annotations))?,
+        })
+    }
 
-fn field(lease: &Lease, variable: &EnvVar) -> Option<String> {
-    let (spec, job) = (lease.spec.spec.as_ref()?, lease.run.job());
-    let path = variable.value_from.as_ref()?.field_ref.as_ref()?.field_path();
-    let entry = |prefix, values| {
-        let key = path.strip_prefix(prefix)?.strip_suffix("']")?;
-        Some(fill_templates(values, job).remove(key).unwrap_or_default())
-    };
-    match path {
-        "metadata.name" => Some(job.pod_name()),
-        "metadata.namespace" => Some(spec.namespace.clone()),
-        "metadata.uid" => Some(lease.run.text()),
-        "spec.nodeName" => Some(lease.node.clone()),
-        _ => entry("metadata.labels['", &spec.labels).or_else(|| entry("metadata.annotations['", &spec.annotations)),
+    /// Rounded up, in units of the divisor.
+    fn resource(&self, selector: &ResourceFieldSelector, own: &Container) -> Option<String> {
+        let mut all = self.pod.containers.iter().chain(&self.pod.init_containers);
+        let container = match selector.container_name() {
+            "" => own,
+            name => all.find(|container| container.name() == name)?,
+        };
+        let (given, thousandths) = (container.resources.as_ref()?, |text: &str| quantity::parse_request(text).ok());
+        let amount = match selector.resource().split_once('.')? {
+            ("limits", name) => given.limits.get(name),
+            ("requests", name) => given.requests.get(name),
+            _ => return None,
+        };
+        let divisor = selector.divisor.as_ref().and_then(|divisor| thousandths(divisor.string())).filter(|&it| it > 0);
+        Some((thousandths(amount?.string())? as u64).div_ceil(divisor.unwrap_or(UNIT) as u64).to_string())
     }
 }
 
@@ -72,7 +77,7 @@ fn field(lease: &Lease, variable: &EnvVar) -> Option<String> {
 const MAX_EXPANDED_BYTES: usize = 128 << 10;
 
 /// `$(NAME)` gives the variable's value, and stays as it is if there is no such variable. `$$` gives `$`.
-pub fn expand(text: &str, variables: &Variables) -> String {
+pub fn expand(text: &str, variables: &Pairs) -> String {
     let (mut expanded, mut rest) = (String::new(), text);
     while expanded.len() <= MAX_EXPANDED_BYTES
         && let Some((before, after)) = rest.split_once('$')
@@ -98,7 +103,7 @@ mod tests {
 
     #[test]
     fn references_expand_as_in_kubernetes() {
-        let variables = Variables::from([("A".into(), "$(B)".into()), ("B".into(), "b".into())]);
+        let variables = Pairs::from([("A".into(), "$(B)".into()), ("B".into(), "b".into())]);
         for (text, expanded) in [
             ("$(B)-$(A)", "b-$(B)"),
             ("$$(B) $$$(B)", "$(B) $b"),

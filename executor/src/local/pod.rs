@@ -1,117 +1,121 @@
-//! One run: init containers in turn, then the main ones together. Sidecars live until those end.
+//! One run, from its lease to its final report.
 
-use std::fs::File;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::fs::{DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::Path;
+use std::sync::Arc;
 
-use muster_model::admission::is_sidecar;
+use muster_model::quantity;
+use muster_model::resources::{self, Amounts, GPU, MEMORY};
 use muster_proto::api::{Cause, ContainerStatus};
 use muster_proto::core::PodSpec;
 use muster_proto::v1::{RunDetail, run_report::Kind};
-use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::process::Process;
+use super::Host;
+use super::keeper::protocol::{Exit, Outcome, Plan};
+use super::plan::{Planner, limits_of_pod};
 use crate::{Lease, Reporter};
 
 pub struct Pod {
     pub lease: Lease,
-    pub output: PathBuf,
-    pub work: PathBuf,
+    pub host: Arc<Host>,
     pub reporter: Reporter,
+    pub stop: CancellationToken,
 }
 
 impl Pod {
-    pub async fn run(self, stop: CancellationToken) {
-        self.reporter.report(self.lease.run, Kind::Pending, None);
-        let (kind, detail) = match self.prepare() {
-            Ok((spec, output)) => self.run_within_deadline(&spec, &output, &stop).await,
+    pub async fn run(self) {
+        let (run, work) = (self.lease.run, self.host.work.join(self.lease.run.text()));
+        self.reporter.report(run, Kind::Pending, None);
+        let (kind, detail) = match self.run_in(&work).await {
+            Ok(None) => (Kind::Succeeded, None),
+            Ok(failure) => (Kind::Failed, failure),
             Err(error) => {
-                let message = format!("The executor could not prepare the run: {error}");
+                let message = format!("The executor could not carry out the run: {error}");
                 (Kind::Returned, Some(RunDetail { message, attempted: true, ..Default::default() }))
             }
         };
         // Most jobs leave it empty, which takes no other thread.
-        if std::fs::remove_dir(&self.work).is_err()
-            && let Err(error) = tokio::fs::remove_dir_all(&self.work).await
+        if std::fs::remove_dir(&work).is_err_and(|error| error.kind() != io::ErrorKind::NotFound)
+            && let Err(error) = tokio::fs::remove_dir_all(&work).await
         {
-            tracing::warn!(%error, "cannot remove {}", self.work.display());
+            tracing::warn!(%error, "cannot remove {}", work.display());
         }
-        if !stop.is_cancelled() {
-            self.reporter.report(self.lease.run, kind, detail);
+        if !self.stop.is_cancelled() {
+            self.reporter.report(run, kind, detail);
         }
     }
 
-    fn prepare(&self) -> std::io::Result<(PodSpec, File)> {
-        let encoded = self.lease.spec.spec.as_ref().and_then(|spec| spec.pod.as_ref());
-        let spec = encoded.ok_or_else(|| std::io::Error::other("the lease has no pod"))?.to_pod_spec()?;
-        std::fs::create_dir_all(&self.work)?;
-        Ok((spec, File::options().create(true).append(true).open(&self.output)?))
-    }
-
-    async fn run_within_deadline(
-        &self,
-        spec: &PodSpec,
-        output: &File,
-        stop: &CancellationToken,
-    ) -> (Kind, Option<RunDetail>) {
-        let stop = stop.child_token();
-        let deadline = u64::try_from(spec.active_deadline_seconds()).ok().filter(|&seconds| seconds > 0);
-        let mut running = std::pin::pin!(self.run_containers(spec, output, &stop));
-        let Ok(containers) =
-            tokio::time::timeout(deadline.map_or(Duration::MAX, Duration::from_secs), &mut running).await
-        else {
-            stop.cancel();
-            let message = format!("The job ran for longer than its deadline of {} s", spec.active_deadline_seconds());
-            let (cause, containers) = (Cause::DeadlineExceeded.into(), running.await);
-            return (Kind::Failed, Some(RunDetail { message, cause, containers, ..Default::default() }));
+    /// Gives the job's failure.
+    async fn run_in(&self, work: &Path) -> io::Result<Option<RunDetail>> {
+        let Self { lease, host, reporter, stop } = self;
+        let pod = lease.job().pod.as_ref().ok_or_else(|| io::Error::other("the lease has no pod"))?.to_pod_spec()?;
+        let limits = limits_of_pod(&pod);
+        let gpus = stop.run_until_cancelled(host.gpus.take(resources::amount(&limits, GPU), lease.device)).await;
+        let gpus = gpus.flatten().ok_or_else(|| io::Error::other("the machine has too few GPUs"))?;
+        DirBuilder::new().recursive(true).mode(0o700).create(work)?;
+        let outcome = match (Planner { host, lease, pod: &pod, work, gpus: gpus.names() }).plan() {
+            Ok(plan) => {
+                hand_over(work, &plan)?;
+                let on_running = || reporter.report(lease.run, Kind::Running, None);
+                host.keepers.run((plan, &limits), &mut host.outputs.writer(lease.run), stop, on_running).await?
+            }
+            Err(refused) => Outcome { exits: vec![refused], is_overdue: false },
         };
-        let failures: Vec<_> = containers.iter().filter(|status| status.exit_code != 0).map(describe).collect();
-        match failures.is_empty() {
-            true => (Kind::Succeeded, None),
-            false => (Kind::Failed, Some(RunDetail { message: failures.join("\n"), containers, ..Default::default() })),
-        }
-    }
-
-    /// The statuses that decide the outcome, which those of sidecars that started do not.
-    async fn run_containers(&self, spec: &PodSpec, output: &File, stop: &CancellationToken) -> Vec<ContainerStatus> {
-        let grace = Duration::from_secs(spec.termination_grace_period_seconds().max(0) as u64);
-        let start = |container| Process::start(&self.lease, container, &self.work, output);
-        let (mut statuses, mut sidecars, mut main) = (Vec::new(), JoinSet::new(), JoinSet::new());
-        let stop_sidecars = stop.child_token();
-        let may_go_on =
-            |statuses: &[ContainerStatus]| !stop.is_cancelled() && statuses.iter().all(|it| it.exit_code == 0);
-        for container in &spec.init_containers {
-            match may_go_on(&statuses).then(|| start(container)) {
-                None => break,
-                Some(Ok(process)) if is_sidecar(container) => {
-                    drop(sidecars.spawn(process.finish(stop_sidecars.clone(), grace)))
-                }
-                Some(Ok(process)) => statuses.push(process.finish(stop.clone(), grace).await),
-                Some(Err(status)) => statuses.push(status),
-            }
-        }
-        if may_go_on(&statuses) {
-            for started in spec.containers.iter().map(start) {
-                match started {
-                    Ok(process) => drop(main.spawn(process.finish(stop.clone(), grace))),
-                    Err(status) => statuses.push(status),
-                }
-            }
-        }
-        if !main.is_empty() {
-            self.reporter.report(self.lease.run, Kind::Running, None);
-        }
-        statuses.extend(main.join_all().await);
-        stop_sidecars.cancel();
-        sidecars.join_all().await;
-        statuses
+        Ok(failure(outcome, &pod, &limits))
     }
 }
 
-fn describe(status: &ContainerStatus) -> String {
-    match status.message.as_str() {
-        "" => format!("Container {} exited with code {}", status.name, status.exit_code),
-        message => format!("Container {} did not start: {message}", status.name),
+/// To the user whom the processes run as. If they are several, it is open to whoever knows the run's id.
+fn hand_over(work: &Path, plan: &Plan) -> io::Result<()> {
+    let mut users = plan.steps.iter().filter_map(|step| step.ids);
+    let Some((user, group)) = users.next() else { return Ok(()) };
+    if users.any(|(other, _)| other != user) {
+        std::fs::set_permissions(work, Permissions::from_mode(0o777))?;
+    }
+    std::os::unix::fs::chown(work, Some(user), Some(group))
+}
+
+fn failure(Outcome { exits, is_overdue }: Outcome, pod: &PodSpec, limits: &Amounts) -> Option<RunDetail> {
+    let describe = |Exit { name, code, error, ran_out_of_memory }: &Exit| match error {
+        Some(error) => format!("Container {name} did not start: {error}"),
+        None if *ran_out_of_memory => {
+            let limit = quantity::format(resources::amount(limits, MEMORY));
+            format!("Container {name} was OOMKilled: it ran out of memory, and the job's limit is {limit}")
+        }
+        None => format!("Container {name} exited with code {code}"),
+    };
+    let failures: Vec<_> = exits.iter().filter(|exit| exit.code != 0).map(describe).collect();
+    let (cause, message) = match exits.iter().any(|exit| exit.ran_out_of_memory) {
+        _ if is_overdue => (
+            Cause::DeadlineExceeded,
+            format!("The job ran for longer than its deadline of {} s", pod.active_deadline_seconds()),
+        ),
+        _ if failures.is_empty() => return None,
+        is_short_of_memory => (if is_short_of_memory { Cause::Oom } else { Cause::Error }, failures.join("\n")),
+    };
+    Some(RunDetail {
+        message,
+        cause: cause.into(),
+        containers: exits.into_iter().map(status).collect(),
+        ..Default::default()
+    })
+}
+
+fn status(Exit { name, code, error, ran_out_of_memory }: Exit) -> ContainerStatus {
+    let (reason, cause) = match code {
+        _ if error.is_some() => ("StartError", Cause::Error),
+        _ if ran_out_of_memory => ("OOMKilled", Cause::Oom),
+        0 => ("Completed", Cause::Error),
+        _ => ("Error", Cause::Error),
+    };
+    ContainerStatus {
+        name,
+        exit_code: code,
+        message: error.unwrap_or_default(),
+        reason: reason.into(),
+        cause: cause.into(),
     }
 }

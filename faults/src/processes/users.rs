@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use muster_client::{Client, JobSet};
-use muster_executor::{Agent, Lease, Reporter, Runner};
+use muster_executor::{Agent, Lease, Output, Reporter, Runner};
 use muster_log::kafka::{Cluster, Topic, Topics, Witness, assign};
 use muster_model::files::nodes;
 use muster_model::quantity::UNIT;
@@ -81,8 +81,8 @@ impl Runner for Recording {
         self.inner.stop(run);
     }
 
-    fn output(&self, run: RunId, offset: u64, max_bytes: u32) -> Result<Vec<u8>, String> {
-        self.inner.output(run, offset, max_bytes)
+    fn output(&self, run: RunId, query: muster_proto::v1::OutputQuery) -> Output {
+        self.inner.output(run, query)
     }
 
     async fn shut_down(mut self) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use muster_model::change::{LiveRun, NodeState, Ticket};
 use muster_model::devices::SharedGpus;
-use muster_model::job::{NodeId, ShapeId};
+use muster_model::job::{JobState, NodeId, ShapeId};
 use muster_model::resources::{self, Amounts, GPU};
 use muster_model::{JobId, Name};
 use muster_proto::api::{Queue, RetryPolicy};
@@ -149,6 +149,24 @@ impl Snapshot {
             uses.entry(run.place.id).or_default().add(&run.shape, run.device);
         }
         Ok(uses)
+    }
+
+    /// How many jobs of each shape are queued in open queues: in one, or in all if the name is empty.
+    pub fn demand(&self, queue: &str) -> Result<HashMap<ShapeId, u64>, Error> {
+        let (queues, mut counts) = (self.queues()?, HashMap::default());
+        let is_wanted = |name: &str| {
+            let found = queues.binary_search_by(|known| known.name.as_str().cmp(name));
+            (queue.is_empty() || queue == name) && found.is_ok_and(|index| !queues[index].cordoned)
+        };
+        for ((_, shape), jobs) in self.lanes()?.into_iter().filter(|((queue, _), _)| is_wanted(queue)) {
+            *counts.entry(shape).or_default() += jobs;
+        }
+        for (_, gang) in self.live_gangs()?.into_iter().filter(|(_, gang)| is_wanted(&gang.queue)) {
+            for member in self.jobs(gang.members)?.iter().filter(|member| member.job.state == JobState::Queued) {
+                *counts.entry(member.job.shape).or_default() += 1;
+            }
+        }
+        Ok(counts)
     }
 
     /// Each lane that has jobs, with their number.

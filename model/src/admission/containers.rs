@@ -1,7 +1,7 @@
 use muster_proto::EncodedPod;
 use muster_proto::core::{Container, PodSpec, ResourceRequirements};
 
-use crate::resources::{self, Amounts, Quantities};
+use crate::resources::{self, Amounts, PodTotal, Quantities};
 use crate::{Invalid, excerpt, quantity, require};
 
 /// An init container that keeps running beside the main ones.
@@ -18,42 +18,22 @@ pub fn complete(
 ) -> Result<Amounts, Invalid> {
     let within =
         |container: &Container, error: Invalid| error.within(format_args!("container {:?}", excerpt(container.name())));
-    let mut total = Amounts::new();
-    let mut main_patches = Vec::new();
+    let (mut total, mut main_patches, mut init_patches) = (PodTotal::default(), Vec::new(), Vec::new());
     for container in &pod.containers {
         let (requests, patch) =
             resolve(container, defaults, Some(minimums)).map_err(|error| within(container, error))?;
-        resources::add(&mut total, &requests);
+        total.add_main(&requests);
         main_patches.push(patch);
     }
-
-    // Kubernetes' rule: a sidecar stays, so it counts beside the main containers and each later init container.
-    let (mut sidecars, mut init_peak, mut init_patches) = (Amounts::new(), Amounts::new(), Vec::new());
     for container in &pod.init_containers {
-        let (mut requests, patch) = resolve(container, defaults, None).map_err(|error| within(container, error))?;
-        if is_sidecar(container) {
-            resources::add(&mut sidecars, &requests);
-        } else {
-            resources::add(&mut requests, &sidecars);
-            raise(&mut init_peak, requests);
-        }
+        let (requests, patch) = resolve(container, defaults, None).map_err(|error| within(container, error))?;
+        total.add_init(requests, is_sidecar(container));
         init_patches.push(patch);
     }
-    resources::add(&mut total, &sidecars);
-    raise(&mut total, init_peak);
-    total.retain(|_, amount| *amount > 0);
-
     if main_patches.iter().chain(&init_patches).any(Option::is_some) {
         encoded.patch_containers(&main_patches, &init_patches);
     }
-    Ok(total)
-}
-
-fn raise(peak: &mut Amounts, amounts: Amounts) {
-    for (name, amount) in amounts {
-        let highest = peak.entry(name).or_default();
-        *highest = amount.max(*highest);
-    }
+    Ok(total.amounts())
 }
 
 /// A container's requests, and the patch that states what was left out. Only main containers have `minimums`, and

@@ -1,17 +1,20 @@
-use std::path::{Path, PathBuf};
+mod cluster;
+mod machine;
 
-use anyhow::{Context, Result};
-use muster_client::Client;
-use muster_executor::local::{Local, this_machine};
+use std::path::PathBuf;
+
+use anyhow::Result;
+pub use machine::{KEEPER_ARGUMENTS, Machine};
+use muster_executor::kubernetes::Kubernetes;
 use muster_executor::{Agent, Simulated};
 use muster_model::files::nodes;
 
-use crate::options::{pair, read_file, resource, stop_signal};
+use crate::options::{read_file, stop_signal};
 use crate::target::Target;
 
 #[derive(clap::Subcommand)]
 pub enum Executor {
-    /// Run jobs as processes on this machine
+    /// Run jobs on this machine
     Local {
         /// Unique among the server's executors [default: this machine's host name]
         #[arg(long)]
@@ -22,6 +25,8 @@ pub enum Executor {
         #[command(flatten)]
         machine: Machine,
     },
+    /// Run jobs as pods in a Kubernetes cluster
+    Kubernetes(cluster::Cluster),
     /// Pretend to run jobs on the nodes of a file. A job takes as long as the "sleep" in its command says
     Simulated {
         /// Unique among the server's executors
@@ -33,35 +38,19 @@ pub enum Executor {
     },
 }
 
-#[derive(clap::Args)]
-pub struct Machine {
-    /// Offer this amount instead of what the machine has, such as cpu=16 or nvidia.com/gpu=2
-    #[arg(long = "resource", value_parser = resource, value_name = "NAME=QUANTITY")]
-    resources: Vec<(String, i64)>,
-    /// A label for jobs' node selectors
-    #[arg(long = "label", value_parser = pair, value_name = "NAME=VALUE")]
-    labels: Vec<(String, String)>,
-    #[arg(long, default_value = muster_model::node::DEFAULT_POOL)]
-    pool: String,
-}
-
-impl Machine {
-    pub fn agent(self, client: Client, name: Option<String>, directory: &Path) -> Result<Agent<Local>> {
-        let cannot_use = || format!("cannot use {}", directory.display());
-        let runner = Local::new(directory).with_context(cannot_use)?;
-        let mut node = this_machine(directory, self.resources.into_iter().collect()).with_context(cannot_use)?;
-        node.labels.extend(self.labels);
-        node.pool = self.pool;
-        Ok(Agent::new(client, name.unwrap_or_else(|| node.name.clone()), vec![node], runner))
-    }
-}
-
 impl Executor {
     pub async fn run(self, target: &Target) -> Result<()> {
         let client = target.connect_lazy()?;
         match self {
             Self::Local { name, data, machine } => {
-                machine.agent(client, name, &data.join("executor"))?.run_until(stop_signal()?).await?;
+                machine.agent(client, name, data.join("executor"))?.run_until(stop_signal()?).await?;
+            }
+            Self::Kubernetes(cluster) => {
+                let settings = cluster.settings();
+                let name = settings.name.clone();
+                Agent::new(client, name, Vec::new(), Kubernetes::connect(settings).await?)
+                    .run_until(stop_signal()?)
+                    .await?;
             }
             Self::Simulated { name, nodes } => {
                 let nodes = read_file(&nodes, nodes::parse)?;

@@ -1,0 +1,100 @@
+# The executor of one cluster. Set the image, the server and the name, and give it a token that has execute_jobs:
+#
+#   kubectl apply -f deploy/kubernetes/executor
+#   kubectl --namespace muster create secret generic muster-executor --from-file=token
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: muster
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: muster-executor
+  namespace: muster
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-executor-watcher
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: muster-executor-watcher
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-executor-watcher}
+subjects:
+  - {kind: ServiceAccount, name: muster-executor, namespace: muster}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: muster-executor-runner
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [create, get, patch, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [services], verbs: [create, get, list, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [create, get, list, delete]}
+---
+# Jobs run only in namespaces that have such a binding. A job can use every secret and service account there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: muster-executor-runner
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: muster-executor-runner}
+subjects:
+  - {kind: ServiceAccount, name: muster-executor, namespace: muster}
+---
+# Every pod has this class: see priorityClassNameOverride. Muster decides who is preempted.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: armada-default
+value: 0
+preemptionPolicy: Never
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: muster-executor
+  namespace: muster
+spec:
+  replicas: 1
+  # Two processes of one name would take it from each other.
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {app.kubernetes.io/name: muster-executor}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: muster-executor, muster-client: "true"}
+    spec:
+      serviceAccountName: muster-executor
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: executor
+          image: muster
+          args:
+            - executor
+            - kubernetes
+            - --name=cluster-1
+            - --server=https://muster.example:50051
+            - --token-file=/etc/muster/token
+          resources:
+            requests: {cpu: 200m, memory: 256Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: token, mountPath: /etc/muster, readOnly: true}
+      volumes:
+        - name: token
+          secret: {secretName: muster-executor}

@@ -1,0 +1,84 @@
+//! A pod's output: the lines of all of its containers, by time. An offset is a time too, since logs are rotated.
+
+use std::sync::Arc;
+
+use futures_util::AsyncBufReadExt;
+use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::LogParams;
+use muster_model::RunId;
+use muster_proto::v1::{OutputQuery, OutputReply};
+
+use super::cluster::Cluster;
+use super::{calls, verdict};
+
+/// A longer line comes in parts.
+const MAX_LINE_BYTES: u64 = 256 << 10;
+/// What its time takes in the answer.
+const LINE_OVERHEAD: usize = 10;
+
+/// Nanoseconds since 1970, and the text with its line feed.
+type Line = (i64, Vec<u8>);
+
+pub async fn read(cluster: Arc<Cluster>, run: RunId, query: OutputQuery) -> Result<OutputReply, String> {
+    let pod = cluster
+        .pod(run)
+        .ok_or_else(|| format!("the pod of run {run} is no longer in the cluster, and nor is its output"))?;
+    let from = i64::try_from(query.offset).unwrap_or(i64::MAX).max(query.since);
+    let started: Vec<_> = verdict::statuses(&pod).filter(|status| verdict::has_started(status)).collect();
+    let (mut lines, mut horizon) = (Vec::new(), i64::MAX);
+    for status in &started {
+        let read = read_container(&cluster, &pod, &status.name, from, query.max_bytes as usize / started.len());
+        let (more, unread) = cluster
+            .call(read)
+            .await
+            .map_err(|error| format!("Kubernetes gives no output: {}", calls::describe(&error)))?;
+        lines.extend(more);
+        horizon = horizon.min(unread.unwrap_or(i64::MAX));
+    }
+    lines.retain(|(time, _)| *time < horizon);
+    lines.sort_by_key(|(time, _)| *time);
+    let next_offset = lines.last().map_or(from, |(time, _)| time + 1) as u64;
+    let (line_times, texts): (_, Vec<_>) = lines.into_iter().unzip();
+    Ok(OutputReply { data: texts.concat(), next_offset, line_times, ..Default::default() })
+}
+
+/// Also gives the time of the first line that there was no room for.
+async fn read_container(
+    cluster: &Cluster,
+    pod: &Pod,
+    container: &str,
+    from: i64,
+    room: usize,
+) -> Result<(Vec<Line>, Option<i64>), kube::Error> {
+    // Kubernetes takes whole seconds.
+    let since_time = Timestamp::from_second(from / 1_000_000_000).ok().filter(|_| from > 0);
+    let options = LogParams { container: Some(container.into()), since_time, timestamps: true, ..Default::default() };
+    let mut stream = std::pin::pin!(cluster.beside::<Pod>(pod).log_stream(&pod.name_any(), &options).await?);
+    let (mut lines, mut bytes, mut latest) = (Vec::<Line>::new(), 0, 0);
+    loop {
+        let mut line = Vec::new();
+        let mut limited = futures_util::AsyncReadExt::take(&mut stream, MAX_LINE_BYTES);
+        if limited.read_until(b'\n', &mut line).await.map_err(kube::Error::ReadEvents)? == 0 {
+            return Ok((lines, None));
+        }
+        let stamp = line.iter().position(|&byte| byte == b' ').and_then(|end| Some((end, nanoseconds(&line[..end])?)));
+        line.drain(..stamp.map_or(0, |(end, _)| end + 1));
+        line.extend((!line.ends_with(b"\n")).then_some(b'\n'));
+        // Standard output and standard error are stamped apart, so times can step back. An offset must not.
+        let time = stamp.map_or(latest + 1, |(_, time)| time.max(latest));
+        if bytes >= room.max(1) && time > latest {
+            return Ok((lines, Some(time)));
+        }
+        latest = time;
+        if time >= from {
+            bytes += line.len() + LINE_OVERHEAD;
+            lines.push((time, line));
+        }
+    }
+}
+
+fn nanoseconds(text: &[u8]) -> Option<i64> {
+    str::from_utf8(text).ok()?.parse::<Timestamp>().ok()?.as_nanosecond().try_into().ok()
+}

@@ -1,0 +1,137 @@
+//! From a pod to what a keeper runs. A pod that asks for what it would not get is refused before anything starts.
+
+use std::path::Path;
+use std::time::Duration;
+
+use muster_model::admission::is_sidecar;
+use muster_model::resources::{self, Amounts, PodTotal};
+use muster_proto::core::{Container, PodSpec};
+use nix::unistd::{Gid, Uid};
+
+use super::Host;
+use super::environment::{Context, expand};
+use super::gpus::VISIBLE_DEVICES;
+use super::keeper::protocol::{Exit, Plan, Role, Step};
+use crate::Lease;
+use crate::lease::Pairs;
+
+pub struct Planner<'a> {
+    pub host: &'a Host,
+    pub lease: &'a Lease,
+    pub pod: &'a PodSpec,
+    /// The run's own directory.
+    pub work: &'a Path,
+    /// Absent on a machine without GPUs.
+    pub gpus: Option<Vec<String>>,
+}
+
+/// The server has checked them.
+pub fn limits_of(container: &Container) -> Amounts {
+    container.resources.as_ref().and_then(|given| resources::requests_from(&given.limits).ok()).unwrap_or_default()
+}
+
+pub fn limits_of_pod(pod: &PodSpec) -> Amounts {
+    let mut total = PodTotal::default();
+    pod.containers.iter().for_each(|container| total.add_main(&limits_of(container)));
+    pod.init_containers.iter().for_each(|container| total.add_init(limits_of(container), is_sidecar(container)));
+    total.amounts()
+}
+
+impl Planner<'_> {
+    pub fn plan(&self) -> Result<Plan, Exit> {
+        let init =
+            self.pod.init_containers.iter().map(|it| (it, if is_sidecar(it) { Role::Sidecar } else { Role::Init }));
+        let all = init.chain(self.pod.containers.iter().map(|container| (container, Role::Main))).enumerate();
+        let step = |(index, (container, role)): (usize, (&Container, Role))| {
+            self.step(index, container, role).map_err(|error| Exit::unstarted(container.name(), error))
+        };
+        let seconds = |seconds: i64| Duration::from_secs(seconds.max(0) as u64);
+        Ok(Plan {
+            steps: all.map(step).collect::<Result<_, _>>()?,
+            grace: seconds(self.pod.termination_grace_period_seconds()),
+            deadline: Some(seconds(self.pod.active_deadline_seconds())).filter(|deadline| !deadline.is_zero()),
+        })
+    }
+
+    fn step(&self, index: usize, container: &Container, role: Role) -> Result<Step, String> {
+        self.check(container)?;
+        let variables =
+            Context { lease: self.lease, pod: self.pod, address: &self.host.address }.variables(container)?;
+        let words = container.command.iter().chain(&container.args).map(|word| expand(word, &variables)).collect();
+        let (name, directory) = (container.name().into(), self.work.join(container.working_dir()));
+        let mut step = Step { name, role, words, variables, directory, ids: self.ids(container)?, container: None };
+        match &self.host.runtime {
+            Some(runtime) => runtime.wrap(&mut step, index, container, self)?,
+            None => self.as_process(&mut step, container)?,
+        }
+        Ok(step)
+    }
+
+    fn check(&self, container: &Container) -> Result<(), String> {
+        let (job, security) = (self.lease.job(), container.security_context.clone().unwrap_or_default());
+        let lifecycle = container.lifecycle.as_ref();
+        let features = [
+            ("envFrom", !container.env_from.is_empty()),
+            ("a lifecycle hook", lifecycle.is_some_and(|it| it.post_start.is_some() || it.pre_stop.is_some())),
+            ("a liveness or startup probe", container.liveness_probe.is_some() || container.startup_probe.is_some()),
+            ("volumeDevices", !container.volume_devices.is_empty()),
+            (
+                "a privileged container",
+                security.privileged() || security.capabilities.is_some_and(|it| !it.add.is_empty()),
+            ),
+            ("a service or an ingress", !job.services.is_empty() || !job.ingress.is_empty()),
+            ("hostAliases", !self.pod.host_aliases.is_empty()),
+            ("resourceClaims", !self.pod.resource_claims.is_empty()),
+            ("runtimeClassName", !self.pod.runtime_class_name().is_empty()),
+        ];
+        features
+            .iter()
+            .find(|(_, is_asked)| *is_asked)
+            .map_or(Ok(()), |(feature, _)| Err(format!("{feature} needs Kubernetes")))
+    }
+
+    /// A job may give up root, and can never choose against the executor's setting.
+    fn ids(&self, container: &Container) -> Result<Option<(u32, u32)>, String> {
+        let (own, pods) = (container.security_context.as_ref(), self.pod.security_context.as_ref());
+        let number =
+            |id: Option<i64>| id.map(u32::try_from).transpose().map_err(|_| "runAsUser or runAsGroup is out of range");
+        let user = number(own.and_then(|it| it.run_as_user).or(pods.and_then(|it| it.run_as_user)))?;
+        let group = number(own.and_then(|it| it.run_as_group).or(pods.and_then(|it| it.run_as_group)))?;
+        let executors = (Uid::effective().as_raw(), Gid::effective().as_raw());
+        let set = self.host.user.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw()));
+        let is_free = set.is_none() && (executors.0 == 0 || self.host.runtime.is_some());
+        let ids = match set.unwrap_or(executors) {
+            (usual, _) if is_free => {
+                (user.is_some() || group.is_some()).then(|| (user.unwrap_or(usual), group.or(user).unwrap_or(0)))
+            }
+            (uid, gid) if user.is_some_and(|it| it != uid) || group.is_some_and(|it| it != gid) => {
+                return Err(format!("it asks for another runAsUser or runAsGroup, and jobs here run as {uid}:{gid}"));
+            }
+            _ => set,
+        };
+        let must_not_be_root =
+            own.and_then(|it| it.run_as_non_root).or(pods.and_then(|it| it.run_as_non_root)) == Some(true);
+        if must_not_be_root && ids.map_or(executors.0 == 0 || self.host.runtime.is_some(), |(user, _)| user == 0) {
+            return Err("it has runAsNonRoot, and needs a runAsUser for that".into());
+        }
+        Ok(ids)
+    }
+
+    fn as_process(&self, step: &mut Step, container: &Container) -> Result<(), String> {
+        if container.command.is_empty() {
+            return Err("it has no command, so it needs its image, and this executor has no --runtime".into());
+        } else if let Some(mount) = container.volume_mounts.first() {
+            return Err(format!(
+                "a process cannot mount volume {:?}, and this executor has no --runtime",
+                mount.name()
+            ));
+        }
+        let mut variables = Pairs::from([("HOME".into(), self.work.display().to_string())]);
+        variables.extend(self.host.user.as_ref().map(|user| ("USER".into(), user.name.clone())));
+        variables.extend(self.host.variables.clone());
+        variables.append(&mut step.variables);
+        variables.extend(self.gpus.as_ref().map(|names| (VISIBLE_DEVICES.into(), names.join(","))));
+        step.variables = variables;
+        Ok(())
+    }
+}
