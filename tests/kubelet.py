@@ -106,7 +106,8 @@ class Kubelet:
 
     @staticmethod
     def path(job: str, namespace: str = "default") -> str:
-        return f"/api/v1/namespaces/{namespace}/pods/armada-{job}-0"
+        """A training job's member goes by `pods/NAME`."""
+        return f"/api/v1/namespaces/{namespace}/{job if job.startswith('pods/') else f'pods/armada-{job}-0'}"
 
     def find(self, job: str) -> Any:
         answer = self.cluster.call("GET", self.path(job))

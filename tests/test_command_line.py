@@ -135,13 +135,16 @@ def test_mistakes_have_their_exit_status_and_cause(up):
         "idle",
         "replay",
         "processes",
+        "array",
+        "chain",
+        "window",
         "round-fill",
         "round-steady",
         "round-reclaim",
     ],
 )
 def test_each_benchmark_passes_its_own_check(workload):
-    count = {"latency": 3, "idle": 1, "processes": 100}.get(workload, 2600)
+    count = {"latency": 3, "idle": 1, "processes": 100, "chain": 30}.get(workload, 2600)
     report = json_lines(
         "bench", workload, "--count", count, "--runs", 1, "--config", ROOT / "benches" / "everything.yaml"
     )[0]

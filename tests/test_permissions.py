@@ -11,6 +11,8 @@ import pytest
 
 import wire
 from harness import Server, command_job, json_lines, submit
+from manifests import JOBS
+from manifests import job as workload
 from reflection import Reflected
 from rig import eventually
 from topics import Topics, request
@@ -40,12 +42,17 @@ def holders(verb):
     return {verb, VERBS[verb]}
 
 
+def held(name):
+    return workload(name, labels={"muster/queue": QUEUE}, suspend=True)
+
+
 def table(job, run):
     """By RPC: a request, who may make it, and what only they see if the others get an answer too."""
     ids, named, in_set = {"jobIds": [job]}, {"name": QUEUE}, {"queue": QUEUE, "jobSet": SET}
     acting = {"queue": QUEUE, "jobSetId": "another-set"}
     nowhere = {"name": "absent", "executor": "absent"}
     queue, policy = {"name": "scratch", "priorityFactor": 1}, {"name": "policy", "defaultAction": "RETRY_ACTION_FAIL"}
+    key = {"resource": "jobs", "namespace": "default", "name": "held"}
     high, low = divmod(uuid.UUID(run).int, 1 << 64)
     queues = {
         "CreateQueue": (queue, {"create_queue"}),
@@ -123,12 +130,19 @@ def table(job, run):
             "CordonNode": ({"node": "n"}, {"cordon_nodes"}),
             "WhoAmI": ({}, USERS),
         },
+        "muster.v1.Objects": {
+            "ApplyObject": ({"json": json.dumps(held("new")), "dryRun": True}, holders("submit")),
+            "GetObject": (key, READERS),
+            "ListObjects": ({"resource": "jobs"}, READERS, QUEUE),
+            "DeleteObject": ({**key, "name": "doomed"}, holders("cancel")),
+        },
         "muster.v1.Query": {
             "ListJobs": ({}, WATCHERS, job),
             "CountJobs": ({}, WATCHERS, "total"),
             "ListJobSets": ({}, WATCHERS, QUEUE),
             "CountJobSets": ({}, WATCHERS, "total"),
             "WaitForJobSet": ({**in_set, "timeoutSeconds": 0}, WATCHERS),
+            "GetJobSetStatus": (in_set, WATCHERS),
             "DryRunSubmit": (acting, holders("submit")),
             "ListDemand": ({"queue": QUEUE}, VIEWERS | WATCHERS),
             "ListNodes": ({}, VIEWERS),
@@ -188,6 +202,11 @@ def test_every_rpc_and_route_lets_in_exactly_those_who_may(guarded):
     call = Reflected(guarded.address)
     run = guarded.rest("GET", f"/v1/muster/jobs/{guarded.job}/output", headers=signed("admin")).json()["runId"]
     rows = table(guarded.job, run)
+
+    def create(name):
+        return guarded.rest("POST", JOBS, held(name), headers=signed("submit"))
+
+    assert create("held").ok and create("doomed").ok
     assert set(rows) == {rpc for rpc in call.methods if not re.fullmatch(OPEN, rpc)}
     assert set(wire.RPCS) <= set(rows)
 
@@ -224,11 +243,15 @@ def test_every_rpc_and_route_lets_in_exactly_those_who_may(guarded):
             code, answer = attempt(user)
             is_hidden = secret and code == "OK" and secret[0] not in json.dumps(answer)
             assert code == "PERMISSION_DENIED" or is_hidden, (way, user, code, answer)
-    assert [each for each in principals(guarded) if each in USERS] == ["submit"]
+    assert {each for each in principals(guarded) if each in USERS} == {"submit"}
+    assert [each["metadata"]["name"] for each in guarded.json("get", "jobs")] == ["doomed", "held"]
+    assert len(guarded.json("jobs")) == 1
 
     for way, rpc, attempt in ways:
         _, allowed, *secret = rows[rpc]
         for user in allowed:
+            if rpc.endswith("/DeleteObject"):
+                create("doomed")
             code, answer = attempt(user)
             assert code == "OK" and all(each in json.dumps(answer) for each in secret), (way, user, code, answer)
     assert {"create_queue", "cordon_nodes", "reprioritize", "execute_jobs", "local-executor"} <= set(

@@ -17,7 +17,7 @@ use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tower::ServiceExt;
 
 use crate::rules::{self, Method, Rule, Time};
-use crate::{Api, Replica, demand, guard, off_the_runtime, rest};
+use crate::{Api, Replica, demand, guard, kubernetes, off_the_runtime, rest};
 
 const EXECUTOR_SERVICES: [&str; 2] = ["executorapi.ExecutorApi", "muster.v1.Agent"];
 
@@ -36,6 +36,7 @@ impl Gate {
     pub fn into_router(self) -> Router {
         let gate = Arc::new(self);
         let router = (rest::routes(gate.dialect))
+            .merge(kubernetes::routes())
             .route("/health", get(async || StatusCode::NO_CONTENT))
             .route("/metrics", get(metrics))
             .with_state(gate.clone())
@@ -74,6 +75,10 @@ pub(crate) struct Admitted {
 }
 
 impl Admitted {
+    pub fn into_api(self) -> Api {
+        self.api
+    }
+
     pub async fn answer(self, request: Request<tonic::body::Body>) -> Response<tonic::body::Body> {
         let Self { api, service } = self;
         macro_rules! serve {
@@ -101,6 +106,7 @@ impl Admitted {
             }
             "muster.v1.Agent" => serve!(v1::agent_server::AgentServer, api),
             "muster.v1.Cell" => serve!(v1::cell_server::CellServer, api),
+            "muster.v1.Objects" => serve!(v1::objects_server::ObjectsServer, api),
             "muster.v1.Query" => serve!(v1::query_server::QueryServer, api),
             _ => no_such_service().into_http(),
         }

@@ -4,6 +4,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use muster_auth::Verb;
 use muster_ingester::units;
+use muster_model::excerpt;
 use muster_proto::api::JobSubmitRequest;
 use muster_proto::v1::query_server::Query;
 use muster_proto::v1::*;
@@ -11,7 +12,7 @@ use tonic::{Request, Status};
 
 use crate::access::Sight;
 use crate::dry_run::dry_run;
-use crate::{Api, Reply, demand, invalid, job_sets, listing, reply};
+use crate::{Api, Reply, demand, invalid, job_set_status, job_sets, listing, reply};
 
 impl Api {
     async fn sight_of(&self, queue: &str, job_set: &str) -> Result<Sight, Status> {
@@ -50,6 +51,13 @@ impl Query for Api {
 
     async fn wait_for_job_set(&self, request: Request<WaitForJobSetRequest>) -> Reply<JobSetSummary> {
         reply(self.wait(request.into_inner()).await?)
+    }
+
+    async fn get_job_set_status(&self, request: Request<GetJobSetStatusRequest>) -> Reply<JobSetStatus> {
+        let GetJobSetStatusRequest { queue, job_set } = request.into_inner();
+        let set = self.job_set(Verb::Watch, queue, job_set).await?;
+        let absent = || Status::not_found(format!("could not find job set {:?}", excerpt(&set.job_set)));
+        reply(job_set_status::read(&*self.latest().await?, &set.queue, &set.job_set)?.ok_or_else(absent)?)
     }
 
     async fn dry_run_submit(&self, request: Request<JobSubmitRequest>) -> Reply<DryRunResponse> {

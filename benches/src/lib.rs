@@ -1,7 +1,9 @@
 //! The workloads of `muster bench`. Each checks its own result before it reports a figure.
 
+mod arrays;
 mod backlog;
 mod burst;
+mod chain;
 mod failover;
 mod fleet;
 mod idle;
@@ -12,6 +14,7 @@ mod processes;
 mod replay;
 mod rounds;
 mod subject;
+mod window;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -45,6 +48,12 @@ pub enum Workload {
     Replay,
     /// 10,000 jobs that run "true" on a local executor, beside xargs
     Processes,
+    /// An array of 1,000,000 tasks: its acknowledgement beside one job's, and then its run
+    Array,
+    /// 10,000 jobs that each wait for the one before, beside a chain a tenth as long
+    Chain,
+    /// A batch/v1 Job of 100,000 completions, 1,000 at a time
+    Window,
     /// In memory: rounds that fill 1,000 empty nodes from 320,000 queued jobs
     RoundFill,
     /// In memory: on a full fleet of preemptible jobs, one ends and one is placed
@@ -94,6 +103,9 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::Failover => failover::run(&settings).await?,
             Workload::Replay => replay::run(&settings).await?,
             Workload::Processes => processes::run(&settings).await?,
+            Workload::Array => arrays::run(&settings).await?,
+            Workload::Chain => chain::run(&settings).await?,
+            Workload::Window => window::run(&settings).await?,
             Workload::RoundFill => rounds::fill(&config)?,
             Workload::RoundSteady => rounds::steady(&settings, &config)?,
             Workload::RoundReclaim => rounds::reclaim(&config)?,

@@ -14,8 +14,8 @@ use std::sync::LazyLock;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    actions, audit, auth, bench, cell, demand, executor, explain, get, history, import, job_sets, jobs, log, logs,
-    nodes, queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
+    actions, audit, auth, bench, cell, demand, executor, explain, history, import, job_sets, jobs, log, logs, nodes,
+    objects, queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
 };
 use options::At;
 use output::{Format, Output};
@@ -82,9 +82,24 @@ enum Command {
         #[command(flatten)]
         at: At,
     },
-    /// Show gangs and lone jobs as scheduling units
-    #[command(subcommand)]
-    Get(get::Get),
+    /// Create or change workloads from Kubernetes manifests
+    Apply(objects::Apply),
+    /// List workloads, or gangs and lone jobs as scheduling units
+    Get {
+        #[command(flatten)]
+        get: objects::Get,
+        #[command(flatten)]
+        at: At,
+    },
+    /// Show a workload or a job set, with its part on each cluster
+    Describe {
+        #[command(flatten)]
+        describe: objects::Describe,
+        #[command(flatten)]
+        at: At,
+    },
+    /// Delete workloads, and cancel their jobs
+    Delete(objects::Delete),
     /// Cancel jobs or a job set
     Cancel(actions::Cancel),
     /// Change the priority of jobs or of a job set
@@ -158,7 +173,10 @@ async fn dispatch(Arguments { command, target, output }: Arguments) -> anyhow::R
         Command::Jobs { jobs, at } => jobs.run(&at.rewind(client().await?).await?, output).await,
         Command::Logs(logs) => logs.run(&client().await?, output).await,
         Command::Explain { explain, at } => explain.run(&at.rewind(client().await?).await?, output).await,
-        Command::Get(get) => get.run(&client().await?, output).await,
+        Command::Apply(apply) => apply.run(&client().await?, output).await,
+        Command::Get { get, at } => get.run(&at.rewind(client().await?).await?, output).await,
+        Command::Describe { describe, at } => describe.run(&at.rewind(client().await?).await?, output).await,
+        Command::Delete(delete) => delete.run(&client().await?, output).await,
         Command::RetryPolicy(policy) => policy.run(&client().await?, output).await,
         Command::Cancel(cancel) => cancel.run(&client().await?, output).await,
         Command::Reprioritize(reprioritize) => reprioritize.run(&client().await?, output).await,

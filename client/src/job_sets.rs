@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use muster_proto::v1::query_client::QueryClient;
 use muster_proto::v1::{
-    CountJobSetsRequest, CountJobSetsResponse, JobSetSummary, ListJobSetsRequest, ListJobSetsResponse,
-    WaitForJobSetRequest,
+    CountJobSetsRequest, CountJobSetsResponse, GetJobSetStatusRequest, JobSetStatus, JobSetSummary, ListJobSetsRequest,
+    ListJobSetsResponse, WaitForJobSetRequest,
 };
 use tokio::time::Instant;
 
@@ -21,6 +21,12 @@ impl Client {
 
     pub async fn count_job_sets(&self, request: CountJobSetsRequest) -> Result<CountJobSetsResponse, Error> {
         call!(self, QueryClient::count_job_sets, request)
+    }
+
+    /// Merged from its part on each cluster.
+    pub async fn job_set_status(&self, set: &JobSet) -> Result<JobSetStatus, Error> {
+        let request = GetJobSetStatusRequest { queue: set.queue.clone(), job_set: set.name.clone() };
+        call!(self, QueryClient::get_job_set_status, request)
     }
 
     /// Returns when every job of the set has ended, or with `finished` unset after the timeout.

@@ -10,6 +10,7 @@ mod job;
 mod job_sets;
 mod jobs;
 mod nodes;
+mod objects;
 mod queues;
 mod retry_policies;
 mod security;

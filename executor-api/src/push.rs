@@ -318,6 +318,7 @@ fn assign(snapshot: &Snapshot, leases: &mut impl Iterator<Item = Lease>) -> Resu
         let key = (
             job.record(),
             submission.job(job).spec,
+            submission.is_individual(job).then_some(job),
             run.shape_id,
             lease.uniformity_value(&submission).map(String::from),
         );

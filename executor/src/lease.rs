@@ -30,6 +30,11 @@ impl Lease {
         self.spec.spec.as_ref().unwrap_or(&NONE)
     }
 
+    pub(crate) fn pod_name(&self) -> String {
+        let own = self.job().membership.as_ref().and_then(|it| muster_workloads::member::pod_name(it, it.index));
+        own.unwrap_or_else(|| self.run.job().pod_name())
+    }
+
     /// Those that its services and ingresses have too.
     pub(crate) fn identifying_labels(&self) -> Pairs {
         Pairs::from(owned([

@@ -66,7 +66,9 @@ impl From<Error> for Status {
             }
             Error::Refused(Refusal::UnknownQueue(_)) => Self::not_found(message),
             Error::Refused(Refusal::Exists(_)) => Self::already_exists(message),
-            Error::Refused(Refusal::Repeat | Refusal::OldEpoch | Refusal::OutOfOrder) => Self::aborted(message),
+            Error::Refused(Refusal::Repeat | Refusal::OldEpoch | Refusal::OutOfOrder | Refusal::Modified) => {
+                Self::aborted(message)
+            }
             Error::Pruned(_) => Self::out_of_range(message),
             Error::Log(muster_log::Error::Unavailable(_))
             | Error::Refused(Refusal::WriterBehind)

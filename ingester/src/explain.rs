@@ -1,7 +1,8 @@
 //! Why a job is as it is: why it waits, why it was placed or preempted, and what a stuck run is waiting for.
 
 use muster_model::job::{JobState, Run, RunEnd};
-use muster_model::{JobId, Time};
+use muster_model::{JobId, Time, dependency};
+use muster_proto::v1::dependency::{Condition, Target};
 use muster_proto::v1::{Explanation, Reason, Shape, lease, reason::Code};
 use muster_scheduler::{WaitingJob, explain_waiting, reason};
 
@@ -19,7 +20,10 @@ pub fn explain(snapshot: &Snapshot, listed: &ListedJob) -> Result<Explanation, E
             shape: shape.clone(),
             gang: job.gang,
         };
-        reasons = explain_waiting(&mut snapshot.view()?, snapshot, snapshot.progress.time, &waiting)?;
+        reasons = match job.blockers {
+            0 => explain_waiting(&mut snapshot.view()?, snapshot, snapshot.progress.time, &waiting)?,
+            _ => blockers(snapshot, listed)?,
+        };
         let timeout = job.gang.map(|gang| snapshot.gang(gang)).transpose()?.and_then(|gang| gang.deadline());
         let deadlines =
             [(job.expires, "it is cancelled if it is still queued"), (timeout, "its gang fails if it has not started")];
@@ -47,6 +51,43 @@ pub fn explain(snapshot: &Snapshot, listed: &ListedJob) -> Result<Explanation, E
     }
     let state = muster_proto::api::JobState::from(job.state).into();
     Ok(Explanation { job_id: listed.id.text(), state, position: snapshot.progress.position, reasons })
+}
+
+/// Of a job that the scheduler does not see yet.
+fn blockers(snapshot: &Snapshot, ListedJob { id, queue, .. }: &ListedJob) -> Result<Vec<Reason>, Error> {
+    let (submission, array, mut reasons) = (snapshot.submission(*id)?, snapshot.array(id.record())?, Vec::new());
+    for dependency in dependency::of_job(&submission.submit, id.index()) {
+        let of_job = |job: Option<JobId>| {
+            let found =
+                job.map(|job| snapshot.job(job)).transpose()?.flatten().filter(|it| !it.job.state.is_finished());
+            Ok::<_, Error>(
+                found.map(|it| (it.id.text(), 1, format!("job {}, which is {},", it.id, it.job.state.name()))),
+            )
+        };
+        let open = match &dependency.target {
+            Some(Target::JobId(job)) => of_job(Some((*job).into()))?,
+            Some(Target::ClientId(name)) => of_job(snapshot.job_with_client_id(queue, name)?)?,
+            Some(Target::JobSet(name)) => (snapshot.job_set(queue, name)?.map(|set| set.jobs.unfinished()))
+                .filter(|&left| left > 0)
+                .map(|left| (name.clone(), left, format!("job set {name}, of which {left} jobs are left,"))),
+            None => None,
+        };
+        let verb = match dependency.condition() {
+            Condition::Succeeded => "succeed",
+            Condition::Failed => "fail",
+            Condition::Ended => "end",
+        };
+        reasons.extend(open.map(|(subject, count, what)| {
+            reason(Code::Dependency, &subject, count, format!("It waits for {what} to {verb}."))
+        }));
+    }
+    if let Some(array) = array.filter(|array| array.blockers == 0) {
+        let ahead = array.queued + id.index().saturating_sub(array.next);
+        let limit = (array.max_running > 0).then(|| format!(" At most {} run at once.", array.max_running));
+        let text = format!("Up to {ahead} tasks of its array start before it.{}", limit.unwrap_or_default());
+        reasons.push(reason(Code::PlaceInArray, "", ahead.into(), text));
+    }
+    Ok(reasons)
 }
 
 fn at(time: Time, code: Code, subject: &str, text: String) -> Reason {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use muster_log::{Log, Reader};
 use muster_model::change::Change;
 use muster_model::job::JobState;
-use muster_model::{Name, RecordId};
+use muster_model::{Name, Position, RecordId};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, oneshot, watch};
 
@@ -24,6 +24,8 @@ const FEED_COMMITS: usize = 4096;
 /// One batch's changes, and the state after them.
 pub struct Commit {
     pub changes: Vec<Change>,
+    /// The queue and name of each job set that has new events.
+    pub job_sets: Vec<(Name, Name)>,
     pub snapshot: Arc<Snapshot>,
 }
 
@@ -36,6 +38,8 @@ pub(crate) struct Shared {
     /// Absent once the thread has ended.
     pub feed: Mutex<Option<broadcast::Sender<Arc<Commit>>>>,
     pub waiters: Mutex<HashMap<RecordId, oneshot::Sender<Verdict>>>,
+    /// The position of the latest change of an object.
+    pub objects_changed: watch::Sender<Position>,
     job_sets: Mutex<HashMap<(Name, Name), watch::Sender<()>>>,
     stop: AtomicBool,
 }
@@ -63,6 +67,7 @@ impl Follower {
             latest: snapshots,
             feed: Mutex::new(Some(broadcast::Sender::new(FEED_COMMITS))),
             waiters: Mutex::default(),
+            objects_changed: watch::Sender::default(),
             job_sets: Mutex::default(),
             stop: AtomicBool::new(false),
         });
@@ -105,7 +110,9 @@ impl Follower {
             let feed = self.shared.feed.lock();
             self.latest.send_replace(snapshot.clone());
             // Having no subscriber is no error.
-            let _ = feed.as_ref().map(|feed| feed.send(Arc::new(Commit { changes, snapshot: snapshot.clone() })));
+            let _ = feed.as_ref().map(|feed| {
+                feed.send(Arc::new(Commit { changes, job_sets: job_sets.clone(), snapshot: snapshot.clone() }))
+            });
         }
         let mut waiters = self.shared.waiters.lock();
         for (id, outcome) in outcomes {
@@ -115,6 +122,8 @@ impl Follower {
         let watched = self.shared.job_sets.lock();
         job_sets.iter().filter_map(|job_set| watched.get(job_set)).for_each(|watchers| watchers.send_replace(()));
         drop(watched);
+        let latest = snapshot.progress.objects_changed;
+        self.shared.objects_changed.send_if_modified(|known| std::mem::replace(known, latest) != latest);
 
         metrics::gauge!("muster_journal_position").set(snapshot.progress.position as f64);
         for state in JobState::ALL {

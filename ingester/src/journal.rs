@@ -102,6 +102,11 @@ impl Journal {
         self.shared.watch_job_set(queue, job_set)
     }
 
+    /// Wakes when an object changes. Call this before taking the snapshot too.
+    pub fn watch_objects(&self) -> tokio::sync::watch::Receiver<Position> {
+        self.shared.objects_changed.subscribe()
+    }
+
     /// Appends one of Muster's own records. See [`Self::write_as`].
     pub fn write(&self, body: Body) -> impl Future<Output = Result<(Position, Outcome), Error>> + use<> {
         self.write_as(RecordId::generate(), Author::default(), body)

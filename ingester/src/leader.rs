@@ -57,6 +57,7 @@ impl Leader {
             match change {
                 Change::Deadline(time) => self.due_at = earliest([self.due_at, Some(*time)]),
                 Change::Contact(_) => self.timers_moved = true,
+                Change::Object(_) => {}
                 _ => {
                     self.timers_moved |= matches!(change, Change::Config(_));
                     self.view.apply(change);

@@ -13,14 +13,15 @@ pub mod retries;
 mod store;
 pub mod timekeeping;
 pub mod units;
+pub mod workloads;
 
 pub use error::Error;
 pub use fold::{Fold, Folded, Outcome, Refusal, Verdict};
 pub use follower::{Commit, Feed, Follower, SetWatch};
 pub use journal::{Author, Journal, encode_record};
 pub use store::{
-    Answer, Contact, ExecutorRow, Gang, Image, JobCounts, JobMark, JobSetRow, Lead, ListedJob, NodeUse, Progress,
-    Snapshot, Store, Submission, remove_directory,
+    Answer, ClusterRow, Contact, ExecutorRow, Gang, Image, JobCounts, JobMark, JobSetRow, Lead, ListedJob, NodeUse,
+    ObjectEvent, Progress, Snapshot, Store, Submission, remove_directory,
 };
 
 /// The highest format level that this release can fold.

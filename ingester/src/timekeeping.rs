@@ -1,8 +1,8 @@
-//! What falls due with time: jobs' queue TTLs, gangs' timeouts, and executors' silence. The leader writes these
+//! What falls due with time: jobs' queue TTLs, gangs' timeouts, doomed arrays, and executors' silence. The leader writes these
 //! records, so the fold needs no clock.
 
 use muster_model::job::JobState;
-use muster_model::{Position, Time};
+use muster_model::{Position, RecordId, Time};
 use muster_proto::v1::{Cancel, Config, GangTimeouts, Silence, cancel::Scope, record::Body};
 
 use crate::store::keys::Table;
@@ -12,6 +12,7 @@ use crate::{Contact, Error, ExecutorRow, Snapshot, retries};
 /// What is left over is still due at the next call.
 const DEADLINES_AT_ONCE: usize = 256;
 const EXPIRIES_AT_ONCE: usize = 10_000;
+const TASKS_AT_ONCE: usize = 10_000;
 
 /// When an executor that stays silent is next dealt with.
 pub fn silence_deadline(snapshot: &Snapshot, executor: &ExecutorRow) -> Option<Time> {
@@ -52,6 +53,10 @@ pub fn due(snapshot: &Snapshot, epoch: Position) -> Result<Vec<Body>, Error> {
                 gangs.push(gang.0);
                 continue;
             }
+            Overdue::Array(record) => {
+                records.extend(cancel_doomed_tasks(snapshot, record)?);
+                continue;
+            }
         };
         let page = snapshot.indexed_page(first)?;
         let expired = page
@@ -82,4 +87,17 @@ pub fn due(snapshot: &Snapshot, epoch: Position) -> Result<Vec<Body>, Error> {
         records.push(Body::Silence(silence));
     }
     Ok(records)
+}
+
+/// The next few of an array whose dependency can no longer be met.
+fn cancel_doomed_tasks(snapshot: &Snapshot, record: RecordId) -> Result<Option<Body>, Error> {
+    Ok(snapshot.array(record)?.map(|array| {
+        Body::Cancel(Cancel {
+            queue: array.queue.to_string(),
+            job_set: array.job_set.to_string(),
+            jobs: (array.next..array.tasks).take(TASKS_AT_ONCE).map(|task| record.job(task).into()).collect(),
+            reason: array.doom.map(|(_, reason)| reason).unwrap_or_default(),
+            ..Default::default()
+        })
+    }))
 }

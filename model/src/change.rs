@@ -68,6 +68,8 @@ pub enum Change {
     Contact(Name),
     /// A queued job or a gang will be overdue at this time.
     Deadline(Time),
+    /// An object was written or deleted.
+    Object(crate::object::Key),
 }
 
 /// When the fleet and the limits last changed, which decides whether a job that fits nowhere is rejected.

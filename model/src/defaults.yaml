@@ -48,4 +48,5 @@ rejectionGraceSeconds: 60
 retryPolicy: {enabled: true, globalMaxRetries: 5, defaultPolicyName: ""}
 defaultErrorCategory: ""
 finishedJobRetentionSeconds: 1209600
+objectChangesKept: 10000
 kafka: {eventFormat: protobuf, eventsIncludeEnvironmentValues: false}

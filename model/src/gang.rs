@@ -11,6 +11,9 @@ pub const REQUIRED_TOPOLOGY: &str = "muster/gangRequiredTopology";
 pub const PREFERRED_TOPOLOGY: &str = "muster/gangPreferredTopology";
 pub const TIMEOUT: &str = "muster/gangScheduleTimeoutSeconds";
 
+/// As a topology label, this stands for the node's executor.
+pub const EXECUTOR_LEVEL: &str = "muster/executor";
+
 /// A lease has these two as annotations, and its containers as variables.
 pub const UNIFORMITY_NAME: &str = "ARMADA_GANG_NODE_UNIFORMITY_LABEL_NAME";
 pub const UNIFORMITY_VALUE: &str = "ARMADA_GANG_NODE_UNIFORMITY_LABEL_VALUE";
@@ -43,6 +46,7 @@ pub fn start_size(terms: &GangTerms, status: GangStatus, queued: usize, running:
 /// The first thing that two members disagree on.
 pub fn difference(one: &GangTerms, other: &GangTerms) -> Option<&'static str> {
     let differences = [
+        (one.open != other.open, "whether they belong to a workload"),
         (one.cardinality != other.cardinality, "cardinality"),
         (one.minimum != other.minimum, "minimum cardinality"),
         (one.priority_class != other.priority_class, "priority class"),

@@ -62,6 +62,9 @@ id_type! {
 impl RecordId {
     pub const MAX_JOBS: u32 = 1 << INDEX_BITS;
 
+    /// The ids of its jobs and runs start with this many of its bytes.
+    pub const BYTES: usize = 12;
+
     /// Increases within a process: the bits that are kept hold the time and a counter with a random start.
     pub fn generate() -> Self {
         Self(Uuid::now_v7().as_u128() & !(ATTEMPT_MASK | INDEX_MASK))

@@ -92,9 +92,18 @@ pub struct Job {
     pub runs: Vec<Run>,
     /// Why the job was cancelled, was preempted or failed.
     pub ending: Option<Arc<Ending>>,
+    /// Its unmet dependencies, or 1 for a task that its array has not let go. The scheduler does not see it till then.
+    pub blockers: u32,
+    /// Another job depends on it.
+    pub awaited: bool,
 }
 
 impl Job {
+    /// Queued, and held back by nothing but the scheduler.
+    pub fn is_ready(&self) -> bool {
+        self.state == JobState::Queued && self.blockers == 0
+    }
+
     pub fn attempts(&self) -> u16 {
         self.runs.len() as u16
     }
@@ -147,6 +156,8 @@ pub struct RunNotes {
     /// How many runs were preempted for it, and the first few of their jobs.
     pub displaced: (u32, Vec<JobId>),
     pub ingress_addresses: Vec<(i32, String)>,
+    /// Of a run that failed, by container.
+    pub exit_codes: Vec<(String, i32)>,
 }
 
 impl Run {

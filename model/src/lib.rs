@@ -2,8 +2,10 @@
 
 pub mod admission;
 pub mod armada_config;
+pub mod array;
 pub mod change;
 pub mod config;
+pub mod dependency;
 pub mod devices;
 pub mod failure;
 pub mod files;
@@ -13,6 +15,7 @@ pub mod job;
 pub mod matching;
 pub mod network;
 pub mod node;
+pub mod object;
 pub mod pace;
 pub mod quantity;
 pub mod queue;

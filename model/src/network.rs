@@ -1,8 +1,8 @@
 //! The Kubernetes services and ingresses that a job's `services` and `ingress` settings stand for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use muster_proto::api::{IngressConfig, ServiceType};
+use muster_proto::api::{IngressConfig, ServiceConfig, ServiceType};
 use muster_proto::core::{PodSpec, Service, ServicePort, ServiceSpec};
 use muster_proto::meta::ObjectMeta;
 use muster_proto::networking::{
@@ -35,6 +35,11 @@ impl Exposure<'_> {
         let mut objects = Objects::default();
         if self.spec.services.is_empty() && self.spec.ingress.is_empty() {
             return objects;
+        } else if self.spec.membership.is_some() {
+            return Objects {
+                services: self.spec.services.iter().map(|it| self.members_service(it)).collect(),
+                ..objects
+            };
         }
         let offered = offered_ports(&self.spec.pod.as_ref().and_then(|pod| pod.to_pod_spec().ok()).unwrap_or_default());
         let select = |wanted: &[u32]| {
@@ -92,6 +97,20 @@ impl Exposure<'_> {
             spec: Some(spec),
             status: None,
         }
+    }
+
+    /// A workload's members look each other up by name, whether they are ready or not.
+    fn members_service(&self, config: &ServiceConfig) -> Service {
+        let port = |&port: &u32| ServicePort {
+            name: Some(format!("port-{port}")),
+            port: Some(port as i32),
+            ..Default::default()
+        };
+        let mut service =
+            self.service(0, "ClusterIP", true, BTreeSet::from_iter(&config.ports).into_iter().map(port).collect());
+        service.metadata.get_or_insert_default().name = Some(config.name.clone());
+        service.spec.get_or_insert_default().publish_not_ready_addresses = Some(true);
+        service
     }
 
     /// Hosts and the default secret's name are left open, for the executor to add its cluster's suffix.

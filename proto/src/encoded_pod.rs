@@ -62,6 +62,11 @@ impl EncodedPod {
         self.0 = patched;
     }
 
+    /// Its containers, and its init containers.
+    pub fn container_counts(&self) -> (usize, usize) {
+        (count_field(&self.0, CONTAINERS), count_field(&self.0, INIT_CONTAINERS))
+    }
+
     pub fn remove_priority(&mut self) {
         if self.fields().any(|field| field.tag == PRIORITY) {
             self.0 =

@@ -84,7 +84,10 @@ impl Dump {
             Some(Body::Submit(submit)) => {
                 let is_in_place = allows(queue, &submit.queue) && allows(job_set, &submit.job_set);
                 self.submissions.extend((is_in_place && self.follows_submissions()).then_some(id));
-                (is_in_place, job.is_some_and(|job| job.record() == id && (job.index() as usize) < submit.jobs.len()))
+                (
+                    is_in_place,
+                    job.is_some_and(|job| job.record() == id && job.index() < muster_model::array::job_count(submit)),
+                )
             }
             body => {
                 let is_its_queue =
@@ -104,6 +107,15 @@ impl Dump {
                 // A pod with a field that this release does not know has no JSON form.
                 pod.take_if(|pod| !has_json_form(pod));
             }
+        }
+        let change = match &mut record.body {
+            Some(Body::Submit(submit)) => submit.object.as_mut(),
+            Some(Body::ChangeObject(change)) => Some(change),
+            _ => None,
+        };
+        // A workload's manifest has environment values, and kubectl keeps a copy of them in an annotation.
+        for manifest in change.into_iter().flat_map(|change| &mut change.manifest) {
+            manifest.json.retain(|_| self.shows_environment || manifest.queue.is_empty());
         }
         let mut json = to_json(&record).map_err(|error| error.to_string())?;
         spell_ids(&mut json, "");

@@ -94,7 +94,7 @@ impl View {
                 ledger.pools[pool].shares.history.insert(queue, History::new(history.at, excess));
             }
             Change::Mix(mix) => ledger.fleet.set_mix(mix.clone()),
-            Change::Contact(_) | Change::Deadline(_) => {}
+            Change::Contact(_) | Change::Deadline(_) | Change::Object(_) => {}
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The roles of a replica, wired together.
 
 mod checkpointing;
+mod controller;
 mod cycle;
 mod duty;
 mod election;
@@ -150,6 +151,13 @@ impl Server {
                     _ => cycle::term(&journal, epoch, cluster.is_some()).await,
                 };
                 duty::perform(&journal, duty, epochs, term).await
+            });
+        }
+        if candidate.duties.contains(&Duty::Scheduler) {
+            let (journal, epochs) = (self.journal.clone(), candidate.epochs.subscribe());
+            self.on_own_thread(async move || {
+                duty::perform(&journal, Duty::Scheduler, epochs, async |epoch| controller::term(&journal, epoch).await)
+                    .await
             });
         }
         if let Some(cluster) = cluster {

@@ -9,7 +9,7 @@ use tonic::{Code, Status};
 
 use crate::item_errors::DetailedStatus;
 
-fn http_status(code: Code) -> StatusCode {
+pub fn http_status(code: Code) -> StatusCode {
     match code {
         Code::Ok => StatusCode::OK,
         Code::InvalidArgument | Code::OutOfRange | Code::FailedPrecondition => StatusCode::BAD_REQUEST,

@@ -16,7 +16,7 @@ use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, on};
 use bytes::{Buf, BufMut, Bytes};
-pub use errors::error;
+pub use errors::{error, http_status};
 use futures_util::{FutureExt, StreamExt};
 use muster_proto::json::{Lenient, encoded_to_json};
 use muster_proto::{Dialect, MAX_MESSAGE_BYTES};
@@ -47,7 +47,7 @@ pub fn routes(dialect: Dialect) -> Router<Arc<Gate>> {
     })
 }
 
-fn json_body(body: &Json) -> ([(HeaderName, &'static str); 2], String) {
+pub fn json_body(body: &Json) -> ([(HeaderName, &'static str); 2], String) {
     ([(header::CONTENT_TYPE, JSON), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")], format!("{body}\n"))
 }
 
@@ -66,14 +66,19 @@ async fn answer(gate: Arc<Gate>, route: Arc<Route>, request: Request) -> Respons
         true => errors::respond(&status, &errors::last_line(&status)),
         false => error(&status),
     });
-    // Armada passes over unknown keys, so clients send some. This is how Kubernetes warns of them.
-    for complaint in ignored.iter().take(WARNINGS_SENT) {
-        let plain = complaint.replace(['"', '\\'], "'").replace(|it: char| !matches!(it, ' '..='~'), "?");
-        response
-            .headers_mut()
-            .extend(HeaderValue::try_from(format!("299 - \"{plain}\"")).map(|it| (header::WARNING, it)));
-    }
+    // Armada passes over unknown keys, so clients send some.
+    warn(&mut response, ignored.iter().take(WARNINGS_SENT));
     response
+}
+
+/// As Kubernetes does.
+pub fn warn<'a>(response: &mut Response, complaints: impl Iterator<Item = &'a String>) {
+    for complaint in complaints {
+        let plain = complaint.replace(['"', '\\'], "'").replace(|it: char| !matches!(it, ' '..='~'), "?");
+        if let Ok(value) = HeaderValue::try_from(format!("299 - \"{plain}\"")) {
+            response.headers_mut().append(header::WARNING, value);
+        }
+    }
 }
 
 async fn call(

@@ -53,6 +53,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/muster/job-sets", "muster.v1.Query/ListJobSets"),
     ("GET /v1/muster/job-sets/count", "muster.v1.Query/CountJobSets"),
     ("GET /v1/muster/job-sets/{queue}/{job_set}/wait", "muster.v1.Query/WaitForJobSet"),
+    ("GET /v1/muster/job-sets/{queue}/{job_set}/status", "muster.v1.Query/GetJobSetStatus"),
     ("GET /v1/muster/units", "muster.v1.Query/ListUnits"),
     ("GET /v1/muster/unit", "muster.v1.Query/GetUnit"),
     ("GET /v1/muster/shares", "muster.v1.Query/GetShares"),

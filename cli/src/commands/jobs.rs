@@ -110,13 +110,13 @@ impl Jobs {
             let page = client.list_jobs(ListJobsRequest { page_token, page_size, ..request.clone() }).await?;
             Ok((page.jobs, page.next_page_token))
         };
-        output
-            .pages("jobs", self.limit, page, ["JOB", "QUEUE", "JOB SET", "STATE", "PRIORITY", "NODE", "CHANGED"], cells)
-            .await
+        output.pages("jobs", self.limit, page, HEADER, cells).await
     }
 }
 
-fn cells(job: &JobSummary) -> [String; 7] {
+pub const HEADER: [&str; 7] = ["JOB", "QUEUE", "JOB SET", "STATE", "PRIORITY", "NODE", "CHANGED"];
+
+pub fn cells(job: &JobSummary) -> [String; 7] {
     [
         job.job_id.clone(),
         job.queue.clone(),

@@ -1,7 +1,7 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use muster_client::{Client, Event, Job, JobSet, Kind, unique_id};
-use muster_model::quantity;
 use muster_model::resources::{CPU, MEMORY, STORAGE};
+use muster_model::{Invalid, array, dependency, quantity};
 use serde_json::json;
 use tokio::sync::Notify;
 
@@ -39,6 +39,12 @@ pub struct Run {
     /// Stop the job after this long, such as 90s or 2h. A short job can use room that is reserved for a gang
     #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION")]
     deadline: Option<std::time::Duration>,
+    /// Run it once for each index, which is in MUSTER_ARRAY_INDEX. The output stays with each task
+    #[arg(long, value_name = "FIRST-LAST[:STEP][%MAX_RUNNING]", value_parser = array)]
+    array: Option<String>,
+    /// Wait for job/ID, clientId/NAME or jobSet/NAME to succeed. With failed: or ended: in front, wait for that
+    #[arg(long, value_name = "DEPENDENCY")]
+    after: Vec<String>,
     /// Print the job's id and return
     #[arg(short, long)]
     detach: bool,
@@ -46,14 +52,21 @@ pub struct Run {
     command: Vec<String>,
 }
 
+fn array(text: &str) -> Result<String, Invalid> {
+    array::parse(text).map(|_| text.into())
+}
+
 impl Run {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         let set = JobSet::new(&self.queue, self.job_set.clone().unwrap_or_else(|| format!("run-{}", unique_id())));
         let (detach, stop) = (self.detach, stop_signal()?);
+        let tasks = self.array.as_deref().map(array::parse).transpose()?.map(|array| array.tasks);
         let ids = client.submit(&set, [self.job()?]).await?;
         let id = ids.first().ok_or_else(|| anyhow!("the server gave no job id"))?;
         if detach {
             return output.result(id, json!({"jobId": id, "queue": set.queue, "jobSetId": set.name}));
+        } else if let Some(tasks) = tasks {
+            return super::arrays::follow(client, &set, id.parse()?, tasks, stop, output).await;
         }
         let news = Notify::new();
         let following = async {
@@ -93,6 +106,13 @@ impl Run {
         }
         if let Some(image) = self.image {
             job = job.image(image);
+        }
+        if let Some(array) = self.array {
+            job = job.annotation(array::ANNOTATION, array);
+        }
+        if !self.after.is_empty() {
+            let spell = |text: &String| if text.contains('/') { text.clone() } else { format!("job/{text}") };
+            job = job.annotation(dependency::ANNOTATION, self.after.iter().map(spell).collect::<Vec<_>>().join(","));
         }
         let deadline = self.deadline.map(|deadline| deadline.as_secs_f64().ceil().max(1.0) as i64);
         Ok(job.pod(|pod| (pod.priority_class_name, pod.active_deadline_seconds) = (self.priority_class, deadline)))

@@ -40,6 +40,10 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [list]}
   - {apiGroups: [""], resources: [services], verbs: [create, get, list, delete]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [create, get, list, delete]}
+  # The rest is for MPIJobs alone. The executor can give a launcher only the rights that it has itself.
+  - {apiGroups: [""], resources: [configmaps, serviceaccounts], verbs: [create, get, list, delete]}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings], verbs: [create, get, list, delete]}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
 ---
 # Jobs run only in namespaces that have such a binding. A job can use every secret and service account there.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -75,8 +75,8 @@ impl Cluster {
         Ok(self.call(self.beside::<K>(beside).list(&selector)).await?.items)
     }
 
-    /// Creates the object, unless the run has it already. Every run of a job uses the same names, so one that an earlier
-    /// run has left is deleted.
+    /// Creates the object, unless the run has it already. Every run of a job uses the same names, as does every job of
+    /// a training job's member, so one that an earlier run has left is deleted.
     pub async fn ensure<K: Object>(&self, object: &K, lease: &Lease) -> Result<K, Trouble> {
         let created = self.call(self.client.request(self.creation(object, lease)?)).await;
         if !has_code(&created, &[409]) {
@@ -86,11 +86,18 @@ impl Cluster {
             return Err(Trouble::Passing("its name was still taken".into()));
         };
         let what = format!("{} {}", K::kind(&()).to_lowercase(), object.name_any());
+        let is_earlier = |run: RunId| match run.job() == lease.run.job() {
+            true => run.attempt() < lease.run.attempt(),
+            false => lease.job().membership.is_some() && self.is_over(run),
+        };
         match manifests::run_of(present.meta(), &self.settings.name) {
             Some(run) if run == lease.run => Ok(present),
-            Some(run) if run.job() == lease.run.job() && run.attempt() < lease.run.attempt() => {
+            Some(run) if is_earlier(run) => {
                 self.delete(&present, false).await?;
                 Err(Trouble::Passing(format!("the {what} of an earlier run is not gone yet")))
+            }
+            Some(run) if run.job() != lease.run.job() => {
+                Err(Trouble::Passing(format!("job {} has the {what}", run.job())))
             }
             _ => Err(Trouble::Passing(format!("there is a {what} that this executor did not make"))),
         }

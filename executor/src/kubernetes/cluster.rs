@@ -156,8 +156,7 @@ impl Cluster {
 
     fn see_pod(self: &Arc<Self>, mut pod: Pod, is_gone: bool) -> String {
         let (uid, run) = (pod.uid().unwrap_or_default(), manifests::run_of(&pod.metadata, &self.settings.name));
-        // A copy that somebody has made of a pod has its labels too.
-        let run = run.filter(|run| pod.metadata.name == Some(run.job().pod_name()));
+        let run = run.filter(|&run| manifests::is_original(&pod, run));
         self.nodes.lock().put_foreign(uid.clone(), (run.is_none() && !is_gone).then(|| nodes::holding(&pod)).flatten());
         let mut runs = self.runs.lock();
         let Some(run) = run.filter(|run| !is_gone || runs.contains_key(run)) else { return uid };
@@ -231,6 +230,10 @@ impl Cluster {
         self.runs.lock().get(&run).inspect(|channels| {
             channels.order.send_if_modified(|order| matches!(order, Order::None) && order.follow_with(Order::Remove));
         });
+    }
+
+    pub fn is_over(&self, run: RunId) -> bool {
+        self.runs.lock().get(&run).is_none_or(|channels| matches!(*channels.order.borrow(), Order::Remove))
     }
 
     pub fn pod(&self, run: RunId) -> Option<Arc<Pod>> {

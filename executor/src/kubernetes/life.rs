@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Event, Pod, Service};
+use k8s_openapi::api::core::v1::{ConfigMap, Event, Pod, Service, ServiceAccount};
 use k8s_openapi::api::networking::v1::Ingress;
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::ListParams;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::calls::{self, Object, Trouble};
 use super::cluster::{Cluster, Order, Sighting};
 use super::manifests::{self, EXPOSED, Manifests, RETURNING};
+use super::training::{self, LauncherObjects};
 use super::verdict::{self, Judge, Verdict};
 use crate::Lease;
 
@@ -31,6 +33,8 @@ pub struct Life<'a> {
     unwatched: Sighting,
     /// The last reason for waiting that was reported.
     waiting_for: String,
+    /// It is made before the pod, and so may be all that there is to clear away.
+    account: Option<ServiceAccount>,
 }
 
 fn is_removal(order: &Order) -> bool {
@@ -44,7 +48,15 @@ impl<'a> Life<'a> {
         orders: watch::Receiver<Order>,
         sightings: watch::Receiver<Sighting>,
     ) -> Self {
-        Self { cluster, run, orders, sightings, unwatched: Sighting::default(), waiting_for: String::new() }
+        Self {
+            cluster,
+            run,
+            orders,
+            sightings,
+            unwatched: Sighting::default(),
+            waiting_for: String::new(),
+            account: None,
+        }
     }
 
     pub async fn live(mut self) {
@@ -128,6 +140,12 @@ impl<'a> Life<'a> {
 
     async fn ensure_all(&mut self, manifests: &mut Manifests, lease: &Lease) -> Result<(), Trouble> {
         let (cluster, known) = (self.cluster, self.sighting().pod);
+        // Kubernetes refuses a pod whose account is missing.
+        if let Some(account) =
+            manifests.launcher.as_ref().and_then(|it| it.account.as_ref()).filter(|_| known.is_none())
+        {
+            self.account = Some(cluster.ensure(account, lease).await?);
+        }
         let pod = if let Some(pod) = known { pod } else { Arc::new(cluster.ensure(&manifests.pod, lease).await?) };
         self.unwatched.pod = Some(pod.clone());
         if manifests::is_complete(&pod) {
@@ -139,6 +157,12 @@ impl<'a> Life<'a> {
         }
         for ingress in &manifests.ingresses {
             cluster.ensure(ingress, lease).await?;
+        }
+        // The kubelet waits for the files, so the launcher has its rights before it starts.
+        if let Some(LauncherObjects { role, binding, files, .. }) = &manifests.launcher {
+            cluster.ensure(role, lease).await?;
+            cluster.ensure(binding, lease).await?;
+            cluster.ensure(files, lease).await?;
         }
         Ok(cluster.annotate(&*pod, EXPOSED, "true").await?)
     }
@@ -251,13 +275,24 @@ impl<'a> Life<'a> {
     }
 
     async fn clear_away(&mut self) {
-        let Some(pod) = self.sighting().pod else { return };
+        let Some(pod) = self.sighting().pod else {
+            if let Some(account) = &self.account {
+                self.insist(|| self.cluster.delete(account, false)).await;
+            }
+            return;
+        };
         if !verdict::has_ended(&pod) {
             self.remove_pod().await;
         }
         if manifests::has_objects(&pod) {
             self.remove_all::<Ingress>(&pod).await;
             self.remove_all::<Service>(&pod).await;
+        }
+        if manifests::has_objects(&pod) && training::is_launcher(&pod) {
+            self.remove_all::<RoleBinding>(&pod).await;
+            self.remove_all::<Role>(&pod).await;
+            self.remove_all::<ServiceAccount>(&pod).await;
+            self.remove_all::<ConfigMap>(&pod).await;
         }
         if verdict::has_ended(&pod) {
             // It is kept for its output.

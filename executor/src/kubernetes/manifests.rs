@@ -1,5 +1,6 @@
 //! A run's pod, services and ingresses, with the names, labels and variables that Armada gives them.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{EnvVar, Pod, PodSpec, Service};
@@ -10,9 +11,11 @@ use muster_model::network::Exposure;
 use muster_model::{RunId, spec};
 use muster_proto::json::to_json;
 use muster_proto::v1::{AssignedSpec, Node};
+use muster_workloads::member::{self, Cluster};
 use serde::de::DeserializeOwned;
 
 use super::Settings;
+use super::training::{self, LauncherObjects};
 use crate::Lease;
 use crate::lease::{Pairs, RUN_ID_LABEL};
 
@@ -24,6 +27,8 @@ const OWN_PREFIX: &str = "executor.muster/";
 pub const EXPOSED: &str = "executor.muster/exposed";
 /// It holds the reason.
 pub const RETURNING: &str = "executor.muster/returning";
+/// Of a training job's member, whose name is not its job's.
+const NAME: &str = "executor.muster/name";
 const MAX_SILENCE: &str = "executor.muster/max-silence-seconds";
 const HAS_OBJECTS: &str = "has_ingress";
 
@@ -31,6 +36,7 @@ pub struct Manifests {
     pub pod: Pod,
     pub services: Vec<Service>,
     pub ingresses: Vec<Ingress>,
+    pub launcher: Option<LauncherObjects>,
 }
 
 /// Up to 63 letters and digits, with some other characters between them.
@@ -46,6 +52,11 @@ pub fn run_of(metadata: &ObjectMeta, executor: &str) -> Option<RunId> {
     let labels =
         metadata.labels.as_ref().filter(|labels| labels.get(EXECUTOR_LABEL).is_some_and(|name| name == executor))?;
     labels.get(RUN_ID_LABEL)?.parse().ok()
+}
+
+/// A copy that somebody has made of a pod has its labels too.
+pub fn is_original(pod: &Pod, run: RunId) -> bool {
+    pod.metadata.name == Some(pod.annotations().get(NAME).cloned().unwrap_or_else(|| run.job().pod_name()))
 }
 
 pub fn has_objects(pod: &Pod) -> bool {
@@ -79,8 +90,11 @@ impl Manifests {
             return Err(format!("this executor runs no jobs in namespace {:?}", muster_model::excerpt(namespace)));
         }
         let objects = Exposure { job: lease.run.job(), queue, job_set, owner, spec: lease.job() }.objects();
+        let mut pod = pod_spec(lease, node, settings)?;
+        let equip = |member| training::equip(&mut pod, member, namespace, &settings.helper_image);
         let mut made = Self {
-            pod: Pod { metadata: metadata(lease, node), spec: Some(pod_spec(lease, node, settings)?), status: None },
+            launcher: lease.job().membership.as_ref().map(equip).transpose()?.flatten(),
+            pod: Pod { metadata: metadata(lease, node), spec: Some(pod), status: None },
             services: objects.services.iter().map(convert).collect::<Result<_, _>>()?,
             ingresses: objects.ingresses.iter().map(convert).collect::<Result<_, _>>()?,
         };
@@ -91,7 +105,8 @@ impl Manifests {
         labels.insert(EXECUTOR_LABEL.into(), settings.name.clone());
         made.pod.labels_mut().extend(labels.clone());
         made.objects().for_each(|metadata| metadata.labels.get_or_insert_default().extend(labels.clone()));
-        if !made.services.is_empty() {
+        made.launcher.iter_mut().flat_map(|it| &mut it.account).for_each(|it| it.labels_mut().extend(labels.clone()));
+        if !made.services.is_empty() || made.launcher.is_some() {
             let counts = [
                 ("associated_services_count", made.services.len()),
                 ("associated_ingresses_count", made.ingresses.len()),
@@ -103,7 +118,9 @@ impl Manifests {
     }
 
     fn objects(&mut self) -> impl Iterator<Item = &mut ObjectMeta> {
-        self.services.iter_mut().map(Resource::meta_mut).chain(self.ingresses.iter_mut().map(Resource::meta_mut))
+        (self.services.iter_mut().map(Resource::meta_mut))
+            .chain(self.ingresses.iter_mut().map(Resource::meta_mut))
+            .chain(self.launcher.iter_mut().flat_map(LauncherObjects::dependents))
     }
 
     /// Kubernetes then deletes them with the pod, should the executor be away.
@@ -118,8 +135,10 @@ fn metadata(lease: &Lease, node: &Node) -> ObjectMeta {
     annotations.insert(spec::POOL.into(), node.pool.clone());
     let seconds = lease.spec.max_silence_seconds;
     annotations.extend((seconds > 0).then(|| (MAX_SILENCE.into(), seconds.to_string())));
+    let name = lease.pod_name();
+    annotations.extend((name != lease.run.job().pod_name()).then(|| (NAME.into(), name.clone())));
     ObjectMeta {
-        name: Some(lease.run.job().pod_name()),
+        name: Some(name),
         namespace: Some(lease.job().namespace.clone()),
         labels: Some(lease.labels()),
         annotations: Some(annotations),
@@ -128,7 +147,14 @@ fn metadata(lease: &Lease, node: &Node) -> ObjectMeta {
 }
 
 fn pod_spec(lease: &Lease, node: &Node, settings: &Settings) -> Result<PodSpec, String> {
-    let mut pod: PodSpec = convert(lease.job().pod.as_ref().ok_or("the lease has no pod")?)?;
+    let mut job = Cow::Borrowed(lease.job());
+    if job.membership.is_some() && !settings.cluster_domain.is_empty() {
+        member::readdress(
+            job.to_mut(),
+            &Cluster { namespace: &lease.job().namespace, domain: &settings.cluster_domain },
+        );
+    }
+    let mut pod: PodSpec = convert(job.pod.as_ref().ok_or("the lease has no pod")?)?;
     let AssignedSpec { node_id_label: label, priority_class_name_override: class, .. } = &*lease.spec;
     // With a selector, Kubernetes' scheduler waits until the pods that were stopped for this one are gone.
     let identity = node.labels.get(label).map(|value| (label.clone(), value.clone()));

@@ -6,6 +6,7 @@ mod life;
 mod logs;
 mod manifests;
 mod nodes;
+mod training;
 mod usage;
 mod verdict;
 
@@ -43,6 +44,10 @@ pub struct Settings {
     pub impersonate: bool,
     /// For pods that name none.
     pub scheduler_name: Option<String>,
+    /// Ends the addresses in TF_CONFIG, or is empty.
+    pub cluster_domain: String,
+    /// For the init containers of PyTorch's workers and MPI's launchers. It needs sh, getent and kubectl.
+    pub helper_image: String,
     pub ingress_host_suffix: String,
     pub ingress_certificate_suffix: String,
     pub ingress_annotations: BTreeMap<String, String>,
@@ -69,6 +74,8 @@ impl Settings {
             namespaces: Vec::new(),
             impersonate: false,
             scheduler_name: None,
+            cluster_domain: String::new(),
+            helper_image: "alpine/kubectl".into(),
             ingress_host_suffix: String::new(),
             ingress_certificate_suffix: String::new(),
             ingress_annotations: BTreeMap::new(),

@@ -42,7 +42,7 @@ impl Context<'_> {
             Some(all(lease).remove(key).unwrap_or_default())
         };
         Some(match path {
-            "metadata.name" => lease.run.job().pod_name(),
+            "metadata.name" => lease.pod_name(),
             "metadata.namespace" => lease.job().namespace.clone(),
             "metadata.uid" => lease.run.text(),
             "spec.nodeName" => lease.node.clone(),

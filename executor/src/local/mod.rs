@@ -2,10 +2,12 @@
 
 mod cgroups;
 mod environment;
+mod gatherings;
 mod gpus;
 pub mod keeper;
 mod keepers;
 mod machine;
+mod mpi;
 mod outputs;
 mod plan;
 mod pod;
@@ -82,6 +84,7 @@ struct Host {
     variables: Pairs,
     address: String,
     gpus: gpus::Gpus,
+    gatherings: gatherings::Gatherings,
     keepers: keepers::Keepers,
     outputs: outputs::Outputs,
     /// While it is held, no other executor clears the directory.
@@ -125,6 +128,7 @@ impl Local {
             runtime: settings.runtime,
             user,
             gpus,
+            gatherings: Default::default(),
             _lock: lock,
         };
         Ok((Self { host: host.into(), runs: HashMap::default(), tasks: TaskTracker::new() }, node))

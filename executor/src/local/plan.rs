@@ -21,6 +21,9 @@ pub struct Planner<'a> {
     pub pod: &'a PodSpec,
     /// The run's own directory.
     pub work: &'a Path,
+    pub address: &'a str,
+    /// A directory that it shares with the other members of its workload.
+    pub shared: Option<&'a Path>,
     /// Absent on a machine without GPUs.
     pub gpus: Option<Vec<String>>,
 }
@@ -55,8 +58,7 @@ impl Planner<'_> {
 
     fn step(&self, index: usize, container: &Container, role: Role) -> Result<Step, String> {
         self.check(container)?;
-        let variables =
-            Context { lease: self.lease, pod: self.pod, address: &self.host.address }.variables(container)?;
+        let variables = Context { lease: self.lease, pod: self.pod, address: self.address }.variables(container)?;
         let words = container.command.iter().chain(&container.args).map(|word| expand(word, &variables)).collect();
         let (name, directory) = (container.name().into(), self.work.join(container.working_dir()));
         let mut step = Step { name, role, words, variables, directory, ids: self.ids(container)?, container: None };

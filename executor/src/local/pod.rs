@@ -13,9 +13,10 @@ use muster_proto::core::PodSpec;
 use muster_proto::v1::{RunDetail, run_report::Kind};
 use tokio_util::sync::CancellationToken;
 
-use super::Host;
+use super::gatherings::{LOOPBACK, Seat};
 use super::keeper::protocol::{Exit, Outcome, Plan};
 use super::plan::{Planner, limits_of_pod};
+use super::{Host, mpi};
 use crate::{Lease, Reporter};
 
 pub struct Pod {
@@ -26,10 +27,11 @@ pub struct Pod {
 }
 
 impl Pod {
-    pub async fn run(self) {
-        let (run, work) = (self.lease.run, self.host.work.join(self.lease.run.text()));
+    pub async fn run(mut self) {
+        let (run, work, host) = (self.lease.run, self.host.work.join(self.lease.run.text()), self.host.clone());
+        let seat = host.gatherings.seat(&mut self.lease, &host.work);
         self.reporter.report(run, Kind::Pending, None);
-        let (kind, detail) = match self.run_in(&work).await {
+        let (kind, detail) = match self.run_in(&work, seat).await {
             Ok(None) => (Kind::Succeeded, None),
             Ok(failure) => (Kind::Failed, failure),
             Err(error) => {
@@ -49,15 +51,23 @@ impl Pod {
     }
 
     /// Gives the job's failure.
-    async fn run_in(&self, work: &Path) -> io::Result<Option<RunDetail>> {
+    async fn run_in(&self, work: &Path, mut seat: Option<Seat<'_>>) -> io::Result<Option<RunDetail>> {
         let Self { lease, host, reporter, stop } = self;
-        let pod = lease.job().pod.as_ref().ok_or_else(|| io::Error::other("the lease has no pod"))?.to_pod_spec()?;
+        let mut pod =
+            lease.job().pod.as_ref().ok_or_else(|| io::Error::other("the lease has no pod"))?.to_pod_spec()?;
         let limits = limits_of_pod(&pod);
         let gpus = stop.run_until_cancelled(host.gpus.take(resources::amount(&limits, GPU), lease.device)).await;
         let gpus = gpus.flatten().ok_or_else(|| io::Error::other("the machine has too few GPUs"))?;
         DirBuilder::new().recursive(true).mode(0o700).create(work)?;
-        let outcome = match (Planner { host, lease, pod: &pod, work, gpus: gpus.names() }).plan() {
+        let shared = seat.as_ref().and_then(|seat| seat.directory(lease));
+        if let Some((directory, membership)) = shared.zip(lease.job().membership.as_ref()) {
+            mpi::add_server(&mut pod, membership, directory);
+        }
+        let address = if seat.is_some() { LOOPBACK } else { &host.address };
+        let outcome = match (Planner { host, lease, pod: &pod, work, address, shared, gpus: gpus.names() }).plan() {
             Ok(plan) => {
+                seat.iter_mut()
+                    .try_for_each(|seat| seat.write_files(lease, plan.steps.last().and_then(|it| it.ids)))?;
                 hand_over(work, &plan)?;
                 let on_running = || reporter.report(lease.run, Kind::Running, None);
                 host.keepers.run((plan, &limits), &mut host.outputs.writer(lease.run), stop, on_running).await?

@@ -89,6 +89,7 @@ impl Runtime {
         for mount in &container.volume_mounts {
             words.push(volume(mount, planner)?);
         }
+        words.extend(planner.shared.map(|directory| format!("--volume={0}:{0}", directory.display())));
 
         // Other users can see a command line, so values go into a file where they can.
         let (mut lines, file) = (String::new(), planner.work.join(format!("variables-{index}")));

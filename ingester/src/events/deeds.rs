@@ -71,6 +71,7 @@ fn tell(happening: &Happening, reason: &str) -> Option<(&'static str, String)> {
         Happening::Cancelled { .. } => ("cancelled", reason.into()),
         Happening::Reprioritized { priority, changed: true, .. } => ("reprioritized", format!("to {priority}")),
         Happening::Preempted { reason, requeued, .. } => ("preempted", outcome(reason, *requeued)),
+        Happening::Withdrawn { reason } => ("cancelled", reason.clone()),
         Happening::Rejected { reason } => ("rejected", reason.clone()),
         Happening::GangTimedOut { reason } => ("timed-out", reason.clone()),
         Happening::Reprioritized { .. }

@@ -98,6 +98,10 @@ pub(crate) enum Happening {
     Duplicate {
         original: JobId,
     },
+    /// Cancelled, since a dependency can no longer be met.
+    Withdrawn {
+        reason: String,
+    },
 }
 
 impl Happening {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_model::network::Exposure;
 use muster_model::resources::{self, Quantities};
-use muster_model::{JobId, failure, spec};
+use muster_model::{JobId, dependency, failure, spec};
 use muster_proto::api::{self, event_message::Events};
 use muster_proto::core::ResourceRequirements;
 
@@ -53,7 +53,7 @@ impl Renderer<'_> {
                 event!($variant, $message {
                     cluster_id: cluster(),
                     kubernetes_id: uid($pod_uid),
-                    pod_name: job.pod_name(),
+                    pod_name: self.submission.of(job, self.snapshot)?.pod_name(job),
                     pod_namespace: self.submission.of(job, self.snapshot)?.spec(job).namespace.clone(),
                     $($field: $value,)*
                 })
@@ -160,6 +160,7 @@ impl Renderer<'_> {
                     }
                 )
             }
+            (Happening::Withdrawn { reason }, _) => event!(Cancelled, JobCancelledEvent { reason: reason.clone() }),
             (Happening::Cancelled { .. }, 0) => {
                 event!(Cancelling, JobCancellingEvent { requestor: requestor(), reason: block.reason.clone() })
             }
@@ -218,7 +219,12 @@ impl Submission {
 
     /// The job as it was submitted, after defaults.
     pub fn to_job(&self, id: JobId) -> api::Job {
-        let (submitted, spec, objects) = (self.job(id), self.spec(id), self.exposure(id).objects());
+        let (submitted, spec, objects) = (self.job(id), self.own_spec(id), self.exposure(id).objects());
+        let mut annotations = spec::fill_templates(&spec.annotations, id);
+        if let dependencies @ [_, ..] = dependency::of_job(&self.submit, id.index()) {
+            let spelt: Vec<_> = dependencies.iter().map(dependency::spell).collect();
+            annotations.insert(dependency::ANNOTATION.into(), spelt.join(","));
+        }
         let shape = &self.submit.shapes[submitted.shape as usize];
         let mut requests = resources::to_quantities(&shape.requests);
         requests.extend(resources::to_quantities(&shape.floating));
@@ -233,7 +239,7 @@ impl Submission {
             priority: submitted.priority.into(),
             namespace: spec.namespace.clone(),
             labels: spec::fill_templates(&spec.labels, id),
-            annotations: spec::fill_templates(&spec.annotations, id),
+            annotations,
             pod_spec: spec.pod.clone(),
             k8s_service: objects.services,
             k8s_ingress: objects.ingresses,

@@ -23,6 +23,14 @@ impl Fold {
         Ok(())
     }
 
+    /// For a cancellation that nobody asked for, and that has a reason of its own. The job must be unfinished.
+    pub(super) fn withdraw(&mut self, id: JobId, ending: Arc<Ending>) -> Result<(), Error> {
+        let reason = ending.reason.clone();
+        self.finish(id, JobState::Cancelled, RunEnd::Cancelled, Some(ending))?;
+        self.tell(id, Happening::Withdrawn { reason });
+        Ok(())
+    }
+
     pub(super) fn reprioritize(&mut self, request: Reprioritize) -> Result<(), Error> {
         let Reprioritize { queue, job_set, jobs, priority, announce } = request;
         for id in jobs.into_iter().map(JobId::from) {

@@ -79,7 +79,11 @@ impl Fold {
         let name = (queue.clone(), terms.id.clone());
         let Some(&id) = self.gangs.by_name.get(&name) else { return Ok(self.found_gang(name, terms, job)) };
         let (gang, name) = (self.gangs.get(id), &terms.id);
-        if let Some(difference) = gang::difference(&gang.terms.0, terms) {
+        if gang.terms.0.open && terms.open {
+            if gang.live >= gang::MAX_MEMBERS {
+                return Err(format!("Gang {name:?} has {} members, which is the limit", gang.live));
+            }
+        } else if let Some(difference) = gang::difference(&gang.terms.0, terms) {
             return Err(format!("The job and the earlier members of gang {name:?} differ in {difference}"));
         } else if gang.status != GangStatus::Pending && terms.minimum == terms.cardinality {
             return Err(format!("Gang {name:?} has already started"));

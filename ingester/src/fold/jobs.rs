@@ -10,11 +10,11 @@ use muster_model::change::{Change, Ticket};
 use muster_model::job::{Job, JobState, ShapeId};
 use muster_model::{JobId, Name, Position, RecordId, Time};
 
-use super::job_sets::Tallies;
+use super::job_sets::{Tallies, Tally};
 use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Overdue, Page};
-use crate::store::{Batch, JobSetRow, Snapshot};
+use crate::store::{ArrayRow, Batch, JobCounts, JobSetRow, Snapshot};
 
 /// Pages without a live run are dropped whenever this many more have gathered.
 const IDLE_PAGES: usize = 4096;
@@ -24,6 +24,9 @@ pub struct Jobs {
     changed: Vec<JobId>,
     lanes: HashMap<(Name, ShapeId), u64>,
     trim_at: usize,
+    tallies: Tallies,
+    /// Every array that still holds back a task.
+    pub arrays: HashMap<RecordId, ArrayRow>,
     /// Of the record that is being folded.
     pub position: Position,
 }
@@ -44,12 +47,12 @@ struct Index {
     running: bool,
     /// In order, the times at which queued jobs expire.
     expiries: Vec<Time>,
-    tally: JobSetRow,
+    tally: Tally,
 }
 
 impl Index {
     fn of(page: &Page) -> Self {
-        let mut index = Self { tally: JobSetRow::of_page(page), ..Self::default() };
+        let mut index = Self { tally: Tally::of(page), ..Self::default() };
         for (slot, job) in page.jobs.iter().enumerate().filter_map(|(slot, job)| Some((slot, job.as_ref()?))) {
             index.live |= !job.state.is_finished();
             index.running |= job.state.has_live_run();
@@ -61,7 +64,7 @@ impl Index {
             {
                 index.expiries.insert(at, time);
             }
-            if job.gang.is_none() {
+            if job.gang.is_none() && job.is_ready() {
                 match index.find((job.shape, job.priority)) {
                     Ok(row) => index.queued[row].1 |= 1 << slot,
                     Err(row) => index.queued.insert(row, ((job.shape, job.priority), 1 << slot)),
@@ -83,7 +86,23 @@ impl Index {
 impl Jobs {
     pub fn load(stored: &Snapshot) -> Result<Self, Error> {
         let lanes = stored.lanes()?.into_iter().collect();
-        Ok(Self { pages: HashMap::default(), changed: Vec::new(), lanes, trim_at: IDLE_PAGES, position: 0 })
+        Ok(Self {
+            pages: HashMap::default(),
+            changed: Vec::new(),
+            lanes,
+            trim_at: IDLE_PAGES,
+            tallies: Tallies::default(),
+            arrays: stored.arrays()?.into_iter().collect(),
+            position: 0,
+        })
+    }
+
+    /// Its tasks count in their job set from now on.
+    pub fn insert_array(&mut self, record: RecordId, array: ArrayRow) {
+        let mut tally = Tally::default();
+        tally.set = JobSetRow { jobs: JobCounts::queued(array.tasks), changed: array.untouched.changed };
+        self.tallies.replace((&array.queue, &array.job_set), &Tally::default(), &tally);
+        self.arrays.insert(record, array);
     }
 
     pub fn insert(&mut self, first: JobId, page: Page) {
@@ -97,7 +116,13 @@ impl Jobs {
             Entry::Occupied(cached) => cached.into_mut(),
             Entry::Vacant(vacant) => match stored.get::<Page>(&Page::key(first))? {
                 Some(page) => vacant.insert(Cached { indexed: Index::of(&page), page, changed: None }),
-                None => return Ok(None),
+                None => match self.arrays.get(&id.record()).and_then(|array| array.untouched_page(first)) {
+                    Some(page) => {
+                        let indexed = Index { live: false, ..Index::of(&page) };
+                        vacant.insert(Cached { indexed, page, changed: None })
+                    }
+                    None => return Ok(None),
+                },
             },
         };
         Ok(page.job(slot).map(|job| (&*page, job)))
@@ -118,13 +143,13 @@ impl Jobs {
     pub fn write(&mut self, stored: &Snapshot, batch: &mut Batch, changes: &mut Vec<Change>) -> Result<(), Error> {
         let mut ended = HashMap::<RecordId, EndedPages>::default();
         let mut lane_changes = HashMap::<(Name, ShapeId), i64>::default();
-        let mut tallies = Tallies::default();
+        let mut tallies = std::mem::take(&mut self.tallies);
         for first in self.changed.drain(..) {
             let Cached { page, changed, indexed } = self.pages.get_mut(&first).expect("a changed page is cached");
             let before = std::mem::replace(indexed, Index::of(page));
             let changed = changed.take().expect("the page has changed");
             batch.put(&Page::key(first), page);
-            tallies.replace(page, &before.tally, &indexed.tally);
+            tallies.replace((&page.queue, &page.job_set), &before.tally, &indexed.tally);
 
             let gone = before.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
             for (row @ (shape, priority), bits) in indexed.queued.iter().copied().chain(gone) {

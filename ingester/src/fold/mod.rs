@@ -5,6 +5,9 @@
 
 mod accounts;
 mod actions;
+mod arrays;
+mod cycles;
+mod dependencies;
 mod duties;
 mod executors;
 mod facts;
@@ -13,6 +16,7 @@ mod gangs;
 mod job_sets;
 mod jobs;
 mod mix;
+mod objects;
 mod prune;
 mod recent;
 mod reports;
@@ -61,6 +65,8 @@ pub enum Refusal {
     OldEpoch,
     #[error("the message does not follow the last that was taken from its partition")]
     OutOfOrder,
+    #[error("the object has been modified; please apply your changes to the latest version and try again")]
+    Modified,
 }
 
 impl From<Invalid> for Error {
@@ -100,6 +106,9 @@ pub struct Fold {
     accounts: accounts::Accounts,
     mix: mix::Mix,
     sources: sources::Sources,
+    arrays: arrays::Arrays,
+    dependencies: dependencies::Dependencies,
+    objects: objects::Objects,
 }
 
 impl Fold {
@@ -121,6 +130,9 @@ impl Fold {
             accounts: accounts::Accounts::load(&stored)?,
             mix: mix::Mix::load(&stored)?,
             sources: sources::Sources::load(&stored)?,
+            arrays: arrays::Arrays::default(),
+            dependencies: dependencies::Dependencies::load(&stored)?,
+            objects: objects::Objects::load(&stored)?,
             stored,
         })
     }
@@ -135,7 +147,7 @@ impl Fold {
         for entry in entries {
             let record = Record::decode(&entry.bytes[..]);
             let prunes = matches!(&record, Ok(Record { body: Some(Body::Prune(_)), .. }));
-            if prunes {
+            if record.as_ref().is_ok_and(reads_the_store) {
                 self.commit()?;
             }
             let (id, outcome) = self.apply_entry(entry, record);
@@ -166,6 +178,9 @@ impl Fold {
     /// Writes the batch, with the position that it has reached.
     fn commit(&mut self) -> Result<(), Error> {
         self.jobs.write(&self.stored, &mut self.batch, &mut self.changes)?;
+        self.write_arrays();
+        self.dependencies.write(&mut self.batch);
+        self.objects.forget_unwritten();
         self.gangs.write(&mut self.batch, &mut self.changes);
         self.accounts.write(&mut self.batch, &mut self.changes);
         self.mix.write(&mut self.batch);
@@ -228,6 +243,7 @@ impl Fold {
             Some(source) => self.take_message(id, source, body, &principal, &entry.bytes)?,
             None => self.apply_body(id, body, &principal, &entry.bytes)?,
         };
+        self.settle()?;
         self.facts.write(id, &self.progress, &principal, &mut self.batch);
         Ok(outcome)
     }
@@ -262,8 +278,25 @@ impl Fold {
             Body::Published(published) => self.note_published(published.through)?,
             Body::Refill(refill) => self.ask_for_refill(refill.after)?,
             Body::Prune(prune) => self.prune(prune.through)?,
+            Body::ChangeObject(change) => self.change_object(id, change, principal)?,
         }
         Ok(outcome)
+    }
+
+    /// What follows from the record for jobs that wait for others.
+    fn settle(&mut self) -> Result<(), Error> {
+        self.settle_dependencies()?;
+        self.settle_arrays()
+    }
+}
+
+/// Such a record scans tables, so the batch is written before it.
+fn reads_the_store(record: &Record) -> bool {
+    match &record.body {
+        Some(Body::Prune(_)) => true,
+        Some(Body::Submit(submit)) => !submit.dependencies.is_empty(),
+        Some(Body::ChangeObject(change)) => change.delete,
+        _ => false,
     }
 }
 

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use foldhash::HashSet;
 use muster_model::gang::GangId;
-use muster_model::{JobId, Position, RecordId};
+use muster_model::{JobId, Position, RecordId, array};
 
 use super::Fold;
-use super::job_sets::Tallies;
+use super::job_sets::{Tallies, Tally};
 use crate::Error;
 use crate::events::{FactBlock, Happening};
-use crate::store::JobSetRow;
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Page};
 
@@ -64,22 +63,23 @@ impl Fold {
     ) -> Result<(), Error> {
         let FinishedSubmission { queue, job_set, position, .. } = finished;
         let submission = self.stored.submission(record.job(0))?;
-        let firsts = (0..submission.submit.jobs.len() as u32).step_by(Page::JOBS as usize);
+        let firsts = (0..array::job_count(&submission.submit)).step_by(Page::JOBS as usize);
         for first in firsts.map(|index| record.job(index)) {
             let Some(page) = self.stored.get::<Page>(&Page::key(first))? else { continue };
             for (id @ JobId(bits), job) in page.jobs_from(first) {
-                let submitted = submission.job(id);
-                if !submitted.client_id.is_empty() {
+                // Only an array's first task has its names.
+                let (submitted, is_named) = (submission.job(id), submission.submit.array.is_none() || id.index() == 0);
+                if is_named && !submitted.client_id.is_empty() {
                     self.batch.delete(&Table::client_id(queue, &submitted.client_id));
                 }
-                if !submitted.external_job_uri.is_empty() {
+                if is_named && !submitted.external_job_uri.is_empty() {
                     self.batch.delete(&Table::external_uri(queue, job_set, &submitted.external_job_uri).id(bits));
                 }
                 gangs.extend(job.gang);
                 self.progress.jobs.leave(job.state);
                 self.progress.jobs_pruned += 1;
             }
-            tallies.replace(&page, &JobSetRow::of_page(&page), &JobSetRow::default());
+            tallies.replace((queue, job_set), &Tally::of(&page), &Tally::default());
             self.batch.delete(&Page::key(first));
         }
         self.batch.delete(&Table::SetSubmissions.within(queue, job_set).number(*position));

@@ -75,7 +75,9 @@ impl Fold {
     }
 
     fn end_badly(&mut self, id: JobId, end: RunEnd, detail: Arc<RunDetail>) -> Result<Proto<RunDetail>, Error> {
-        notes_of(self.jobs.edit(id).job).message.clone_from(&detail.message);
+        let notes = notes_of(self.jobs.edit(id).job);
+        notes.message.clone_from(&detail.message);
+        notes.exit_codes = detail.containers.iter().map(|it| (it.name.clone(), it.exit_code)).collect();
         let reason = if detail.give_up_reason.is_empty() { &detail.message } else { &detail.give_up_reason };
         match detail.retry {
             Some(retry) => self.requeue(id, end, Some(retry))?,

@@ -125,12 +125,14 @@ impl Fold {
         if preempted == 0 && leased >= gang.terms.0.minimum as usize {
             return Ok(true);
         }
-        let (gang, mut running) = (gang.clone(), 0);
+        let (gang, mut running, mut ready) = (gang.clone(), 0, 0);
         for &member in &gang.members {
-            running += usize::from(self.job(member)?.is_some_and(|job| job.state.has_live_run()));
+            let job = self.job(member)?;
+            running += usize::from(job.is_some_and(|job| job.state.has_live_run()));
+            ready += usize::from(job.is_some_and(|job| job.is_ready()));
         }
         Ok(match preempted {
-            0 => leased >= gang::start_size(&gang.terms.0, gang.status, gang.live as usize - running, running),
+            0 => leased >= gang::start_size(&gang.terms.0, gang.status, ready, running),
             _ => leased == 0 && preempted == running,
         })
     }
@@ -142,7 +144,7 @@ impl Fold {
         else {
             return Ok(None);
         };
-        let may_start = job.state == JobState::Queued
+        let may_start = job.is_ready()
             && job.attempts() < RunId::MAX_ATTEMPT
             && self.queues.get(&*page.queue).is_some_and(|queue| !queue.cordoned);
         let (gang, shape) = (job.gang, job.shape);

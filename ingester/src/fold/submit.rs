@@ -6,15 +6,15 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use muster_model::change::{Lane, Ticket};
 use muster_model::job::{Ending, Job, JobState};
-use muster_model::{JobId, Name, RecordId, check_name, require};
-use muster_proto::v1::{Shape, Submit, SubmittedJob};
+use muster_model::{JobId, Name, RecordId, array, check_name, require};
+use muster_proto::v1::{Array, Shape, Submit};
 
 use super::{Fold, Refusal, amounts_are_sane};
 use crate::Error;
 use crate::events::{Fact, Happening};
-use crate::store::Submission;
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Page, SubmissionRow};
+use crate::store::{ArrayRow, JobCounts, Submission};
 
 /// What the current batch has added, and the store does not have yet.
 #[derive(Default)]
@@ -23,72 +23,55 @@ pub struct Unwritten {
     client_ids: HashMap<Vec<u8>, JobId>,
 }
 
+/// The jobs of the record that is being folded.
+struct Newcomers {
+    id: RecordId,
+    job_set: Name,
+    /// By shape, each with how many of them it has taken.
+    lanes: Vec<(Lane, u32)>,
+    /// By a job's index.
+    blockers: HashMap<u32, u32>,
+}
+
 impl Fold {
     /// Gives the duplicates.
     pub(super) fn submit(
         &mut self,
         id: RecordId,
-        submit: Submit,
+        mut submit: Submit,
         owner: &str,
         record: &[u8],
     ) -> Result<Vec<(u32, JobId)>, Error> {
         self.check_submission(id, &submit)?;
+        let links = self.look_up_dependencies(id, &submit)?;
+        if let Some(change) = submit.object.take() {
+            require!(!change.delete && links.is_empty(), "a workload's jobs come with no deletion and no dependency");
+            self.change_object(id, change, owner)?;
+        }
         let (queue, job_set) = (Name::from(&*submit.queue), Name::from(&*submit.job_set));
         let (position, time) = (self.progress.position, self.progress.time);
-        let mut lanes = Vec::with_capacity(submit.shapes.len());
+        let mut newcomers = Newcomers { id, job_set: job_set.clone(), lanes: Vec::new(), blockers: HashMap::default() };
         for shape in &submit.shapes {
             let shape_id = self.number_shape(shape)?;
-            lanes.push(Lane { queue: queue.clone(), shape_id, shape: self.shape(shape_id)? });
+            newcomers.lanes.push((Lane { queue: queue.clone(), shape_id, shape: self.shape(shape_id)? }, 0));
         }
+        links.iter().for_each(|(_, waiter)| *newcomers.blockers.entry(waiter.job.index()).or_default() += 1);
 
-        let (mut duplicates, mut pages, mut counts) = (Vec::new(), Vec::new(), vec![0; lanes.len()]);
-        for (first, submitted) in (0..).step_by(Page::JOBS as usize).zip(submit.jobs.chunks(Page::JOBS as usize)) {
-            let mut jobs = Vec::with_capacity(submitted.len());
-            for (index, submitted) in (first..).zip(submitted) {
-                if let Some(original) = self.claim_client_id(&queue, &submitted.client_id, id.job(index))? {
-                    duplicates.push((index, original));
-                    jobs.push(None);
-                } else {
-                    let (lane, ticket) = (
-                        &lanes[submitted.shape as usize],
-                        Ticket { priority: submitted.priority, position, job: id.job(index) },
-                    );
-                    let mut job = self.new_job(
-                        lane,
-                        &job_set,
-                        ticket,
-                        submitted,
-                        submit.specs[submitted.spec as usize].queue_ttl_seconds,
-                    );
-                    match submitted
-                        .gang
-                        .checked_sub(1)
-                        .map(|gang| self.join_gang(&queue, &submit.gangs[gang as usize], ticket.job))
-                    {
-                        Some(Err(reason)) => self.reject_newcomer(&mut job, ticket.job, (&queue, &job_set), reason),
-                        joined => {
-                            job.gang = joined.and_then(Result::ok);
-                            announce_queued(&mut self.changes, lane, ticket, job.gang);
-                            counts[submitted.shape as usize] += 1;
-                        }
-                    }
-                    jobs.push(Some(job));
-                }
-            }
-            pages.extend(jobs.iter().any(Option::is_some).then_some((id.job(first), jobs)));
-        }
-        let count = pages.len() as u32;
-        for (first, jobs) in pages {
-            self.jobs
-                .insert(first, Page { queue: queue.clone(), job_set: job_set.clone(), position, pages: count, jobs });
-        }
-        self.count_in_mix(lanes.iter().zip(counts))?;
+        let duplicates = match submit.array {
+            Some(array) => self.take_array(&submit, array, &mut newcomers)?,
+            None => self.take_jobs(&submit, &mut newcomers)?,
+        };
+        self.count_in_mix(newcomers.lanes.iter().map(|(lane, jobs)| (lane, *jobs)))?;
+        let (taken, queued) =
+            (submit.jobs.len() - duplicates.len(), newcomers.lanes.iter().map(|it| it.1).sum::<u32>());
+        self.dependencies.count_in_set((&queue, &job_set), queued.into(), taken > queued as usize);
+        self.file_dependencies(links)?;
         for &(index, original) in &duplicates {
             let fact = Fact { run: id.job(index).run(0), place: 0, happening: Happening::Duplicate { original } };
             self.facts.block(&queue, &job_set).facts.push(fact);
         }
-        if count > 0 {
-            let row = (id, submit.jobs.len() as u32);
+        if taken > 0 {
+            let row = (id, array::job_count(&submit));
             self.batch.put(&Table::SetSubmissions.within(&queue, &job_set).number(position), &row);
         } else if duplicates.is_empty() {
             return Ok(duplicates);
@@ -103,12 +86,82 @@ impl Fold {
         Ok(duplicates)
     }
 
+    fn take_jobs(&mut self, submit: &Submit, newcomers: &mut Newcomers) -> Result<Vec<(u32, JobId)>, Error> {
+        let (id, mut duplicates, mut pages) = (newcomers.id, Vec::new(), Vec::new());
+        for (first, submitted) in (0..).step_by(Page::JOBS as usize).zip(submit.jobs.chunks(Page::JOBS as usize)) {
+            let mut jobs = Vec::with_capacity(submitted.len());
+            for (index, submitted) in (first..).zip(submitted) {
+                let original = self.claim_client_id(&submit.queue, &submitted.client_id, id.job(index))?;
+                duplicates.extend(original.map(|original| (index, original)));
+                jobs.push(original.is_none().then(|| self.take_job(submit, index, newcomers)));
+            }
+            pages.extend(jobs.iter().any(Option::is_some).then_some((id.job(first), jobs)));
+        }
+        let (count, position, queue) = (pages.len() as u32, self.progress.position, Name::from(&*submit.queue));
+        for (first, jobs) in pages {
+            let (queue, job_set) = (queue.clone(), newcomers.job_set.clone());
+            self.jobs.insert(first, Page { queue, job_set, position, pages: count, jobs });
+        }
+        Ok(duplicates)
+    }
+
+    fn take_job(&mut self, submit: &Submit, index: u32, newcomers: &mut Newcomers) -> Job {
+        let (submitted, Newcomers { id, job_set, lanes, blockers }) = (&submit.jobs[index as usize], newcomers);
+        let (lane, queued) = &mut lanes[submitted.shape as usize];
+        let ticket = Ticket { priority: submitted.priority, position: self.progress.position, job: id.job(index) };
+        let mut job = self.new_job(lane, job_set, ticket, submit, 1);
+        job.blockers = blockers.get(&index).copied().unwrap_or(0);
+        let terms = submitted.gang.checked_sub(1).map(|gang| &submit.gangs[gang as usize]);
+        match terms.map(|terms| self.join_gang(&lane.queue, terms, ticket.job)).transpose() {
+            Err(reason) => self.reject_newcomer(&mut job, ticket.job, (&lane.queue, job_set), reason),
+            Ok(gang) => {
+                (job.gang, *queued) = (gang, *queued + 1);
+                if job.is_ready() {
+                    announce_queued(&mut self.changes, lane, ticket, gang);
+                }
+            }
+        }
+        job
+    }
+
+    fn take_array(
+        &mut self,
+        submit: &Submit,
+        array: Array,
+        newcomers: &mut Newcomers,
+    ) -> Result<Vec<(u32, JobId)>, Error> {
+        let (submitted, Newcomers { id, job_set, lanes, blockers }) = (&submit.jobs[0], newcomers);
+        if let Some(original) = self.claim_client_id(&submit.queue, &submitted.client_id, id.job(0))? {
+            return Ok(vec![(0, original)]);
+        }
+        let (lane, queued) = &mut lanes[submitted.shape as usize];
+        let ticket = Ticket { priority: submitted.priority, position: self.progress.position, job: id.job(0) };
+        let row = ArrayRow {
+            queue: lane.queue.clone(),
+            job_set: job_set.clone(),
+            position: ticket.position,
+            tasks: array.tasks,
+            max_running: array.max_running,
+            untouched: Job { blockers: 1, ..self.new_job(lane, job_set, ticket, submit, array.tasks) },
+            next: 0,
+            queued: 0,
+            unfinished: 0,
+            blockers: 0,
+            doom: None,
+        };
+        *queued = array.tasks;
+        self.jobs.insert_array(*id, row);
+        self.edit_array(ticket.job, |row| row.blockers = blockers.get(&0).copied().unwrap_or(0));
+        Ok(Vec::new())
+    }
+
     fn check_submission(&self, id: RecordId, submit: &Submit) -> Result<(), Error> {
         if !self.queues.contains_key(&submit.queue) {
             return Err(Refusal::UnknownQueue(submit.queue.clone()).into());
         }
         check_name("job set id", &submit.job_set)?;
         require!(submit.jobs.len() <= RecordId::MAX_JOBS as usize, "the record has more jobs than ids");
+        array::check(submit)?;
         let is_sane = |shape: &Shape| {
             amounts_are_sane(&shape.requests) && amounts_are_sane(&shape.floating) && shape.borrowing_pool.is_empty()
         };
@@ -159,29 +212,24 @@ impl Fold {
         });
     }
 
-    /// Neighbours become one fact.
-    fn new_job(
-        &mut self,
-        lane: &Lane,
-        job_set: &Name,
-        ticket: Ticket,
-        submitted: &SubmittedJob,
-        queue_ttl_seconds: i64,
-    ) -> Job {
+    /// What `count` jobs are at first, from the ticket's on. Neighbours become one fact.
+    fn new_job(&mut self, lane: &Lane, job_set: &Name, ticket: Ticket, submit: &Submit, count: u32) -> Job {
+        let submitted = &submit.jobs[ticket.job.index() as usize];
+        let queue_ttl_seconds = submit.specs[submitted.spec as usize].queue_ttl_seconds;
         let facts = &mut self.facts.block(&lane.queue, job_set).facts;
         match facts.last_mut() {
-            Some(Fact { run, happening: Happening::Submitted { count }, .. })
-                if run.job().index() + *count == ticket.job.index() =>
+            Some(Fact { run, happening: Happening::Submitted { count: earlier }, .. })
+                if run.job().record() == ticket.job.record() && run.job().index() + *earlier == ticket.job.index() =>
             {
-                *count += 1;
+                *earlier += count;
             }
-            _ => facts.push(Fact { run: ticket.job.run(0), place: 0, happening: Happening::Submitted { count: 1 } }),
+            _ => facts.push(Fact { run: ticket.job.run(0), place: 0, happening: Happening::Submitted { count } }),
         }
         if !submitted.external_job_uri.is_empty() {
             self.batch
                 .put(&Table::external_uri(&lane.queue, job_set, &submitted.external_job_uri).id(ticket.job.0), &());
         }
-        self.progress.jobs.enter(JobState::Queued);
+        self.progress.jobs.add(&JobCounts::queued(count));
         Job {
             state: JobState::Queued,
             shape: lane.shape_id,
@@ -191,6 +239,8 @@ impl Fold {
             expires: (queue_ttl_seconds > 0).then(|| self.progress.time.plus_seconds(queue_ttl_seconds)),
             runs: Vec::new(),
             ending: None,
+            blockers: 0,
+            awaited: false,
         }
     }
 }

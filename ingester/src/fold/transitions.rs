@@ -36,6 +36,7 @@ impl Fold {
             self.accounts.run_started(&run, config);
         }
         self.changes.push(Change::RunStarted(run));
+        self.edit_array(id, |array| array.queued -= 1);
         Ok(())
     }
 
@@ -48,12 +49,18 @@ impl Fold {
         ending: Option<Arc<Ending>>,
     ) -> Result<(), Error> {
         self.leave(id, end)?;
-        let job = self.jobs.edit(id).job;
+        let Edit { queue, job_set, job, .. } = self.jobs.edit(id);
+        let (was_ready, was_let_go, gang) = (job.is_ready(), job.blockers == 0, job.gang);
         set_state(job, state, &mut self.progress);
         job.ending = ending;
-        if let Some(gang) = job.gang {
+        self.dependencies.job_ended(id, job, (queue, job_set));
+        if let Some(gang) = gang {
             self.member_finished(gang);
         }
+        self.edit_array(id, |array| {
+            array.queued -= u32::from(was_ready);
+            array.unfinished -= u32::from(was_let_go);
+        });
         Ok(())
     }
 
@@ -67,14 +74,22 @@ impl Fold {
             let shape = next_shape(&*self.shape(shape)?, &node, retry);
             self.jobs.edit(id).job.shape = self.number_shape(&shape)?;
         }
+        self.edit_array(id, |array| array.queued += 1);
         self.announce_requeued(id)
+    }
+
+    /// Takes one of a queued job's blockers away.
+    pub(super) fn unblock(&mut self, id: JobId) -> Result<(), Error> {
+        let job = self.jobs.edit(id).job;
+        job.blockers -= 1;
+        if job.is_ready() { self.announce_requeued(id) } else { Ok(()) }
     }
 
     /// Takes a job out of its lane or off its node.
     fn leave(&mut self, id: JobId, end: RunEnd) -> Result<(), Error> {
         let Edit { queue, ticket, job, .. } = self.jobs.edit(id);
         let Some(shape) = job.live_run().map(|run| run.shape) else {
-            self.changes.push(dequeued(queue, ticket, job));
+            self.changes.extend(job.is_ready().then(|| dequeued(queue, ticket, job)));
             return Ok(());
         };
         let shape = self.shape(shape)?;
@@ -92,7 +107,7 @@ impl Fold {
     pub(super) fn set_priority(&mut self, id: JobId, priority: u32) -> Result<(), Error> {
         let Edit { queue, ticket, job, .. } = self.jobs.edit(id);
         job.priority = priority;
-        if job.state == JobState::Queued {
+        if job.is_ready() {
             self.changes.push(dequeued(queue, ticket, job));
             self.announce_requeued(id)?;
         }

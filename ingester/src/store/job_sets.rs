@@ -3,12 +3,17 @@
 use std::ops::ControlFlow;
 
 use super::keys::Table;
-use super::{JobSetRow, Snapshot};
+use super::{ClusterRow, JobSetRow, Snapshot};
 use crate::Error;
 
 impl Snapshot {
     pub fn job_set(&self, queue: &str, name: &str) -> Result<Option<JobSetRow>, Error> {
         self.get(&Table::JobSets.key().name(queue).name(name))
+    }
+
+    /// By executor.
+    pub fn job_set_clusters(&self, queue: &str, name: &str) -> Result<Vec<(String, ClusterRow)>, Error> {
+        self.scan(&Table::SetClusters.key().name(queue).name(name)).collect(|mut key, row| (key.name(), row))
     }
 
     /// Visits the sets that follow `after`, by queue and name. An empty queue matches all.

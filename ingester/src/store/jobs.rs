@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use muster_model::job::Job;
 use muster_model::{JobId, Name, Position, RecordId};
-use muster_proto::v1::{Record, record::Body};
+use muster_proto::v1::{Record, Submit, record::Body};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
@@ -78,7 +78,7 @@ impl Table {
 impl Snapshot {
     pub fn job(&self, id: JobId) -> Result<Option<ListedJob>, Error> {
         let (first, _) = Page::locate(id);
-        Ok(self.get::<Page>(&Page::key(first))?.and_then(|page| page.into_listed(first).find(|job| job.id == id)))
+        Ok(self.jobs_page(first)?.and_then(|page| page.into_listed(first).find(|job| job.id == id)))
     }
 
     /// Those of `ids` that exist, in order of id. Each page is read once.
@@ -87,7 +87,7 @@ impl Snapshot {
         let mut found = Vec::with_capacity(ids.len());
         for wanted in ids.chunk_by(|&one, &other| Page::locate(one).0 == Page::locate(other).0) {
             let (first, _) = Page::locate(wanted[0]);
-            if let Some(page) = self.get::<Page>(&Page::key(first))? {
+            if let Some(page) = self.jobs_page(first)? {
                 found.extend(page.into_listed(first).filter(|job| wanted.binary_search(&job.id).is_ok()));
             }
         }
@@ -95,7 +95,7 @@ impl Snapshot {
     }
 
     pub(crate) fn indexed_page(&self, first: JobId) -> Result<Page, Error> {
-        self.get(&Page::key(first))?.ok_or_else(|| Error::Damaged(format!("job {first} is indexed but absent")))
+        self.jobs_page(first)?.ok_or_else(|| Error::Damaged(format!("job {first} is indexed but absent")))
     }
 
     /// The submission of a job that exists.
@@ -110,7 +110,7 @@ impl Snapshot {
             let Ok(Record { principal, body: Some(Body::Submit(submit)), .. }) = Record::decode(bytes) else {
                 return Err(absent());
             };
-            let submission = Arc::new(Submission { time, owner: principal, submit });
+            let submission = Arc::new(Submission { time, owner: principal, submit: Submit { object: None, ..submit } });
             self.store().remember_submission(id, submission.clone(), bytes.len());
             Ok(submission)
         });
@@ -132,6 +132,15 @@ impl Snapshot {
                 .filter(|(_, job)| !job.state.is_finished())
                 .try_for_each(|(id, job)| visit(id, job))?;
         }
+        for (record, array) in self.arrays()? {
+            let is_wanted = *array.queue == *queue && (job_set.is_empty() || *array.job_set == *job_set);
+            for first in array.held_pages(record).take_while(|_| is_wanted) {
+                if self.get::<()>(&Page::key(first))?.is_none() {
+                    (first.index()..array.tasks.min(first.index() + Page::JOBS))
+                        .try_for_each(|task| visit(record.job(task), &array.untouched))?;
+                }
+            }
+        }
         Ok(())
     }
 
@@ -151,7 +160,7 @@ impl Snapshot {
         while let Some((_, (record, count))) = submissions.next::<(RecordId, u32)>()? {
             let from = after.filter(|mark| mark.job.record() == record).map_or(0, |mark| mark.job.index() + 1);
             for index in (from - from % Page::JOBS..count).step_by(Page::JOBS as usize) {
-                let page = self.get::<Page>(&Page::key(record.job(index)))?;
+                let page = self.jobs_page(record.job(index))?;
                 let jobs = page.into_iter().flat_map(|page| page.into_listed(record.job(index)));
                 listed.extend(jobs.filter(|job| job.id.index() >= from));
                 if listed.len() >= limit {

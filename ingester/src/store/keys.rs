@@ -26,7 +26,7 @@ pub enum Table {
     LiveGangs = b'g',
     /// Pool → the gang that holds its reservation.
     Reservations = b'h',
-    /// Time, then a page's first job or a gang's id → `Overdue`.
+    /// Time, then a page's first job, a gang's id or an array's record → `Overdue`.
     Deadlines = b'd',
     /// Queue, or an empty name for all together → `Pace`.
     Paces = b'a',
@@ -48,7 +48,23 @@ pub enum Table {
     EndedPages = b'e',
     /// Queue, job set → `JobSetRow`. Sets that have a job.
     JobSets = b'j',
-    /// Page's first job → `Page`.
+    /// Queue, job set, executor → `ClusterRow`. Where the set has had a run.
+    SetClusters = b'k',
+    /// Record id → `ArrayRow`. Arrays that still hold back a task.
+    Arrays = b'z',
+    /// An unfinished job, a job that depends on it, the condition → `Waiter`.
+    Waiters = b'b',
+    /// Queue, job set, a job that depends on the set, the condition → `Waiter`.
+    SetWaiters = b't',
+    /// Queue, job set → `AwaitedSet`.
+    AwaitedSets = b'o',
+    /// Resource, namespace, name → `Object`.
+    Objects = b'O',
+    /// Resource, namespace, name → the workload's memory.
+    Memories = b'Y',
+    /// Position → `ObjectEvent`. The latest changes of objects.
+    ObjectEvents = b'W',
+    /// Page's first job → `Page`. An array's page is absent until one of its tasks changes.
     Pages = b'J',
     /// Gang id → `Gang`.
     Gangs = b'K',

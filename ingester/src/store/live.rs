@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use muster_model::change::{LiveRun, NodeState, Ticket};
 use muster_model::devices::SharedGpus;
-use muster_model::job::{JobState, NodeId, ShapeId};
+use muster_model::job::{NodeId, ShapeId};
 use muster_model::resources::{self, Amounts, GPU};
 use muster_model::{JobId, Name};
 use muster_proto::api::{Queue, RetryPolicy};
@@ -162,10 +162,15 @@ impl Snapshot {
             *counts.entry(shape).or_default() += jobs;
         }
         for (_, gang) in self.live_gangs()?.into_iter().filter(|(_, gang)| is_wanted(&gang.queue)) {
-            for member in self.jobs(gang.members)?.iter().filter(|member| member.job.state == JobState::Queued) {
+            for member in self.jobs(gang.members)?.iter().filter(|member| member.job.is_ready()) {
                 *counts.entry(member.job.shape).or_default() += 1;
             }
         }
+        for (_, array) in self.arrays()?.into_iter().filter(|(_, it)| it.blockers == 0 && is_wanted(&it.queue)) {
+            let room = if array.max_running == 0 { u32::MAX } else { array.max_running - array.unfinished };
+            *counts.entry(array.untouched.shape).or_default() += u64::from(room.min(array.tasks - array.next));
+        }
+        counts.retain(|_, jobs| *jobs > 0);
         Ok(counts)
     }
 

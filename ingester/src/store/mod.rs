@@ -3,40 +3,46 @@
 //! The write-ahead log is off and the column families are flushed atomically. A crash therefore leaves the state as
 //! of some earlier batch, position included, and the fold reads the rest from the journal again.
 
+mod arrays;
 mod gangs;
 mod image;
 mod job_sets;
 mod jobs;
 pub mod keys;
 mod live;
+mod objects;
 pub mod rows;
 mod snapshot;
+mod submission;
 mod view;
 
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use arrays::ArrayRow;
 pub use image::{Image, remove_directory};
 pub use jobs::{JobMark, ListedJob};
 use keys::{FAMILIES, Key, Table};
 pub use live::NodeUse;
 use muster_model::RecordId;
+pub use objects::ObjectEvent;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, ErrorKind, FlushOptions, Options, WriteBatch,
     WriteOptions,
 };
-pub use rows::{Answer, Contact, ExecutorRow, Gang, JobCounts, JobSetRow, Lead, Progress, Submission};
+pub use rows::{Answer, ClusterRow, Contact, ExecutorRow, Gang, JobCounts, JobSetRow, Lead, Progress};
 use serde::Serialize;
 pub use snapshot::Snapshot;
+pub use submission::Submission;
 use tempfile::TempDir;
 pub(crate) use view::Account;
 
 use crate::Error;
 
 /// The version of the tables' layout.
-const FORMAT_VERSION: u32 = 3;
+const FORMAT_VERSION: u32 = 5;
 
 /// A file that holds the cause, in a directory that was found to be damaged.
 const DAMAGE_MARK: &str = "DAMAGED";
@@ -141,7 +147,10 @@ impl Store {
 
     pub(crate) fn remember_submission(&self, id: RecordId, submission: Arc<Submission>, record_bytes: usize) {
         let submit = &submission.submit;
-        let decoded = size_of_val(&submit.jobs[..]) + size_of_val(&submit.specs[..]) + 1024 * submit.shapes.len();
+        let decoded = size_of_val(&submit.jobs[..])
+            + size_of_val(&submit.specs[..])
+            + size_of_val(&submit.dependencies[..])
+            + 1024 * submit.shapes.len();
         self.submissions.lock().insert(id, (submission, (2 * record_bytes + decoded) as u64));
     }
 }

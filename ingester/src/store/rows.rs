@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use muster_model::job::{Job, JobState, Place};
 use muster_model::{JobId, Name, Position, RecordId, Time};
-use muster_proto::v1::{GangTerms, JobSpec, Node, Source, Submit, SubmittedJob, claim::Duty};
+use muster_proto::v1::{GangTerms, Node, Source, claim::Duty};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::keys::{Key, Table};
@@ -45,6 +45,10 @@ pub struct Progress {
     pub refill: (Position, Position),
     /// By duty.
     pub leads: [Lead; 3],
+    /// The position of the latest change of an object.
+    pub objects_changed: Position,
+    /// The changes of objects up to this position are no longer kept.
+    pub objects_forgotten: Position,
 }
 
 impl Progress {
@@ -106,12 +110,23 @@ impl JobCounts {
         self.0.iter_mut().zip(other.0).for_each(|(count, more)| *count += more);
     }
 
-    pub(crate) fn subtract(&mut self, other: &Self) {
+    pub fn subtract(&mut self, other: &Self) {
         self.0.iter_mut().zip(other.0).for_each(|(count, fewer)| *count -= fewer);
     }
 
     pub fn enter(&mut self, state: JobState) {
         self.0[state as usize] += 1;
+    }
+
+    pub(crate) fn queued(count: u32) -> Self {
+        let mut counts = Self::default();
+        counts.0[JobState::Queued as usize] = count.into();
+        counts
+    }
+
+    /// Those that have ended in another way than by succeeding.
+    pub fn unsuccessful(&self) -> u64 {
+        self.total() - self.unfinished() - self.of(JobState::Succeeded)
     }
 
     pub(crate) fn leave(&mut self, state: JobState) {
@@ -124,6 +139,29 @@ pub struct JobSetRow {
     pub jobs: JobCounts,
     /// When one of them last changed state.
     pub changed: Time,
+}
+
+/// A job set's part on one executor. A job counts where its last run is, unless it is queued again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClusterRow {
+    pub jobs: JobCounts,
+    pub runs: u64,
+    pub first_lease: Time,
+    pub last_end: Time,
+}
+
+/// A job, or an array by its first task, that depends on something.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Waiter {
+    pub job: JobId,
+    pub condition: i32,
+}
+
+/// A job set's own row is written once for each batch. This one is right after each record.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct AwaitedSet {
+    pub unfinished: u64,
+    pub has_failure: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -184,6 +222,8 @@ pub enum Overdue {
     /// The page that starts with this job has queued jobs that expire.
     Page(JobId),
     Gang(GangId),
+    /// A dependency of the array can no longer be met.
+    Array(RecordId),
 }
 
 impl Overdue {
@@ -191,6 +231,7 @@ impl Overdue {
         match self {
             Self::Page(first) => Table::Deadlines.key().time(time).id(first.0),
             Self::Gang(gang) => Table::Deadlines.key().time(time).number(gang.0),
+            Self::Array(record) => Table::Deadlines.key().time(time).id(record.0),
         }
     }
 }
@@ -236,24 +277,6 @@ pub struct SubmissionRow<'a> {
 
 fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
-}
-
-/// What never changes about the jobs of one request.
-pub struct Submission {
-    pub time: Time,
-    pub owner: String,
-    pub submit: Submit,
-}
-
-impl Submission {
-    /// The job must be one of this submission's.
-    pub fn job(&self, id: JobId) -> &SubmittedJob {
-        &self.submit.jobs[id.index() as usize]
-    }
-
-    pub fn spec(&self, id: JobId) -> &JobSpec {
-        &self.submit.specs[self.job(id).spec as usize]
-    }
 }
 
 /// A protobuf message inside a row.

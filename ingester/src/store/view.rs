@@ -1,7 +1,7 @@
 //! The state as a scheduler reads it: a cold view, and pages of the backlog.
 
 use muster_model::change::{Change, Lane, Ticket};
-use muster_model::job::{JobState, ShapeId};
+use muster_model::job::ShapeId;
 use muster_model::pace::Pace;
 use muster_model::usage::UsageHistory;
 use muster_model::{JobId, Name};
@@ -34,7 +34,7 @@ impl Snapshot {
         let (mut changes, mut shape_of) = (Vec::new(), self.shape_reader());
         for (id, gang) in self.live_gangs()? {
             changes.push(Change::GangPut(gang.state(id)));
-            for listed in self.jobs(gang.members)?.iter().filter(|listed| listed.job.state == JobState::Queued) {
+            for listed in self.jobs(gang.members)?.iter().filter(|listed| listed.job.is_ready()) {
                 let (ticket, shape_id) = (listed.ticket(), listed.job.shape);
                 changes.push(Change::MemberQueued { gang: id, ticket, shape_id, shape: shape_of(shape_id)? });
             }

@@ -1,12 +1,12 @@
 //! Each reason that an explanation can give.
 
-use muster_model::{JobId, gang};
+use muster_model::{JobId, array, dependency, gang};
 use muster_proto::api::JobSubmitRequestItem;
 use muster_proto::v1::{self, Reason, RunDetail, reason::Code, record::Body, run_report::Kind};
 
 use crate::pools::{BORROWING, two_pools};
 use crate::reservations::with_a_waiting_gang;
-use crate::world::{World, cancel, cores, cores_with, gang_of, item, node};
+use crate::world::{World, annotated, cancel, cores, cores_with, gang_of, item, node};
 
 struct Case {
     world: World,
@@ -72,6 +72,16 @@ fn check(code: Code) {
             .says(code, "is cordoned"),
         Code::GangIncomplete => Case::of(one_node("", 8), "q", gang_of("g", 3, cores(1, "N"), &[])[..2].into())
             .says(code, "has 2 of the 3 members"),
+        Code::Dependency => {
+            let Case { world, job } = Case::running();
+            let waiter = annotated(cores(1, "N"), &[(dependency::ANNOTATION, &format!("ended:job/{job}"))]);
+            Case::of(world, "q", vec![waiter]).says(code, &format!("job {job}, which is leased, to end"))
+        }
+        Code::PlaceInArray => {
+            let Case { world, job } =
+                Case::of(one_node("", 8), "q", vec![annotated(cores(1, "N"), &[(array::ANNOTATION, "1-9%2")])]);
+            Case { world, job: job.record().job(5) }.says(code, "Up to 3 tasks of its array start before it. At most 2")
+        }
         Code::NoNodes => Case::of(World::new(""), "q", vec![cores(1, "N")]).says(code, "No executor"),
         Code::NodesCordoned => Case::plain()
             .then(|world, _| {

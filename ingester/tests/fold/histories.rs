@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use muster_ingester::events::Cursor;
 use muster_ingester::{Fold, Store};
+use muster_model::dependency::{self, Standing};
 use muster_model::gang::GangStatus;
 use muster_model::job::JobState;
 use muster_model::matching;
 use muster_proto::Dialect;
+use muster_proto::v1::dependency::Target;
 use muster_proto::v1::{Heartbeat, record::Body};
 use muster_scheduler::Decision;
 use rand::prelude::*;
@@ -115,6 +117,32 @@ fn rounds_are_the_same_cold_and_warm_overfill_nothing_keep_gangs_whole_waste_no_
     for kind in leases.iter().chain(&victims).map(String::as_str).chain(["gang", "shared GPU", "away", "waiting"]) {
         assert!(tally.contains_key(kind), "no history has a {kind}");
     }
+}
+
+#[test]
+fn a_job_is_held_back_exactly_while_a_dependency_is_open() {
+    let mut seen = BTreeSet::new();
+    for seed in 300..315 {
+        let History { mut world, .. } = History::play(seed, &mut Tally::new());
+        world.wait(1);
+        let state = world.state();
+        for listed in state.list_jobs("", "", None, usize::MAX).unwrap() {
+            let submission = state.submission(listed.id).unwrap();
+            for dependency in dependency::of_job(&submission.submit, listed.id.index()) {
+                let Some(Target::JobId(target)) = dependency.target else { continue };
+                let verdict = Standing::from(world.job(target.into()).state).meets(dependency.condition());
+                let (job, is_lone) = (&listed.job, submission.submit.array.is_none());
+                let holds = match verdict {
+                    None => job.runs.is_empty() && !job.is_ready(),
+                    Some(false) => job.runs.is_empty() && job.state.is_finished(),
+                    Some(true) => job.blockers == 0 || !is_lone || job.state.is_finished(),
+                };
+                assert!(holds, "seed {seed}: {verdict:?} but {job:?}");
+                seen.insert((verdict, is_lone));
+            }
+        }
+    }
+    assert_eq!(seen.len(), 6, "{seen:?}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_ingester::Snapshot;
 use muster_model::change::{LiveRun, NodeState};
 use muster_model::gang::{GangId, GangStatus};
-use muster_model::job::{JobState, NodeId};
+use muster_model::job::NodeId;
 use muster_model::matching;
 use muster_model::resources::{GPU, amount};
 use muster_proto::v1::Shape;
@@ -119,7 +119,7 @@ impl Fleet {
             }
         };
         let jobs = state.list_jobs("", "", None, usize::MAX).unwrap();
-        let queued = || jobs.iter().filter(|listed| listed.job.state == JobState::Queued);
+        let queued = || jobs.iter().filter(|listed| listed.job.is_ready());
         let lanes: BTreeSet<_> = queued()
             .filter(|listed| listed.job.gang.is_none())
             .map(|listed| (&listed.queue, listed.job.shape))
@@ -129,7 +129,8 @@ impl Fleet {
         for (id, gang) in state.live_gangs().unwrap() {
             let shapes: BTreeSet<_> =
                 queued().filter(|listed| listed.job.gang == Some(id)).map(|listed| listed.job.shape).collect();
-            if gang.status == GangStatus::Pending && gang.live >= gang.terms.0.minimum && shapes.len() == 1 {
+            let ready = queued().filter(|listed| listed.job.gang == Some(id)).count() as u32;
+            if gang.status == GangStatus::Pending && ready >= gang.terms.0.minimum && shapes.len() == 1 {
                 let shape = state.shape(*shapes.first().unwrap()).unwrap();
                 check(&gang.queue, &shape, gang.terms.0.minimum.into(), Some(id), &gang.terms.0.required_topology);
                 checked += 1;

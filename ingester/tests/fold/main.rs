@@ -1,5 +1,7 @@
 //! The real fold and the real round on RocksDB, without a log or a clock.
 
+mod arrays;
+mod dependencies;
 mod explain;
 mod gangs;
 mod histories;
@@ -14,4 +16,5 @@ mod reservations;
 mod retries;
 mod scenarios;
 mod scheduling;
+mod workloads;
 mod world;

@@ -1,6 +1,6 @@
 //! Seeded random fleets, settings and histories.
 
-use muster_model::{JobId, gang, spec};
+use muster_model::{JobId, array, dependency, gang, spec};
 use muster_proto::api::JobSubmitRequestItem;
 use muster_proto::v1::{self, RunDetail, record::Body, run_report::Kind};
 use rand::prelude::*;
@@ -133,6 +133,33 @@ impl History {
         members
     }
 
+    /// An array, or jobs that wait for others. One that is refused has named a cycle, or something that is not there.
+    fn submit_held(&mut self, queue: &'static str) {
+        self.world.submit(queue, Vec::new());
+        let (mut items, job_set) = (self.jobs(), self.pick(&["set", "set", "later", "last"]));
+        let tasks = self.pick(&[0, 0, 3, 150]);
+        if tasks > 0 {
+            let range = format!("1-{tasks}{}", self.pick(&["", "%2"]));
+            let job = JobSubmitRequestItem { queue_ttl_seconds: 0, ..self.job("P") };
+            items = vec![annotated(job, &[(array::ANNOTATION, &range)])];
+        }
+        items.truncate(12);
+        for item in &mut items {
+            let own = self.jobs.iter().filter(|job| job.0 == queue).rev().take(30).choose(&mut self.random);
+            let job = own.map_or("jobSet/set".into(), |job| format!("job/{}", job.1));
+            let (target, condition) =
+                (self.pick(&[&*job, &job, &job, "jobSet/later"]), self.pick(&["succeeded", "failed", "ended"]));
+            if self.random.random_bool(0.6) {
+                item.annotations.insert(dependency::ANNOTATION.into(), format!("{condition}:{target}"));
+            }
+        }
+        let count = tasks.max(items.len() as u32);
+        if let Ok(first) = self.world.submit_to(queue, job_set, items) {
+            let ids = (0..count).map(|index| first.record().job(index));
+            self.jobs.extend(ids.filter(|&id| self.world.state().job(id).unwrap().is_some()).map(|id| (queue, id)));
+        }
+    }
+
     fn report_some(&mut self) {
         for run in self.world.state().live_runs().unwrap().sample(&mut self.random, 8).collect::<Vec<_>>() {
             let kind = self.pick(&[
@@ -155,7 +182,7 @@ impl History {
         let jobs = some.iter().map(|&job| job.into()).collect();
         // The log's clock sometimes goes back.
         self.world.clock += self.pick(&[0, 0, 1, 700, -300]);
-        let body = match self.random.random_range(0..32) {
+        let body = match self.random.random_range(0..36) {
             0..8 => {
                 let items = [self.jobs(), self.jobs()].concat();
                 return self.jobs.extend(self.world.submit(queue, items).into_iter().map(|job| (queue, job)));
@@ -193,6 +220,7 @@ impl History {
                 let seconds = self.pick(&[1, 5, 20, 20, 160]);
                 return self.world.wait(seconds);
             }
+            32.. => return self.submit_held(queue),
             _ => return self.report_some(),
         };
         self.world.write(body).unwrap();

@@ -174,6 +174,19 @@ impl World {
         ids
     }
 
+    /// Gives the first job's id.
+    pub fn submit_to(
+        &mut self,
+        queue: &str,
+        job_set: &str,
+        items: Vec<JobSubmitRequestItem>,
+    ) -> Result<JobId, Refusal> {
+        let (first, Body::Submit(submit)) = (self.next_id().job(0), self.submission(queue, items)) else {
+            unreachable!()
+        };
+        self.write(Body::Submit(v1::Submit { job_set: job_set.into(), ..submit })).map(|_| first)
+    }
+
     /// Also checks that a cold scheduler decides the same.
     pub fn decide(&mut self) -> Vec<Decision> {
         let state = self.fold.snapshot();
@@ -251,6 +264,19 @@ impl World {
         };
         self.state().for_each_job_set("", None, note).unwrap();
         assert_eq!(stored, counted);
+        for (queue, name) in stored.keys() {
+            let mut counted = BTreeMap::<_, JobCounts>::new();
+            for job in self.state().list_jobs(queue, name, None, usize::MAX).unwrap().into_iter().map(|it| it.job) {
+                if let Some(run) = job.runs.last().filter(|_| job.state != muster_model::job::JobState::Queued) {
+                    counted.entry(run.place.executor.to_string()).or_default().enter(job.state);
+                }
+            }
+            let rows = self.state().job_set_clusters(queue, name).unwrap().into_iter();
+            assert_eq!(
+                counted,
+                rows.map(|(name, row)| (name, row.jobs)).filter(|(_, jobs)| jobs.total() > 0).collect()
+            );
+        }
     }
 
     /// The kinds of a queue's events, joined by spaces.

@@ -24,7 +24,12 @@ pub fn flag(annotations: &Annotations, key: &str) -> Result<bool, Invalid> {
 }
 
 /// Nothing for a lone job, which a gang of one is. A member is marked to fail fast unless it says otherwise.
-pub fn gang_terms(annotations: &mut Annotations, shape: &Shape, config: &Config) -> Result<Option<GangTerms>, Invalid> {
+pub fn gang_terms(
+    annotations: &mut Annotations,
+    shape: &Shape,
+    config: &Config,
+    open: bool,
+) -> Result<Option<GangTerms>, Invalid> {
     let Some(id) = annotations.get(gang::ID).cloned() else { return Ok(None) };
     check_name("gang id", &id)?;
     let cardinality = count(annotations, gang::CARDINALITY)?;
@@ -37,7 +42,7 @@ pub fn gang_terms(annotations: &mut Annotations, shape: &Shape, config: &Config)
     let minimum = count(annotations, gang::MINIMUM)?.unwrap_or(cardinality);
     require!(minimum <= cardinality, "{} is above {}", gang::MINIMUM, gang::CARDINALITY);
     let timeout_seconds = count(annotations, gang::TIMEOUT)?.unwrap_or(0);
-    if cardinality == 1 && timeout_seconds == 0 {
+    if cardinality == 1 && timeout_seconds == 0 && !open {
         return Ok(None);
     }
     let text = |key| annotations.get(key).map_or("", String::as_str);
@@ -60,6 +65,7 @@ pub fn gang_terms(annotations: &mut Annotations, shape: &Shape, config: &Config)
         required_topology: levels,
         timeout_seconds,
         requeue_on_preemption: shape.requeue_on_preemption,
+        open,
     }))
 }
 

@@ -14,14 +14,13 @@ pub fn complete(
     encoded: &mut EncodedPod,
     pod: &PodSpec,
     defaults: &Quantities,
-    minimums: &Amounts,
+    minimums: Option<&Amounts>,
 ) -> Result<Amounts, Invalid> {
     let within =
         |container: &Container, error: Invalid| error.within(format_args!("container {:?}", excerpt(container.name())));
     let (mut total, mut main_patches, mut init_patches) = (PodTotal::default(), Vec::new(), Vec::new());
     for container in &pod.containers {
-        let (requests, patch) =
-            resolve(container, defaults, Some(minimums)).map_err(|error| within(container, error))?;
+        let (requests, patch) = resolve(container, defaults, minimums).map_err(|error| within(container, error))?;
         total.add_main(&requests);
         main_patches.push(patch);
     }

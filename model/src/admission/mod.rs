@@ -14,19 +14,39 @@ use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem};
 use muster_proto::v1::{Config, GangTerms, JobSpec, Submit, SubmittedJob};
 use prost::Message;
 
-use crate::{Invalid, MAX_NAME_BYTES, check_name, excerpt, gang, job, require, spec};
+use crate::{Invalid, MAX_NAME_BYTES, array, check_name, dependency, excerpt, gang, job, require, spec};
 
 pub const MAX_JOBS_PER_REQUEST: usize = 100_000;
 pub const MAX_CLIENT_ID_BYTES: usize = 100;
 
-/// All of the request's jobs, or the first error. Jobs that differ only in priority, client id and external URI share
-/// a spec, which is checked once.
+/// Whose rules a pod must keep.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Rules {
+    Armada,
+    /// For a workload's members. A request may be below its limit, and a gang is open.
+    Kubernetes {
+        /// It gets no default deadline.
+        runs_for_ever: bool,
+    },
+}
+
+/// All of the request's jobs, or the first error. Jobs that differ only in priority, client id, external URI and
+/// dependencies share a spec, which is checked once.
 pub fn admit(request: JobSubmitRequest, config: &Config) -> Result<Submit, Invalid> {
     admit_with(request, config, |index, error| Err(error.within(format_args!("job {index}"))))
 }
 
 /// Asks `on_error` about each job that is invalid, and leaves it out if that gives no error.
 pub fn admit_with(
+    request: JobSubmitRequest,
+    config: &Config,
+    on_error: impl FnMut(usize, Invalid) -> Result<(), Invalid>,
+) -> Result<Submit, Invalid> {
+    admit_under(Rules::Armada, request, config, on_error)
+}
+
+pub fn admit_under(
+    rules: Rules,
     request: JobSubmitRequest,
     config: &Config,
     mut on_error: impl FnMut(usize, Invalid) -> Result<(), Invalid>,
@@ -37,6 +57,8 @@ pub fn admit_with(
     check_job_count(items.len())?;
     let mut admission = Admission {
         config,
+        rules,
+        is_alone: items.len() == 1,
         minimums: crate::resources::requests_from(&config.min_job_resources)?,
         submit: Submit { queue, job_set, jobs: Vec::with_capacity(items.len()), ..Default::default() },
         by_item: HashMap::default(),
@@ -56,6 +78,9 @@ pub fn check_job_count(jobs: usize) -> Result<(), Invalid> {
 
 struct Admission<'a> {
     config: &'a Config,
+    rules: Rules,
+    /// The request has one job.
+    is_alone: bool,
     minimums: crate::resources::Amounts,
     submit: Submit,
     /// Spec, shape and gang, by the encoding of the part of an item that jobs can share.
@@ -76,6 +101,14 @@ impl Admission<'_> {
         }
         let length = external_job_uri.len();
         require!(length <= MAX_NAME_BYTES, "externalJobUri has {length} bytes; the limit is {MAX_NAME_BYTES}");
+        let (index, listed) = (self.submit.jobs.len() as u32, item.annotations.remove(dependency::ANNOTATION));
+        let dependencies = listed.map(|text| dependency::parse(&text, index)).transpose()?;
+        let array = item.annotations.get(array::ANNOTATION).map(|text| array::parse(text)).transpose()?;
+        if array.is_some() {
+            require!(self.is_alone, "an array must be the only job of its request");
+            require!(!item.annotations.contains_key(gang::ID), "an array cannot be in a gang");
+            require!(item.queue_ttl_seconds <= 0, "an array cannot have queueTtlSeconds");
+        }
 
         let shared = item.encode_to_vec();
         let (spec, shape, gang) = match self.by_item.get(&shared) {
@@ -86,7 +119,9 @@ impl Admission<'_> {
                 indexes
             }
         };
-        self.submit.jobs.push(SubmittedJob { spec, shape, gang, priority, client_id, external_job_uri });
+        self.submit.jobs.push(SubmittedJob { spec, shape, gang, priority, client_id, external_job_uri, index: 0 });
+        self.submit.dependencies.extend(dependencies.into_iter().flatten());
+        self.submit.array = array;
         Ok(())
     }
 
@@ -94,14 +129,15 @@ impl Admission<'_> {
         let mut pods = item.pod_spec.into_iter().chain(item.pod_specs);
         let mut pod = pods.next().ok_or_else(|| Invalid("it has no podSpec".into()))?;
         require!(pods.next().is_none(), "it has more than one pod; give podSpec or one entry in podSpecs");
-        let mut shape = pod::complete(&mut pod, item.required_node_labels, self.config, &self.minimums)?;
+        let mut shape = pod::complete(&mut pod, item.required_node_labels, self.config, &self.minimums, self.rules)?;
         pod::check_ingress(&item.ingress)?;
         annotations::check_price_band(&item.annotations)?;
         shape.requeue_on_preemption = annotations::flag(&item.annotations, spec::REQUEUE_ON_PREEMPTION)?;
-        let gang = match annotations::gang_terms(&mut item.annotations, &shape, self.config)? {
-            Some(terms) => self.add_gang(terms)?,
-            None => 0,
-        };
+        let gang =
+            match annotations::gang_terms(&mut item.annotations, &shape, self.config, self.rules != Rules::Armada)? {
+                Some(terms) => self.add_gang(terms)?,
+                None => 0,
+            };
         if item.namespace.is_empty() {
             item.namespace = self.config.default_namespace().to_owned();
         }
@@ -116,6 +152,7 @@ impl Admission<'_> {
             services: item.services,
             scheduler: item.scheduler,
             queue_ttl_seconds: item.queue_ttl_seconds,
+            membership: None,
         });
         let shape = *self.by_shape.entry(shape.encode_to_vec()).or_insert_with(|| {
             shapes.push(shape);

@@ -156,7 +156,7 @@ impl Recording {
         mut submit: Submit,
         duplicates: &[(u32, JobId)],
     ) -> Result<(), Error> {
-        let jobs = state.jobs((0..submit.jobs.len() as u32).map(|index| id.job(index)).collect())?;
+        let jobs = state.jobs((0..muster_model::array::job_count(&submit)).map(|index| id.job(index)).collect())?;
         require!(
             ((self.jobs.len() + jobs.len()) as u64) <= MAX_JOBS,
             "the period has more than {MAX_JOBS} jobs; choose a shorter one"
@@ -164,6 +164,11 @@ impl Recording {
         if jobs.is_empty() {
             return Ok(());
         }
+        // What they wait for may lie outside the period.
+        if !std::mem::take(&mut submit.dependencies).is_empty() && !self.notes.iter().any(|it| it == NO_DEPENDENCIES) {
+            self.notes.push(NO_DEPENDENCIES.into());
+        }
+        submit.object = None;
         // A duplicate must keep its index, so it becomes a lone job that is cancelled before any round.
         submit.jobs.iter_mut().for_each(|job| job.client_id.clear());
         duplicates.iter().for_each(|&(index, _)| submit.jobs[index as usize].gang = 0);
@@ -290,6 +295,8 @@ impl Recording {
         meter.finish("recorded", self.jobs.len() as u64, rejected as u64)
     }
 }
+
+const NO_DEPENDENCIES: &str = "dependencies are left out, so jobs that had any may start earlier than they could";
 
 /// It ran to its own end, well or badly.
 fn has_completed(job: &Job) -> bool {

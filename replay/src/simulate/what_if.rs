@@ -95,7 +95,11 @@ fn admit_again(submit: Submit, config: &Config) -> Result<Submit, Invalid> {
         JobSubmitRequestItem { priority, pod_spec, annotations, queue_ttl_seconds, ..Default::default() }
     };
     let job_request_items = submit.jobs.iter().map(item).collect();
-    admission::admit(JobSubmitRequest { queue: submit.queue, job_set_id: submit.job_set, job_request_items }, config)
+    let is_workload = submit.specs.iter().any(|spec| spec.membership.is_some());
+    let rules =
+        if is_workload { admission::Rules::Kubernetes { runs_for_ever: true } } else { admission::Rules::Armada };
+    let request = JobSubmitRequest { queue: submit.queue, job_set_id: submit.job_set, job_request_items };
+    admission::admit_under(rules, request, config, |index, error| Err(error.within(format_args!("job {index}"))))
 }
 
 impl Player<'_> {
@@ -131,7 +135,7 @@ impl Player<'_> {
         let body = match (body, config) {
             (Body::Configure(recorded), _) => Body::Configure(patient(recorded)),
             (Body::Submit(submit), Some(config)) => {
-                let jobs = submit.jobs.len() as u64;
+                let jobs = u64::from(muster_model::array::job_count(&submit));
                 match admit_again(submit, config) {
                     Ok(submit) => Body::Submit(submit),
                     Err(reason) => {

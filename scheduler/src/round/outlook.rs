@@ -95,7 +95,7 @@ impl<'a> Survey<'a> {
             let Some(room) = room_of(host, offer) else { continue };
             let allowed =
                 squads.iter().enumerate().map(|(index, squad)| u64::from(squad.may_use(offer)) << index).sum();
-            let path = topology::path(&offer.state.node, required);
+            let path = topology::path(&offer.state, required);
             if allowed != 0 && !path.contains(&"") {
                 let room_at_first = squads.iter().map(|squad| room.count(&squad.need)).sum();
                 by_path.entry(path).or_default().push(Site { id, room, allowed, domain: 0, room_at_first });

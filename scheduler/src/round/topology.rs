@@ -6,8 +6,9 @@
 
 use std::cmp::Reverse;
 
+use muster_model::change::NodeState;
+use muster_model::gang::EXECUTOR_LEVEL;
 use muster_model::job::NodeId;
-use muster_proto::v1::Node;
 
 use super::draft::Draft;
 use super::gang::Squad;
@@ -27,8 +28,12 @@ struct Site<'a> {
 }
 
 /// A node's values of these labels.
-pub fn path<'a, 'b>(node: &'a Node, labels: impl IntoIterator<Item = &'b String>) -> Vec<&'a str> {
-    labels.into_iter().map(|label| node.labels.get(label).map_or("", String::as_str)).collect()
+pub fn path<'a, 'b>(state: &'a NodeState, labels: impl IntoIterator<Item = &'b String>) -> Vec<&'a str> {
+    let value = |label: &String| match label.as_str() {
+        EXECUTOR_LEVEL => &*state.place.executor,
+        _ => state.node.labels.get(label).map_or("", String::as_str),
+    };
+    labels.into_iter().map(value).collect()
 }
 
 fn domains<'a, 'b>(sites: &'a [Site<'b>], depth: usize) -> impl Iterator<Item = &'a [Site<'b>]> {
@@ -98,7 +103,7 @@ impl Draft<'_> {
         let mut sites = Vec::new();
         for (id, host, offer) in fleet.hosts().filter(|(_, host, _)| host.open().is_some()) {
             let allows = |squad: &Squad| squad.may_use(offer);
-            let path = path(&offer.state.node, levels.clone());
+            let path = path(&offer.state, levels.clone());
             if squads.iter().any(allows) && !path[..required].contains(&"") {
                 let held =
                     self.holds.get(&id).map_or(usize::MAX, |hold| hold.room_for(&largest.need, self.now, minimum));
@@ -111,7 +116,7 @@ impl Draft<'_> {
 
         // Running members tie the others to their required domain, and to as fine a one as they all share.
         let anchors = gang.running.values().filter_map(|run| fleet.host(run.node).offer.as_ref());
-        let anchors: Vec<_> = anchors.map(|offer| path(&offer.state.node, levels.clone())).collect();
+        let anchors: Vec<_> = anchors.map(|offer| path(&offer.state, levels.clone())).collect();
         let is_eligible = |domain: &[Site], depth: usize| {
             let name = &domain[0].path[..depth];
             !name.contains(&"") && anchors.iter().all(|anchor| anchor[..depth] == *name)

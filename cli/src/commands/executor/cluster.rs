@@ -31,6 +31,12 @@ pub struct Cluster {
     /// For pods that name no scheduler
     #[arg(long, value_name = "NAME")]
     scheduler_name: Option<String>,
+    /// Ends the addresses in TF_CONFIG, such as cluster.local
+    #[arg(long, value_name = "DOMAIN")]
+    cluster_domain: Option<String>,
+    /// For the init containers of training jobs. It needs sh, getent and kubectl [default: alpine/kubectl]
+    #[arg(long, value_name = "IMAGE")]
+    helper_image: Option<String>,
     /// Ends the host of each ingress
     #[arg(long, value_name = "DOMAIN")]
     ingress_host_suffix: Option<String>,
@@ -69,6 +75,8 @@ impl Cluster {
         (it.kubeconfig, it.context, it.pool, it.node_selector) =
             (self.kubeconfig, self.kube_context, self.pool, self.node_selector);
         (it.namespaces, it.impersonate, it.scheduler_name) = (self.namespaces, self.impersonate, self.scheduler_name);
+        it.cluster_domain = self.cluster_domain.unwrap_or_default();
+        it.helper_image = self.helper_image.unwrap_or(it.helper_image);
         it.ingress_host_suffix = self.ingress_host_suffix.unwrap_or_default();
         it.ingress_certificate_suffix = self.ingress_certificate_suffix.unwrap_or_default();
         it.ingress_annotations = self.ingress_annotations.into_iter().collect();

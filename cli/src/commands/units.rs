@@ -11,7 +11,7 @@ const MEMBERS_NAMED: usize = 3;
 const ROWS_ALIGNED: usize = 10_000;
 
 #[derive(clap::Subcommand)]
-pub enum Get {
+pub enum Units {
     /// Every gang and lone job, with its status and its running members
     #[command(alias = "unit")]
     Units {
@@ -25,7 +25,7 @@ pub enum Get {
     },
 }
 
-impl Get {
+impl Units {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         let Self::Units { keys, queue, job_set } = self;
         let mut header = Some(["UNIT", "STATUS", "MINIMUM", "MEMBERS", "RUNNING", "RUNNING MEMBERS"]);

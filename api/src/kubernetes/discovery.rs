@@ -1,0 +1,84 @@
+//! The documents from which a client learns what the server has.
+
+use muster_workloads::Kind;
+use muster_workloads::kinds::{Family, KINDS};
+use serde_json::{Value, json};
+
+/// The release of Kubernetes whose pods Muster knows.
+const MINOR_VERSION: &str = "35";
+
+pub fn document(path: &[&str]) -> Option<Value> {
+    match *path {
+        ["version"] => Some(json!({
+            "major": "1", "minor": MINOR_VERSION, "gitVersion": format!("v1.{MINOR_VERSION}.0+muster-{}", env!("CARGO_PKG_VERSION")),
+            "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "", "compiler": "rustc", "platform": "",
+        })),
+        ["api"] => Some(json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []})),
+        ["apis"] => Some(json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups().collect::<Value>()})),
+        ["apis", name] => groups().find(|group| group["name"] == name),
+        ["api", version] => resources("", version),
+        ["apis", group, version] => resources(group, version),
+        // Every namespace exists. kubectl asks when an object does not.
+        ["api", "v1", "namespaces", name] => Some(
+            json!({"kind": "Namespace", "apiVersion": "v1", "metadata": {"name": name}, "status": {"phase": "Active"}}),
+        ),
+        ["openapi", "v3"] => {
+            let entry = |kind| (root(kind), json!({"serverRelativeURL": format!("/openapi/v3/{}", root(kind))}));
+            Some(json!({"paths": KINDS.iter().map(entry).collect::<Value>()}))
+        }
+        ["openapi", "v3", ref rest @ ..] => openapi(&rest.join("/")),
+        _ => None,
+    }
+}
+
+fn root(kind: &Kind) -> String {
+    format!("{}/{}", if kind.group.is_empty() { "api" } else { "apis" }, kind.api_version())
+}
+
+fn groups() -> impl Iterator<Item = Value> {
+    let firsts = KINDS.chunk_by(|one, next| one.group == next.group).map(|kinds| &kinds[0]);
+    firsts.filter(|kind| !kind.group.is_empty()).map(|kind| {
+        let version = json!({"groupVersion": kind.api_version(), "version": kind.version});
+        json!({"kind": "APIGroup", "apiVersion": "v1", "name": kind.group, "versions": [version], "preferredVersion": version})
+    })
+}
+
+fn resources(group: &str, version: &str) -> Option<Value> {
+    let kinds: Vec<_> = KINDS.iter().filter(|kind| kind.group == group && kind.version == version).collect();
+    let mut resources = Vec::new();
+    for kind in &kinds {
+        resources.push(json!({
+            "name": kind.resource, "singularName": kind.name.to_lowercase(), "namespaced": true, "kind": kind.name,
+            "verbs": ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"],
+            "shortNames": kind.short_names, "categories": ["all"],
+        }));
+        if kind.family == Family::Deployment {
+            resources.push(json!({
+                "name": format!("{}/scale", kind.resource), "singularName": "", "namespaced": true,
+                "group": "autoscaling", "version": "v1", "kind": "Scale", "verbs": ["get", "patch", "update"],
+            }));
+        }
+    }
+    let group_version = kinds.first()?.api_version();
+    Some(json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group_version, "resources": resources}))
+}
+
+/// It has no schemas. It tells kubectl that the server checks fields, and leaves it to its own rules for patches.
+fn openapi(wanted_root: &str) -> Option<Value> {
+    let entry = |kind: &Kind| {
+        let parameter = |name| json!({"name": name, "in": "query", "schema": {"type": "string"}});
+        let parameters = ["dryRun", "fieldManager", "fieldValidation"].map(parameter);
+        let patch = json!({
+            "parameters": parameters,
+            "requestBody": {"content": {"application/merge-patch+json": {}, "application/apply-patch+yaml": {}}},
+            "responses": {"200": {"description": "OK"}},
+            "x-kubernetes-action": "patch",
+            "x-kubernetes-group-version-kind": {"group": kind.group, "version": kind.version, "kind": kind.name},
+        });
+        (format!("/{wanted_root}/namespaces/{{namespace}}/{}/{{name}}", kind.resource), json!({"patch": patch}))
+    };
+    let paths: serde_json::Map<_, _> = KINDS.iter().filter(|kind| root(kind) == wanted_root).map(entry).collect();
+    let info = json!({"title": "Muster", "version": env!("CARGO_PKG_VERSION")});
+    (!paths.is_empty())
+        .then(|| json!({"openapi": "3.0.0", "info": info, "paths": paths, "components": {"schemas": {}}}))
+}

@@ -1,0 +1,136 @@
+//! The objects over HTTP, as Kubernetes' clients expect them.
+
+mod discovery;
+mod request;
+mod scale;
+mod tables;
+mod watch;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
+use muster_model::object::Key;
+use muster_model::{Position, require};
+use muster_proto::v1::applied_object::Outcome;
+use muster_workloads::kinds::Family;
+use muster_workloads::revision::{Verb, Write};
+use muster_workloads::view;
+use request::{Call, Target};
+use serde_json::{Value, json};
+
+use crate::objects::{self, Failure};
+use crate::{Api, Gate, rest};
+
+/// Every route has this call's rule: whoever has signed in gets as far as the object's queue.
+const RULE_OF: &str = "/muster.v1.Objects/ApplyObject";
+
+pub fn routes() -> Router<Arc<Gate>> {
+    let roots = ["/api", "/apis", "/version", "/openapi/v3"];
+    let paths = roots.into_iter().flat_map(|root| [root.into(), format!("{root}/"), format!("{root}/{{*rest}}")]);
+    paths.fold(Router::new(), |router, path| router.route(&path, any(answer)))
+}
+
+async fn answer(State(gate): State<Arc<Gate>>, request: Request) -> Response {
+    let answered = async {
+        let (parts, body) = request.into_parts();
+        let api = gate.admit(RULE_OF, &parts).await?.into_api();
+        let path: Vec<_> = parts.uri.path().trim_matches('/').split('/').collect();
+        if let Some(document) = discovery::document(&path).filter(|_| parts.method == Method::GET) {
+            return Ok(respond(StatusCode::OK, &document));
+        }
+        let missing =
+            || Failure::new(StatusCode::NOT_FOUND, "NotFound", "Muster does not serve that; /apis lists what it does");
+        let target = Target::of(&path).ok_or_else(missing)?;
+        api.dispatch(Call::read(target, &parts, body).await?).await
+    };
+    answered.await.unwrap_or_else(|failure: Failure| respond(failure.code, &failure.to_json()))
+}
+
+fn respond(code: StatusCode, body: &Value) -> Response {
+    (code, rest::json_body(body)).into_response()
+}
+
+fn success(details: Value) -> Value {
+    json!({"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success", "details": details})
+}
+
+impl Api {
+    async fn dispatch(&self, call: Call) -> Result<Response, Failure> {
+        let Target { kind, namespace, name, part } = &call.target;
+        let (is_one, is_in_namespace) = (!name.is_empty(), !namespace.is_empty());
+        match (call.method.clone(), &**part) {
+            (Method::GET, "") if call.flag("watch") => self.watch_objects(&call).await,
+            (Method::GET, "") if !is_one => Ok(respond(StatusCode::OK, &self.list(&call).await?)),
+            (Method::GET, "" | "status") => {
+                let document = view::document(&self.readable_object(kind, &call.target.key()).await?);
+                Ok(respond(StatusCode::OK, &call.form.of_one(kind, document)))
+            }
+            (Method::GET | Method::PUT | Method::PATCH, "scale") => self.scale(&call).await,
+            (Method::POST, "") if is_in_namespace && !is_one => self.store(&call, Verb::Create).await,
+            (Method::PUT, "") if is_one => self.store(&call, Verb::Replace).await,
+            (Method::PATCH, "") if is_one => self.store(&call, call.patch_verb()?).await,
+            (Method::DELETE, "") if is_in_namespace => Ok(respond(StatusCode::OK, &self.delete(&call).await?)),
+            (method, _) => {
+                let message = format!("{method} is not allowed here; a status is written by Muster alone");
+                Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message))
+            }
+        }
+    }
+
+    async fn list(&self, call: &Call) -> Result<Value, Failure> {
+        let (limit, at_least) = (call.number("limit")?.unwrap_or(0), call.number::<Position>("resourceVersion")?);
+        let page = self.list_page(call.scope()?, limit, call.text("continue")).await?;
+        let is_exact = call.text("resourceVersionMatch") == "Exact";
+        if at_least.is_some_and(|version| version > page.version || (is_exact && version != page.version)) {
+            return Err(Failure::expired(format!("that version is not at hand; the latest is {}", page.version)));
+        }
+        let mut metadata = json!({"resourceVersion": page.version.to_string()});
+        if !page.next.is_empty() {
+            metadata["continue"] = page.next.into();
+        }
+        Ok(call.form.of_list(call.target.kind, metadata, page.documents))
+    }
+
+    async fn store(&self, call: &Call, verb: Verb) -> Result<Response, Failure> {
+        let mut write = call.write(verb, call.document()?)?;
+        if verb == Verb::Create {
+            (write.name, _) = objects::name_of(&write.body)?;
+        }
+        self.answer_write(call, write, |document| document).await
+    }
+
+    async fn answer_write(&self, call: &Call, write: Write, show: fn(Value) -> Value) -> Result<Response, Failure> {
+        let written = self.write_object(write, call.is_dry_run()?).await?;
+        let code = if written.outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK };
+        let mut response = respond(code, &show(view::document(&written.object)));
+        let is_wanted = |it: &&String| call.text("fieldValidation") != "Ignore" || !it.starts_with("unknown field");
+        rest::warn(&mut response, written.warnings.iter().filter(is_wanted));
+        Ok(response)
+    }
+
+    async fn delete(&self, call: &Call) -> Result<Value, Failure> {
+        let (Target { kind, name, .. }, deletion) = (&call.target, call.deletion()?);
+        if !name.is_empty() {
+            let object = self.remove_object(kind, &call.target.key(), &deletion).await?;
+            let details =
+                json!({"name": name, "group": kind.group, "kind": kind.resource, "uid": object.uid.to_string()});
+            // Typed clients expect each kind's usual answer.
+            let is_shown = kind.family == Family::Pod && self.allow_reading_object(&object).await.is_ok();
+            return Ok(if is_shown { view::document(&object) } else { success(details) });
+        }
+        require!(deletion.uid.is_none() && deletion.version.is_none(), "preconditions are for one object");
+        for document in self.list_page(call.scope()?, 0, "").await?.documents {
+            let key =
+                Key { name: document["metadata"]["name"].as_str().unwrap_or_default().into(), ..call.target.key() };
+            match self.remove_object(kind, &key, &deletion).await {
+                Err(failure) if failure.code != StatusCode::NOT_FOUND => return Err(failure),
+                _ => {}
+            }
+        }
+        Ok(success(json!({})))
+    }
+}

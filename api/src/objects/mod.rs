@@ -1,0 +1,64 @@
+//! Workloads and the other objects: what `muster.v1.Objects` and the Kubernetes-style API both do with them.
+
+mod failure;
+mod reads;
+mod writes;
+
+pub use failure::Failure;
+use muster_model::object::Key;
+use muster_proto::v1::objects_server::Objects;
+use muster_proto::v1::*;
+use muster_workloads::revision::{Verb, Write};
+use muster_workloads::selector::Selector;
+use muster_workloads::{Kind, view};
+pub use reads::{Scope, Viewer};
+use serde_json::Value;
+use tonic::{Request, Status};
+pub use writes::{Deletion, name_of};
+
+use crate::{Api, Reply, invalid, reply};
+
+const PAGE_SIZE: usize = 100;
+pub const DEFAULT_NAMESPACE: &str = "default";
+
+fn kind_and_key(key: ObjectKey) -> Result<(&'static Kind, Key), Status> {
+    let kind = Kind::called(&key.resource).map_err(invalid)?;
+    Ok((kind, Key { resource: kind.resource.into(), ..key.into() }))
+}
+
+#[tonic::async_trait]
+impl Objects for Api {
+    async fn apply_object(&self, request: Request<ApplyObjectRequest>) -> Reply<AppliedObject> {
+        let ApplyObjectRequest { json, dry_run } = request.into_inner();
+        let body: Value = serde_json::from_str(&json)
+            .map_err(|it| Status::invalid_argument(format!("the manifest is no JSON: {it}")))?;
+        let kind = Kind::of_document(&body).map_err(invalid)?;
+        let namespace = body["metadata"]["namespace"].as_str().filter(|it| !it.is_empty()).unwrap_or(DEFAULT_NAMESPACE);
+        let (namespace, (name, is_generated)) = (namespace.to_owned(), name_of(&body)?);
+        let verb = if is_generated { Verb::Create } else { Verb::Apply { force: true } };
+        let write = Write { kind, namespace, name, verb, body, manager: "muster".into(), is_strict: true };
+        let written = self.write_object(write, dry_run).await?;
+        let json = view::document(&written.object).to_string();
+        reply(AppliedObject { json, outcome: written.outcome.into(), warnings: written.warnings })
+    }
+
+    async fn get_object(&self, request: Request<ObjectKey>) -> Reply<JsonObject> {
+        let (kind, key) = kind_and_key(request.into_inner())?;
+        reply(JsonObject { json: view::document(&self.readable_object(kind, &key).await?).to_string() })
+    }
+
+    async fn list_objects(&self, request: Request<ListObjectsRequest>) -> Reply<ListObjectsResponse> {
+        let ListObjectsRequest { resource, namespace, label_selector, page_token } = request.into_inner();
+        let (kind, selector) =
+            (Kind::called(&resource).map_err(invalid)?, Selector::parse(&label_selector, "").map_err(invalid)?);
+        let page = self.list_page(Scope { kind, namespace, selector }.into(), PAGE_SIZE, &page_token).await?;
+        let json = page.documents.iter().map(Value::to_string).collect();
+        reply(ListObjectsResponse { json, next_page_token: page.next })
+    }
+
+    async fn delete_object(&self, request: Request<ObjectKey>) -> Reply<()> {
+        let (kind, key) = kind_and_key(request.into_inner())?;
+        self.remove_object(kind, &key, &Deletion::default()).await?;
+        reply(())
+    }
+}

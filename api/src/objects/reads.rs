@@ -1,0 +1,111 @@
+//! Getting and listing objects. Whoever may watch an object's queue may read it, and so may its owner.
+
+use std::ops::ControlFlow::{Break, Continue};
+use std::sync::Arc;
+
+use muster_auth::Verb;
+use muster_ingester::{Error, Snapshot};
+use muster_model::object::{Key, Object};
+use muster_model::{Position, require};
+use muster_workloads::revision::Rejection;
+use muster_workloads::selector::Selector;
+use muster_workloads::{Kind, view};
+use serde_json::Value;
+
+use super::Failure;
+use crate::access::Sight;
+use crate::listing::{page_start, page_token};
+use crate::{Api, off_the_runtime};
+
+/// A page that has a limit ends here at the latest.
+const PAGE_BYTES: usize = 2 << 20;
+
+pub struct Scope {
+    pub kind: &'static Kind,
+    /// Empty for all.
+    pub namespace: String,
+    pub selector: Selector,
+}
+
+pub struct Viewer {
+    scope: Arc<Scope>,
+    sight: Sight,
+    principal: Option<String>,
+}
+
+pub struct Page {
+    pub documents: Vec<Value>,
+    pub version: Position,
+    /// Empty on the last page.
+    pub next: String,
+}
+
+impl Viewer {
+    /// Its document, if it is in the scope and may be seen.
+    pub fn view(&mut self, object: &Object) -> Result<Option<Value>, Error> {
+        let Scope { kind, namespace, selector } = &*self.scope;
+        let is_wanted = object.key.resource == kind.resource
+            && (namespace.is_empty() || object.key.namespace == *namespace)
+            && (self.principal.as_ref() == Some(&object.owner) || self.sight.covers(&object.queue)?);
+        Ok(is_wanted.then(|| view::document(object)).filter(|document| selector.matches(document)))
+    }
+
+    fn page(mut self, snapshot: &Snapshot, version: Position, after: Option<Key>, limit: usize) -> Result<Page, Error> {
+        let (scope, mut documents, mut bytes, mut last) = (self.scope.clone(), Vec::new(), 0, None);
+        let mut has_more = false;
+        snapshot.for_each_object((scope.kind.resource, &scope.namespace), version, after.as_ref(), |object| {
+            let Some(document) = self.view(&object)? else { return Ok(Continue(())) };
+            has_more = limit > 0 && (documents.len() == limit || bytes > PAGE_BYTES);
+            if has_more {
+                return Ok(Break(()));
+            }
+            documents.push(document);
+            bytes += object.manifest.len() + object.status.len();
+            last = Some(object.key);
+            Ok(Continue(()))
+        })?;
+        Ok(Page { documents, version, next: page_token(last.filter(|_| has_more).map(|key| (version, key))) })
+    }
+}
+
+impl Api {
+    pub(super) fn owns(&self, object: &Object) -> bool {
+        !self.caller.is_anonymous() && object.owner == self.caller.principal
+    }
+
+    pub(crate) async fn viewer(&self, scope: Arc<Scope>) -> Result<Viewer, Failure> {
+        let principal = (!self.caller.is_anonymous()).then(|| self.caller.principal.clone());
+        Ok(Viewer { scope, sight: self.sight("").await?, principal })
+    }
+
+    /// As of the log's end.
+    pub(super) async fn stored_object(&self, key: &Key) -> Result<Option<Object>, Failure> {
+        require!(!key.job_set().contains('\0'), "a name contains a zero byte");
+        Ok(self.latest().await?.object(key)?)
+    }
+
+    pub(crate) async fn readable_object(&self, kind: &Kind, key: &Key) -> Result<Object, Failure> {
+        let object = self.stored_object(key).await?.ok_or_else(|| Failure::of(kind, &key.name, Rejection::NotFound))?;
+        self.allow_reading_object(&object).await.map(|()| object)
+    }
+
+    pub(crate) async fn allow_reading_object(&self, object: &Object) -> Result<(), Failure> {
+        if self.owns(object) { Ok(()) } else { Ok(self.allow(Verb::Watch, &object.queue).await?) }
+    }
+
+    /// All pages show the version of the first. A limit of 0 is none.
+    pub(crate) async fn list_page(&self, scope: Arc<Scope>, limit: usize, token: &str) -> Result<Page, Failure> {
+        let (start, snapshot) = (page_start::<(Position, Key)>(token)?, self.latest().await?);
+        let (version, after) = start.map_or((snapshot.progress.position, None), |(version, key)| (version, Some(key)));
+        let text = scope.namespace.clone() + &after.as_ref().map(Key::job_set).unwrap_or_default();
+        require!(!text.contains('\0'), "a name contains a zero byte");
+        let is_within =
+            |key: &Key| key.resource == scope.kind.resource && ["", &key.namespace].contains(&&*scope.namespace);
+        require!(after.as_ref().is_none_or(is_within), "the page token is not one that this list gave");
+        if !(snapshot.progress.objects_forgotten..=snapshot.progress.position).contains(&version) {
+            return Err(Failure::expired("the list's first page is too old to go on from; list again".into()));
+        }
+        let viewer = self.viewer(scope).await?;
+        Ok(off_the_runtime(move || viewer.page(&snapshot, version, after, limit)).await??)
+    }
+}

@@ -1,0 +1,54 @@
+//! One indexed `batch/v1` Job, whose members Muster itself submits as others end.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use muster_client::v1::ObjectKey;
+use muster_client::{JobSet, Kind};
+use muster_model::JobId;
+use muster_model::object::Key;
+use serde_json::{Value, json};
+
+use crate::fleet::{self, Fleet, NODES};
+use crate::ledger::Ledger;
+use crate::subject::Subject;
+use crate::{Figures, Settings};
+
+const PARALLELISM: u32 = 1000;
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub async fn run(settings: &Settings) -> Result<Figures> {
+    let completions = settings.count.unwrap_or(100_000);
+    let subject = Subject::start(settings).await?;
+    let client = subject.client().await?;
+    let (queue, fleet) =
+        (fleet::job_sets(&client).await?.remove(0).queue, Fleet::connect(&subject.address, NODES).await?);
+    let key = ObjectKey { resource: "jobs".into(), namespace: queue.clone(), name: "bench".into() };
+    let container =
+        json!({"name": "main", "image": "alpine:3.20", "resources": {"limits": {"cpu": 1, "memory": "4Gi"}}});
+    let manifest = json!({
+        "apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": key.name, "namespace": queue},
+        "spec": {
+            "completions": completions, "parallelism": PARALLELISM, "completionMode": "Indexed",
+            "template": {"spec": {"restartPolicy": "Never", "containers": [container]}},
+        },
+    });
+    let mut watch = client.watch(&JobSet::new(queue, Key::from(key.clone()).job_set()));
+    let (mut ledger, mut ids, start) = (Ledger::default(), Vec::new(), Instant::now());
+    client.apply_object(manifest.to_string(), false).await?;
+    while ledger.succeeded < completions as usize {
+        let event = tokio::time::timeout(PATIENCE, watch.next()).await??.context("the watch ended")?;
+        ids.extend((event.kind() == Kind::Submitted).then(|| event.job_id().parse::<JobId>()).transpose()?);
+        ledger.add(&event)?;
+        ensure!(ids.len() - ledger.succeeded <= PARALLELISM as usize, "the window was too wide");
+        (settings.progress)(ledger.succeeded as u64, completions.into());
+    }
+    while serde_json::from_str::<Value>(&client.object(key.clone()).await?)?["status"]["succeeded"] != completions {
+        ensure!(start.elapsed() < 10 * PATIENCE, "the Job's status does not count every member");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    let rate = f64::from(completions) / start.elapsed().as_secs_f64();
+    ledger.check(ids.into_iter().map(|id| (id, [1000, 4096])))?;
+    fleet.leave(&client).await?;
+    Ok(vec![("jobs", completions.into()), ("jobs_per_second", rate)])
+}

@@ -1,0 +1,120 @@
+//! The members of a training job share this machine, so they meet on loopback, each at a port of its own.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use muster_proto::v1::AssignedSpec;
+use muster_workloads::kinds::Framework;
+use muster_workloads::member::{self, Network};
+use parking_lot::Mutex;
+
+use super::mpi;
+use crate::Lease;
+
+pub const LOOPBACK: &str = "127.0.0.1";
+/// Linux takes the ports of outgoing connections from above these.
+const PORTS: Range<u16> = 20_000..32_768;
+
+/// By the workload's uid.
+#[derive(Default)]
+pub struct Gatherings(Mutex<HashMap<String, Gathering>>);
+
+#[derive(Default)]
+struct Gathering {
+    runs: usize,
+    /// By a member's place.
+    ports: BTreeMap<u32, u16>,
+}
+
+/// One run's part in a gathering. The last to go takes the ports and the files with it.
+pub struct Seat<'a> {
+    gatherings: &'a Gatherings,
+    uid: String,
+    mpi_directory: String,
+    /// Tells an MPI launcher that this worker runs.
+    marker: Option<PathBuf>,
+}
+
+impl Gatherings {
+    /// Gives a training job's member its addresses here. Other leases stay as they are.
+    pub fn seat(&self, lease: &mut Lease, work: &Path) -> Option<Seat<'_>> {
+        let membership = lease.job().membership.as_ref().filter(|it| member::framework_of(it).is_some())?;
+        let uid: String = membership.uid.chars().filter(char::is_ascii_alphanumeric).collect();
+        self.0.lock().entry(uid.clone()).or_default().runs += 1;
+        let mpi_directory = work.join(format!("mpi-{uid}")).display().to_string();
+        let seat = Seat { gatherings: self, uid, mpi_directory, marker: None };
+        let AssignedSpec { spec, .. } = Arc::make_mut(&mut lease.spec);
+        let spec = spec.as_mut()?;
+        spec.services.clear();
+        member::readdress(spec, &seat);
+        Some(seat)
+    }
+}
+
+impl Seat<'_> {
+    /// Only an MPIJob has one.
+    pub fn directory(&self, lease: &Lease) -> Option<&Path> {
+        let is_mpi = lease.job().membership.as_ref().and_then(member::framework_of) == Some(Framework::Mpi);
+        is_mpi.then(|| Path::new(&self.mpi_directory))
+    }
+
+    /// `ids` are those that its processes run as.
+    pub fn write_files(&mut self, lease: &Lease, ids: Option<(u32, u32)>) -> io::Result<()> {
+        if let Some((directory, membership)) = self.directory(lease).zip(lease.job().membership.as_ref()) {
+            let _turn = self.gatherings.0.lock();
+            self.marker = mpi::write_files(directory, membership, lease.run, ids)?;
+        }
+        Ok(())
+    }
+}
+
+impl Network for Seat<'_> {
+    fn host(&self, _: String) -> String {
+        LOOPBACK.into()
+    }
+
+    fn qualified_host(&self, _: String) -> String {
+        LOOPBACK.into()
+    }
+
+    /// If none is free, the member gets the one that it declared, and says itself what is wrong with that.
+    fn port(&self, place: u32, declared: u32) -> u32 {
+        let mut all = self.gatherings.0.lock();
+        if let Some(&port) = all.get(&self.uid).and_then(|own| own.ports.get(&place)) {
+            return port.into();
+        }
+        let is_given = |port: u16| all.values().any(|gathering| gathering.ports.values().any(|&given| given == port));
+        // Other executors on this machine choose too.
+        let first = rand::random_range(PORTS);
+        let mut candidates = (first..PORTS.end).chain(PORTS.start..first);
+        let free = candidates.find(|&port| !is_given(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok());
+        all.entry(self.uid.clone()).or_default().ports.extend(free.map(|port| (place, port)));
+        free.map_or(declared, u32::from)
+    }
+
+    fn mpi_directory(&self) -> &str {
+        &self.mpi_directory
+    }
+}
+
+impl Drop for Seat<'_> {
+    fn drop(&mut self) {
+        let mut all = self.gatherings.0.lock();
+        let left = all.get_mut(&self.uid).map_or(0, |own| {
+            own.runs -= 1;
+            own.runs
+        });
+        // What cannot be removed now goes when the executor next starts.
+        if left == 0 {
+            all.remove(&self.uid);
+            let _ = std::fs::remove_dir_all(&self.mpi_directory);
+        } else if let Some(marker) = &self.marker {
+            let _ = std::fs::remove_file(marker);
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! An array is one row until its tasks are let go. Those that nothing has touched yet are made up when read.
+
+use muster_model::job::Job;
+use muster_model::{JobId, Name, Position, RecordId, Time};
+use serde::{Deserialize, Serialize};
+
+use super::Snapshot;
+use super::keys::{Key, Table};
+use super::rows::Page;
+use crate::Error;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ArrayRow {
+    pub queue: Name,
+    pub job_set: Name,
+    pub position: Position,
+    pub tasks: u32,
+    pub max_running: u32,
+    /// What every task is at first.
+    pub untouched: Job,
+    /// The tasks before this one have been let go, or have ended.
+    pub next: u32,
+    /// Of those that were let go.
+    pub queued: u32,
+    pub unfinished: u32,
+    /// Its unmet dependencies.
+    pub blockers: u32,
+    /// Since when, and why, one of them can no longer be met.
+    pub doom: Option<(Time, String)>,
+}
+
+impl ArrayRow {
+    pub fn key(record: RecordId) -> Key {
+        Table::Arrays.key().id(record.0)
+    }
+
+    pub fn untouched_page(&self, first: JobId) -> Option<Page> {
+        let count = self.tasks.checked_sub(first.index()).filter(|&left| left > 0)?.min(Page::JOBS);
+        Some(Page {
+            queue: self.queue.clone(),
+            job_set: self.job_set.clone(),
+            position: self.position,
+            pages: self.tasks.div_ceil(Page::JOBS),
+            jobs: vec![Some(self.untouched.clone()); count as usize],
+        })
+    }
+
+    /// The first task of each page that may have one that is held back.
+    pub fn held_pages(&self, record: RecordId) -> impl Iterator<Item = JobId> + use<> {
+        (self.next - self.next % Page::JOBS..self.tasks).step_by(Page::JOBS as usize).map(move |task| record.job(task))
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn array(&self, record: RecordId) -> Result<Option<ArrayRow>, Error> {
+        self.get(&ArrayRow::key(record))
+    }
+
+    pub(crate) fn arrays(&self) -> Result<Vec<(RecordId, ArrayRow)>, Error> {
+        self.scan(&Table::Arrays.key()).collect(|key, row| (RecordId(key.last_id()), row))
+    }
+
+    pub(crate) fn jobs_page(&self, first: JobId) -> Result<Option<Page>, Error> {
+        match self.get(&Page::key(first))? {
+            None => Ok(self.array(first.record())?.and_then(|array| array.untouched_page(first))),
+            stored => Ok(stored),
+        }
+    }
+}

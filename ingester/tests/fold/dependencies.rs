@@ -1,0 +1,134 @@
+//! Jobs that wait for others.
+
+use muster_model::{JobId, dependency, gang};
+use muster_proto::api::JobSubmitRequestItem;
+use muster_proto::v1::run_report::Kind;
+
+use crate::world::{World, annotated, cancel, cores, node};
+
+fn after(dependencies: &str) -> JobSubmitRequestItem {
+    annotated(cores(1, "N"), &[(dependency::ANNOTATION, dependencies)])
+}
+
+fn named(name: &str, dependencies: &str) -> JobSubmitRequestItem {
+    JobSubmitRequestItem { client_id: name.into(), ..after(dependencies) }
+}
+
+fn roomy() -> World {
+    let mut world = World::with("", &[node("n", 16, "")]);
+    world.submit("q", Vec::new());
+    world
+}
+
+fn refusal(world: &mut World, job_set: &str, items: Vec<JobSubmitRequestItem>) -> String {
+    let before = world.state().progress.jobs;
+    let cause = world.submit_to("q", job_set, items).unwrap_err().to_string();
+    assert_eq!(world.state().progress.jobs, before);
+    cause
+}
+
+#[test]
+fn each_condition_is_met_or_lost_by_each_end_whether_that_comes_earlier_or_later() {
+    type End = fn(&mut World, JobId);
+    let ends: [(End, &str); 3] = [
+        (|world, job| world.succeed(&[job]), "rcr"),
+        (|world, job| world.report(job, Kind::Failed, Default::default()), "crr"),
+        (|world, job| drop(world.write(cancel("q", &[job]))), "crr"),
+    ];
+    for ((end, letters), is_earlier) in ends.into_iter().flat_map(|case| [(case, true), (case, false)]) {
+        for target in ["job", "clientId/first", "jobSet/before"] {
+            let mut world = roomy();
+            let first = world.submit_to("q", "before", vec![named("first", "")]).unwrap();
+            let target = if target == "job" { format!("job/{first}") } else { target.into() };
+            world.settle();
+            is_earlier.then(|| end(&mut world, first));
+            let waiters =
+                world.submit("q", ["succeeded", "failed", "ended"].map(|it| after(&format!("{it}:{target}"))).into());
+            if !is_earlier {
+                world.settle();
+                assert_eq!(world.letters(&waiters), "qqq");
+                end(&mut world, first);
+            }
+            world.settle();
+            assert_eq!(world.letters(&waiters), letters, "{target}");
+            assert!(
+                world.ending(waiters[letters.find('c').unwrap()]).starts_with("Its dependency can no longer be met")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_job_waits_for_all_that_it_names_and_a_set_for_its_late_jobs() {
+    let mut world = roomy();
+    let [one, two] = ["a", "b"].map(|set| world.submit_to("q", set, vec![cores(1, "N")]).unwrap());
+    let waiter = world.submit("q", vec![after(&format!("job/{one}, jobSet/b"))]);
+    let late = world.submit_to("q", "b", vec![cores(1, "N")]).unwrap();
+    for job in [one, two, late] {
+        world.settle();
+        assert_eq!(world.letters(&waiter), "q");
+        world.succeed(&[job]);
+    }
+    world.settle();
+    assert_eq!(world.letters(&waiter), "r");
+}
+
+#[test]
+fn a_failure_ends_a_whole_chain_in_one_record() {
+    let mut world = roomy();
+    let link = |index: usize| {
+        named(&index.to_string(), &index.checked_sub(1).map(|it| format!("clientId/{it}")).unwrap_or_default())
+    };
+    let chain = world.submit("q", (0..10_000).map(link).collect());
+    world.settle();
+    world.succeed(&chain[..1]);
+    assert_eq!(world.settle().len(), 1);
+    world.report(chain[1], Kind::Failed, Default::default());
+    assert_eq!(world.state().job_set("q", "set").unwrap().unwrap().jobs.unsuccessful(), 9999);
+    assert!(world.ending(chain[9999]).contains(&chain[9998].text()));
+}
+
+#[test]
+fn unknown_names_and_those_of_other_queues_are_refused() {
+    let mut world = roomy();
+    let foreign = world.submit("other", vec![named("theirs", "")])[0];
+    for target in [&format!("job/{foreign}"), "clientId/theirs", "jobSet/absent"] {
+        assert!(
+            refusal(&mut world, "set", vec![cores(1, "N"), after(target)]).contains("which queue \"q\" does not have")
+        );
+    }
+}
+
+#[test]
+fn cycles_are_refused_among_jobs_sets_and_gangs() {
+    let mut world = roomy();
+    let member = |job| annotated(job, &[(gang::ID, "g"), (gang::CARDINALITY, "2")]);
+    world.submit_to("q", "a", vec![cores(1, "N")]).unwrap();
+    let waits_for_a = world.submit_to("q", "b", vec![after("jobSet/a")]).unwrap();
+    for (job_set, items) in [
+        ("set", vec![named("x", "clientId/x")]),
+        ("set", vec![named("x", "clientId/z"), named("y", "clientId/x"), named("z", "ended:clientId/y")]),
+        ("set", vec![after("jobSet/set")]),
+        ("set", vec![member(named("x", "")), member(after("clientId/x"))]),
+        ("a", vec![after("jobSet/b")]),
+        ("a", vec![after(&format!("job/{waits_for_a}"))]),
+    ] {
+        assert!(refusal(&mut world, job_set, items).contains("cycle"));
+    }
+    let diamond =
+        [named("top", ""), named("l", "clientId/top"), named("r", "clientId/top"), after("clientId/l,clientId/r")];
+    world.submit_to("q", "a", diamond.into()).unwrap();
+}
+
+#[test]
+fn a_gang_starts_when_its_last_member_is_free() {
+    let mut world = roomy();
+    let first = world.submit("q", vec![cores(1, "N")]);
+    let member = |job| annotated(job, &[(gang::ID, "g"), (gang::CARDINALITY, "2")]);
+    let members = world.submit("q", vec![member(cores(1, "N")), member(after(&format!("job/{}", first[0])))]);
+    world.settle();
+    assert_eq!(world.letters(&members), "qq");
+    world.succeed(&first);
+    world.settle();
+    assert_eq!(world.letters(&members), "rr");
+}

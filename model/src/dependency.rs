@@ -1,0 +1,79 @@
+//! What a job may wait for, and how that is written.
+
+use muster_proto::v1::dependency::{Condition, Target};
+use muster_proto::v1::{Dependency, Submit};
+
+use crate::{Invalid, JobId, check_name, excerpt, require};
+
+pub const ANNOTATION: &str = "muster/dependsOn";
+pub const MAX_PER_JOB: usize = 10_000;
+
+/// Entries like `failed:jobSet/nightly`, separated by commas.
+pub fn parse(text: &str, job: u32) -> Result<Vec<Dependency>, Invalid> {
+    let entries: Vec<_> = text.split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect();
+    require!(entries.len() <= MAX_PER_JOB, "it has {} dependencies; the limit is {MAX_PER_JOB}", entries.len());
+    entries.into_iter().map(|entry| parse_entry(entry, job)).collect()
+}
+
+fn parse_entry(entry: &str, job: u32) -> Result<Dependency, Invalid> {
+    let malformed = || {
+        Invalid(format!(
+            "{:?} is not a dependency: that is job/ID, clientId/NAME or jobSet/NAME, \
+             after succeeded:, failed: or ended: if you like",
+            excerpt(entry)
+        ))
+    };
+    let (head, name) = entry.split_once('/').ok_or_else(malformed)?;
+    let (condition, kind) = head.split_once(':').unwrap_or(("succeeded", head));
+    let condition = Condition::from_str_name(&condition.trim().to_uppercase()).ok_or_else(malformed)?;
+    check_name("name of a dependency", name)?;
+    let target = match kind.trim().to_lowercase().replace('-', "").as_str() {
+        "job" => Target::JobId(name.parse::<JobId>()?.into()),
+        "clientid" => Target::ClientId(name.into()),
+        "jobset" => Target::JobSet(name.into()),
+        _ => return Err(malformed()),
+    };
+    Ok(Dependency { job, condition: condition.into(), target: Some(target) })
+}
+
+pub fn spell(dependency: &Dependency) -> String {
+    let target = match &dependency.target {
+        Some(Target::JobId(id)) => format!("job/{}", JobId::from(*id)),
+        Some(Target::ClientId(name)) => format!("clientId/{name}"),
+        Some(Target::JobSet(name)) => format!("jobSet/{name}"),
+        None => String::new(),
+    };
+    format!("{}:{target}", dependency.condition().as_str_name().to_lowercase())
+}
+
+/// Of the job at this index of the record. An array's tasks all have those of its one job.
+pub fn of_job(submit: &Submit, index: u32) -> &[Dependency] {
+    let (all, index) = (&submit.dependencies, if submit.array.is_some() { 0 } else { index });
+    &all[all.partition_point(|it| it.job < index)..all.partition_point(|it| it.job <= index)]
+}
+
+/// How far a job, or every job of a set, has come.
+#[derive(Clone, Copy)]
+pub struct Standing {
+    pub has_ended: bool,
+    /// One has ended in another way than by succeeding.
+    pub has_failure: bool,
+}
+
+impl Standing {
+    /// Nothing while that is still open.
+    pub fn meets(self, condition: Condition) -> Option<bool> {
+        match condition {
+            Condition::Succeeded if self.has_failure => Some(false),
+            Condition::Failed => self.has_ended.then_some(self.has_failure),
+            Condition::Succeeded | Condition::Ended => self.has_ended.then_some(true),
+        }
+    }
+}
+
+impl From<crate::job::JobState> for Standing {
+    fn from(state: crate::job::JobState) -> Self {
+        let has_ended = state.is_finished();
+        Self { has_ended, has_failure: has_ended && state != crate::job::JobState::Succeeded }
+    }
+}

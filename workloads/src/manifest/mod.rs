@@ -1,0 +1,143 @@
+//! A manifest of any kind: read, given its defaults, checked, and written back.
+
+pub(crate) mod names;
+mod reading;
+mod template;
+
+use muster_model::{Invalid, excerpt, require};
+use muster_proto::core::PodTemplateSpec;
+use muster_proto::meta::ObjectMeta;
+pub use reading::Remarks;
+pub(crate) use reading::{Message, drop_nulls, read, write};
+use serde_json::{Value, json};
+pub(crate) use template::Template;
+
+use crate::kinds::Family;
+use crate::{Kind, deployment, job, pod_group, training};
+
+pub const QUEUE_LABEL: &str = "muster/queue";
+const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+
+#[derive(Debug)]
+pub struct Manifest {
+    pub kind: &'static Kind,
+    pub metadata: ObjectMeta,
+    pub(crate) spec: Spec,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Spec {
+    Job(Box<job::Spec>),
+    Deployment(Box<deployment::Spec>),
+    Pod(Box<Template>),
+    PodGroup(Box<pod_group::Spec>),
+    Training(Box<training::Spec>),
+}
+
+impl Manifest {
+    /// Gives it its defaults, and leaves out what the server keeps apart. Only types are checked, so what a release has
+    /// stored stays readable when later ones grow stricter.
+    pub fn read(kind: &'static Kind, document: &Value, remarks: &mut Remarks) -> Result<Self, Invalid> {
+        let fields = document.as_object().ok_or_else(|| Invalid("a manifest must be a map".into()))?;
+        for key in fields.keys().filter(|key| !["apiVersion", "kind", "metadata", "spec", "status"].contains(&&***key))
+        {
+            remarks.unknown_field(excerpt(key).into());
+        }
+        let mut metadata = document["metadata"].clone();
+        metadata.as_object_mut().map(|fields| fields.shift_remove("managedFields"));
+        let Message::<ObjectMeta>(given) = read("metadata", &metadata, remarks)?;
+        let mut metadata = ObjectMeta {
+            uid: None,
+            resource_version: None,
+            self_link: None,
+            creation_timestamp: None,
+            deletion_timestamp: None,
+            deletion_grace_period_seconds: None,
+            ..given
+        };
+        metadata.annotations.remove(deployment::DIGESTS);
+        let spec = &document["spec"];
+        let spec = match kind.family {
+            Family::Job => Spec::Job(read::<job::Spec>("spec", spec, remarks)?.with_defaults().into()),
+            Family::Deployment => {
+                Spec::Deployment(read::<deployment::Spec>("spec", spec, remarks)?.with_defaults().into())
+            }
+            Family::PodGroup => Spec::PodGroup(read("spec", spec, remarks)?),
+            Family::Training(framework) => Spec::Training(training::Spec::read(framework, spec, remarks)?.into()),
+            Family::Pod => {
+                let Message(pod) = read("spec", spec, remarks)?;
+                let (labels, mut annotations) = (metadata.labels.clone(), metadata.annotations.clone());
+                annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+                let metadata = Some(ObjectMeta { labels, annotations, ..Default::default() });
+                Spec::Pod(Message(PodTemplateSpec { metadata, spec: Some(pod) }).into())
+            }
+        };
+        Ok(Self { kind, metadata, spec })
+    }
+
+    pub fn of_stored(kind: &'static Kind, json: &str) -> Result<Self, Invalid> {
+        let document =
+            serde_json::from_str(json).map_err(|error| Invalid(format!("the manifest is no JSON: {error}")))?;
+        Self::read(kind, &document, &mut Remarks::default())
+    }
+
+    pub(crate) fn check(&self, before: Option<&Self>, remarks: &mut Remarks) -> Result<(), Invalid> {
+        let (metadata, name) = (&self.metadata, self.metadata.name());
+        names::check_subdomain("metadata.name", name)?;
+        names::check_dns_label("metadata.namespace", metadata.namespace())?;
+        names::check_labels_and_annotations(metadata)?;
+        remarks.no_effect_if(!metadata.finalizers.is_empty(), "metadata.finalizers");
+        remarks.no_effect_if(!metadata.owner_references.is_empty(), "metadata.ownerReferences");
+        match &self.spec {
+            Spec::Job(spec) => spec.check(name, remarks)?,
+            Spec::Deployment(spec) => spec.check(remarks)?,
+            Spec::Pod(template) => template.check("", remarks)?,
+            Spec::PodGroup(spec) => spec.check(remarks)?,
+            Spec::Training(spec) => spec.check(name, remarks)?,
+        }
+        let changed = match (before.map(|before| &before.spec), &self.spec) {
+            (Some(Spec::Job(before)), Spec::Job(now)) => now.fixed_field_changed_from(before),
+            (Some(Spec::Deployment(before)), Spec::Deployment(now)) => {
+                (before.selector != now.selector).then_some("spec.selector")
+            }
+            (Some(Spec::Pod(before)), Spec::Pod(now)) => (before.pod() != now.pod()).then_some("a Pod's spec"),
+            _ => None,
+        };
+        require!(changed.is_none(), "{} cannot change; delete the object and create it again", changed.unwrap_or(""));
+        Ok(())
+    }
+
+    pub(crate) fn to_document(&self) -> Result<Value, Invalid> {
+        let spec = match &self.spec {
+            Spec::Job(spec) => write(spec),
+            Spec::Deployment(spec) => write(spec),
+            Spec::Pod(template) => write(&Message(template.pod().clone())),
+            Spec::PodGroup(spec) => write(spec),
+            Spec::Training(spec) => spec.to_json(),
+        }?;
+        let metadata = write(&Message(self.metadata.clone()))?;
+        Ok(json!({"apiVersion": self.kind.api_version(), "kind": self.kind.name, "metadata": metadata, "spec": spec}))
+    }
+
+    pub fn named_queue(&self) -> Option<&str> {
+        let labelled = [QUEUE_LABEL, KUEUE_QUEUE_LABEL].iter().find_map(|key| self.metadata.labels.get(*key));
+        let by_policy = if let Spec::Training(spec) = &self.spec { spec.queue() } else { None };
+        labelled.map(String::as_str).or(by_policy).filter(|name| !name.is_empty())
+    }
+
+    pub(crate) fn templates(&self) -> Vec<&Template> {
+        match &self.spec {
+            Spec::Job(spec) => vec![&spec.template],
+            Spec::Deployment(spec) => vec![&spec.template],
+            Spec::Pod(template) => vec![template],
+            Spec::PodGroup(_) => Vec::new(),
+            Spec::Training(spec) => spec.replica_specs.values().map(|replicas| &replicas.template).collect(),
+        }
+    }
+
+    /// The name of the PodGroup that its members join.
+    pub fn pod_group(&self) -> Option<&str> {
+        let is_own_gang = matches!(self.spec, Spec::Training(_));
+        self.templates().first().filter(|_| !is_own_gang)?.annotation(pod_group::ANNOTATION)
+    }
+}

@@ -1,0 +1,139 @@
+//! What a client's write makes of an object.
+
+use muster_model::object::Object;
+use muster_model::{Invalid, excerpt, require};
+use serde_json::Value;
+
+use crate::manifest::{Manifest, Remarks};
+use crate::patch::managers::{Manager, Managers};
+use crate::patch::{self, Style};
+use crate::{Kind, view};
+
+/// Of a manifest as it is stored.
+pub const MAX_BYTES: usize = 1 << 20;
+const MAX_MANAGER_BYTES: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Create,
+    Replace,
+    Patch(Style),
+    /// Server-side apply. With `force` it takes fields from other managers.
+    Apply {
+        force: bool,
+    },
+}
+
+#[derive(Clone)]
+pub struct Write {
+    pub kind: &'static Kind,
+    pub namespace: String,
+    pub name: String,
+    pub verb: Verb,
+    pub body: Value,
+    pub manager: String,
+    /// An unknown field is an error, and no warning.
+    pub is_strict: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Rejection {
+    Malformed(Invalid),
+    Invalid(Invalid),
+    NotFound,
+    Exists,
+    /// The write names another version or uid than the object has.
+    Stale,
+    /// With other field managers.
+    Conflicts(Vec<String>),
+}
+
+impl From<Invalid> for Rejection {
+    fn from(cause: Invalid) -> Self {
+        Self::Invalid(cause)
+    }
+}
+
+#[derive(Debug)]
+pub struct Revision {
+    pub manifest: Manifest,
+    /// To be stored.
+    pub json: String,
+    pub changes_spec: bool,
+    pub warnings: Vec<String>,
+}
+
+impl Write {
+    pub fn revise(&self, current: Option<&Object>) -> Result<Revision, Rejection> {
+        self.check_body().map_err(Rejection::Malformed)?;
+        let live = match (self.verb, current) {
+            (Verb::Create, Some(_)) => return Err(Rejection::Exists),
+            (Verb::Replace | Verb::Patch(_), None) => return Err(Rejection::NotFound),
+            (_, current) => current.map_or(Value::Null, view::document),
+        };
+        let mut managers = Managers::of(&live);
+        let manager = Manager { name: self.manager.clone(), applies: matches!(self.verb, Verb::Apply { .. }) };
+        let mut document = live.clone();
+        match self.verb {
+            Verb::Create | Verb::Replace => document.clone_from(&self.body),
+            Verb::Patch(style) => style.apply(&mut document, &self.body)?,
+            Verb::Apply { .. } => managers.merge(&mut document, &self.body, &manager),
+        }
+        self.check_identity(&document, &live)?;
+
+        let mut remarks = Remarks::default();
+        let mut manifest = Manifest::read(self.kind, &document, &mut remarks).map_err(Rejection::Malformed)?;
+        let unknown: Vec<_> = remarks.unknown.iter().map(|path| format!("unknown field {path:?}")).collect();
+        if self.is_strict && !unknown.is_empty() {
+            return Err(Rejection::Malformed(Invalid(unknown.join(", "))));
+        }
+        (manifest.metadata.name, manifest.metadata.namespace) = (Some(self.name.clone()), Some(self.namespace.clone()));
+        let before = current.map(|object| Manifest::of_stored(self.kind, &object.manifest)).transpose()?;
+        manifest.check(before.as_ref(), &mut remarks)?;
+
+        let was = before.as_ref().map(Manifest::to_document).transpose()?.unwrap_or_default();
+        let mut stored = manifest.to_document()?;
+        let changes_spec = was["spec"] != stored["spec"];
+        let generation = before.map_or(0, |before| before.metadata.generation()) + i64::from(changes_spec);
+        stored["metadata"]["generation"] = generation.into();
+        manifest.metadata.generation = Some(generation);
+        let conflicts = managers.record(&was, &stored, manager.applies.then_some(&self.body), &manager);
+        if self.verb == (Verb::Apply { force: false }) && !conflicts.is_empty() {
+            return Err(Rejection::Conflicts(conflicts));
+        }
+        stored["metadata"]["managedFields"] = managers.to_json(&self.kind.api_version());
+        let json = stored.to_string();
+        require!(json.len() <= MAX_BYTES, "the manifest has {} bytes; the limit is {MAX_BYTES}", json.len());
+        Ok(Revision { manifest, json, changes_spec, warnings: [unknown, remarks.warnings].concat() })
+    }
+
+    fn check_body(&self) -> Result<(), Invalid> {
+        let (bytes, manager) = (self.body.to_string().len(), &self.manager);
+        require!(bytes <= MAX_BYTES, "the manifest has {bytes} bytes; the limit is {MAX_BYTES}");
+        require!(patch::depth(&self.body) <= patch::MAX_DEPTH, "the manifest nests too deeply");
+        require!(self.body.is_object() || self.verb == Verb::Patch(Style::Json), "a manifest must be a map");
+        require!(
+            (1..=MAX_MANAGER_BYTES).contains(&manager.len()),
+            "fieldManager must have 1 to {MAX_MANAGER_BYTES} bytes"
+        );
+        Ok(())
+    }
+
+    fn check_identity(&self, document: &Value, live: &Value) -> Result<(), Rejection> {
+        let (metadata, api_version) = (&document["metadata"], self.kind.api_version());
+        let given = |value: &'_ Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        for (field, value, wanted) in [
+            ("apiVersion", &document["apiVersion"], &*api_version),
+            ("kind", &document["kind"], self.kind.name),
+            ("metadata.name", &metadata["name"], &self.name),
+            ("metadata.namespace", &metadata["namespace"], &self.namespace),
+        ] {
+            if let Some(value) = given(value).filter(|value| value != wanted) {
+                let cause = format!("{field} is {:?}, but the request is for {:?}", excerpt(&value), excerpt(wanted));
+                return Err(Rejection::Malformed(Invalid(cause)));
+            }
+        }
+        let differs = |key: &&str| given(&metadata[key]).is_some_and(|value| live["metadata"][key] != value);
+        if !live.is_null() && ["resourceVersion", "uid"].iter().any(differs) { Err(Rejection::Stale) } else { Ok(()) }
+    }
+}

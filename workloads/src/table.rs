@@ -1,0 +1,65 @@
+//! An object as one row of a table, for `kubectl get` and `muster get`.
+
+use muster_model::Time;
+use serde_json::Value;
+
+use crate::Kind;
+use crate::kinds::Family;
+use crate::step::HELD;
+
+pub fn columns(kind: &Kind) -> [&'static str; 6] {
+    let progress = match kind.family {
+        Family::Job => "Completions",
+        Family::Deployment => "Ready",
+        Family::Pod => "Restarts",
+        Family::PodGroup => "Minimum",
+        Family::Training(_) => "Active",
+    };
+    ["Name", "Status", progress, "Queue", "Clusters", "Age"]
+}
+
+pub fn cells(kind: &Kind, document: &Value, now: Time) -> [String; 6] {
+    let (metadata, spec, status) = (&document["metadata"], &document["spec"], &document["status"]);
+    let count = |value: &Value| value.as_u64().unwrap_or(0);
+    let progress = match kind.family {
+        Family::Job => format!("{}/{}", count(&status["succeeded"]), spec["completions"].as_u64().unwrap_or(1)),
+        Family::Deployment => format!("{}/{}", count(&status["readyReplicas"]), count(&spec["replicas"])),
+        Family::Pod => count(&status["containerStatuses"][0]["restartCount"]).to_string(),
+        Family::PodGroup => count(&spec["minMember"]).to_string(),
+        Family::Training(_) => {
+            let roles = status["replicaStatuses"].as_object().into_iter().flat_map(|roles| roles.values());
+            roles.map(|role| count(&role["active"])).sum::<u64>().to_string()
+        }
+    };
+    let cluster =
+        |part: &Value| format!("{}{}", text(&part["name"]), if part["stale"] == true { " (stale)" } else { "" });
+    let clusters: Vec<_> = status["clusters"].as_array().into_iter().flatten().map(cluster).collect();
+    let created = text(&metadata["creationTimestamp"]).parse().map_or(now.0, jiff::Timestamp::as_millisecond);
+    let [name, word, queue] =
+        [text(&metadata["name"]), status_word(kind, status), text(&status["queue"])].map(String::from);
+    let clusters = if clusters.is_empty() { "<none>".into() } else { clusters.join(",") };
+    [name, word, progress, queue, clusters, age((now.0 - created).max(0) / 1000)]
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn status_word<'a>(kind: &Kind, status: &'a Value) -> &'a str {
+    let mut holding = status["conditions"].as_array().into_iter().flatten().filter(|it| it["status"] == "True");
+    if let Some(held) = holding.clone().find(|it| it["type"] == HELD) {
+        return text(&held["reason"]);
+    }
+    let word = match kind.family {
+        Family::Pod | Family::PodGroup => status["phase"].as_str(),
+        Family::Deployment => holding.any(|it| it["type"] == "Available").then_some("Available"),
+        Family::Job | Family::Training(_) => holding.next_back().map(|it| text(&it["type"])),
+    };
+    word.unwrap_or(if status["ready"].as_u64() > Some(0) { "Running" } else { "Pending" })
+}
+
+fn age(seconds: i64) -> String {
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (size, unit) = units.into_iter().find(|(size, _)| seconds >= 2 * size).unwrap_or((1, 's'));
+    format!("{}{unit}", seconds / size)
+}
