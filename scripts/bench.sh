@@ -48,7 +48,7 @@ rounds() {
     "$binary" bench "$@" --output json
     "$binary" bench "$@" "${everything[@]}"
 }
-for workload in round-fill round-steady round-reclaim; do rounds "$workload"; done
+for workload in round-fill round-steady round-reclaim round-quota; do rounds "$workload"; done
 if [[ -z ${MUSTER_TRACES:-} ]]; then
     say "Set MUSTER_TRACES to the folder of the public traces for round-mixed and the simulations"
     exit

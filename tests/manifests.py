@@ -11,6 +11,8 @@ from rig import eventually
 CONTAINERS = {"PyTorchJob": "pytorch", "TFJob": "tensorflow", "XGBoostJob": "xgboost", "MPIJob": "mpi"}
 MAPS = {"PyTorchJob": "pytorch", "TFJob": "tf", "XGBoostJob": "xgb", "MPIJob": "mpi"}
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
+CLUSTER = "/apis/kueue.openshift.io/v1/kueues/cluster"
+QUOTAS = "/apis/kueue.x-k8s.io/v1beta2"
 
 
 def pod_spec(*command: str, name: str = "main", memory: str = "64Mi", **fields: Any) -> dict[str, Any]:
@@ -41,6 +43,21 @@ def training(kind: str, name: str, memory: str = "64Mi", **roles: tuple[int, lis
         for role, (replicas, command) in roles.items()
     }
     return manifest("kubeflow.org/v1", kind, name, {f"{MAPS[kind]}ReplicaSpecs": specs})
+
+
+def kueue(kind: str, name: str, spec: Any, version: str = "v1beta2") -> dict[str, Any]:
+    return manifest(f"kueue.x-k8s.io/{version}", kind, name, spec)
+
+
+def cluster_queue(name: str, cpu: str | int, version: str = "v1beta2", **spec: Any) -> dict[str, Any]:
+    """With quota of the flavor "any"."""
+    flavors = [{"name": "any", "resources": [{"name": "cpu", "nominalQuota": cpu}]}]
+    groups = [{"coveredResources": ["cpu"], "flavors": flavors}]
+    return kueue("ClusterQueue", name, {"namespaceSelector": {}, "resourceGroups": groups, **spec}, version)
+
+
+def operator(**spec: Any) -> dict[str, Any]:
+    return manifest("kueue.openshift.io/v1", "Kueue", "cluster", spec)
 
 
 def apply(server: Server, *documents: Any, **options: Any) -> subprocess.CompletedProcess[str]:

@@ -17,6 +17,7 @@ import yaml
 from cluster import Cluster
 from harness import Server
 from kubelet import Kubelet, install
+from manifests import Kubectl
 from rig import eventually
 
 PORTS = {"TFJob": 2222, "PyTorchJob": 23456, "XGBoostJob": 9999, "MXJob": 9091, "PaddleJob": 36543, "MPIJob": 0}
@@ -164,3 +165,32 @@ def test_it_applies_and_expands(cluster: Cluster, tmp_path: Path, file: Path) ->
             for role in job.roles:
                 for index, host in enumerate(job.hosts(role)):
                     check_member(cluster, job, role, index, made[host])
+
+
+def test_kueues_manifests_apply_and_admit(tmp_path: Path) -> None:
+    folder = Path(os.environ["MUSTER_MANIFESTS"])
+    prefix, sizes = "cloud.provider.com", {"r1": 20, "r2": 10}
+    nodes = [
+        {
+            "name": rack,
+            "count": count,
+            "allocatable": {"cpu": 4, "memory": "16Gi", "ephemeral-storage": "100Gi"},
+            "labels": {f"{prefix}/node-group": "tas-group", f"{prefix}/topology-block": "b", f"{prefix}/topology-rack": rack},
+        }
+        for rack, count in sizes.items()
+    ]
+    (tmp_path / "nodes").write_text(json.dumps({"nodes": nodes}))
+    with Server(tmp_path / "data") as server:
+        server.spawn("executor", "simulated", "--nodes", tmp_path / "nodes")
+        eventually(lambda: len(server.json("nodes")) == sum(sizes.values()), "the nodes")
+        files = sorted(folder.glob("kueue-*.yaml"))
+        assert files
+        for file in files:
+            assert server.run("apply", "-f", file).stderr == ""
+        for file in files:
+            assert "Warning" not in Kubectl(server)("apply", "--server-side", "--force-conflicts", "-f", str(file))
+        queues = [each for each in server.json("queue") if not each.get("isCohort")]
+        assert len(queues) == 6 and not any("inactiveReason" in each for each in queues)
+        server.run("apply", "-f", folder / "job-indexed-topology.yaml")
+        jobs = eventually(lambda: [each for each in server.json("jobs", "tas-cluster-queue") if each.get("node")], "leases")
+        assert len({each["node"].split("-")[0] for each in jobs}) == 1

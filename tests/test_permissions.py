@@ -11,7 +11,7 @@ import pytest
 
 import wire
 from harness import Server, command_job, json_lines, submit
-from manifests import JOBS
+from manifests import CLUSTER, JOBS, QUOTAS, kueue
 from manifests import job as workload
 from reflection import Reflected
 from rig import eventually
@@ -27,7 +27,7 @@ VERBS = {
 VIEWERS = {
     *VERBS.values(),
     *"create_queue delete_queue cordon_queue cordon_nodes update_executor_settings view_cluster".split(),
-    *"create_retry_policy update_retry_policy delete_retry_policy".split(),
+    *"create_retry_policy update_retry_policy delete_retry_policy update_config".split(),
 }
 PERMISSIONS = VIEWERS | {"execute_jobs"}
 # Each has what its name says. The neighbour owns another queue, and the user "submit" owns the job.
@@ -135,6 +135,8 @@ def table(job, run):
             "GetObject": (key, READERS),
             "ListObjects": ({"resource": "jobs"}, READERS, QUEUE),
             "DeleteObject": ({**key, "name": "doomed"}, holders("cancel")),
+            "ListQuotas": ({}, VIEWERS),
+            "ListConfigRevisions": ({}, VIEWERS),
         },
         "muster.v1.Query": {
             "ListJobs": ({}, WATCHERS, job),
@@ -298,3 +300,21 @@ def test_a_submit_topic_needs_the_verb_too(guarded):
     topics.send(request(queue="open"))
     topics.receipts(2)
     assert [job["owner"] for job in guarded.json("jobs", "open")] == ["anonymous"]
+
+
+def test_settings_are_read_and_written_by_global_permissions(guarded):
+    cohorts, cohort = f"{QUOTAS}/cohorts", kueue("Cohort", "team", {})
+    dry, merge = {"params": {"dryRun": "All"}}, {"Content-Type": "application/merge-patch+json"}
+    assert guarded.rest("POST", cohorts, cohort, headers=signed("admin")).ok
+    for verb, path, body, options, allowed in [
+        ("GET", CLUSTER, None, {}, VIEWERS),
+        ("GET", CLUSTER, None, {"params": {"resourceVersion": "0"}}, VIEWERS),
+        ("GET", cohorts, None, {}, VIEWERS),
+        ("GET", cohorts, None, {"params": {"watch": 1, "timeoutSeconds": 1}, "stream": True}, VIEWERS),
+        ("PATCH", CLUSTER, {"spec": {"logLevel": "Debug"}}, dry, {"update_config"}),
+        ("PATCH", f"{CLUSTER}/status", {"status": {"readyReplicas": 7}}, dry, {"update_config"}),
+        ("PATCH", f"{cohorts}/team", {"spec": {"parentName": "root"}}, dry, {"create_queue"}),
+        ("DELETE", f"{cohorts}/team", None, dry, {"delete_queue"}),
+    ]:
+        codes = {user: guarded.rest(verb, path, body, headers=signed(user) | merge, **options).status_code for user in USERS}
+        assert codes == {user: 200 if user in allowed else 403 for user in USERS}, (verb, path)

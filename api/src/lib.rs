@@ -39,7 +39,7 @@ use muster_ingester::{Error, Journal, Outcome, Refusal, Snapshot};
 use muster_model::{Invalid, Position, RecordId, check_name};
 use muster_proto::Dialect;
 use muster_proto::api::{self, HealthCheckResponse, health_check_response::ServingStatus};
-use muster_proto::v1::record::Body;
+use muster_proto::v1::{Config, record::Body};
 use muster_replay::Past;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -60,7 +60,10 @@ pub struct Replica {
     long_reads: Arc<Semaphore>,
     past: Arc<Past>,
     rewinds: Arc<Semaphore>,
+    check_config: Box<ConfigCheck>,
 }
+
+type ConfigCheck = dyn Fn(&Config) -> Result<(), Invalid> + Send + Sync;
 
 impl Replica {
     pub fn new(
@@ -81,7 +84,13 @@ impl Replica {
             long_reads: Arc::new(Semaphore::new(2)),
             past,
             rewinds: Arc::new(Semaphore::new(past::MAX_REWINDS)),
+            check_config: Box::new(|_| Ok(())),
         }
+    }
+
+    /// For what a configuration must keep to because of the log that the replica runs on.
+    pub fn checking_config(self, check: impl Fn(&Config) -> Result<(), Invalid> + Send + Sync + 'static) -> Self {
+        Self { check_config: Box::new(check), ..self }
     }
 }
 

@@ -119,6 +119,8 @@ const SERVICES: &[(&str, Methods)] = &[
         ("GetObject", InMethod, Any),
         ("ListObjects", InMethod, Any),
         ("DeleteObject", InMethod, Present),
+        ("ListQuotas", Global(ViewCluster), Any),
+        ("ListConfigRevisions", Global(ViewCluster), Any),
     ]),
     ("muster.v1.Query", &[
         ("ListJobs", InMethod, Any),

@@ -1,4 +1,4 @@
-//! The names are Armada's, but for `view_cluster`.
+//! The names are Armada's, but for `update_config` and `view_cluster`.
 
 macro_rules! named {
     ($(#[$about:meta])* $kind:ident { $($(#[$note:meta])* $variant:ident = $name:literal),* $(,)? }) => {
@@ -37,6 +37,7 @@ named! {
         CreateRetryPolicy = "create_retry_policy",
         UpdateRetryPolicy = "update_retry_policy",
         DeleteRetryPolicy = "delete_retry_policy",
+        UpdateConfig = "update_config",
         ExecuteJobs = "execute_jobs",
         /// Every other permission but `execute_jobs` brings it along.
         ViewCluster = "view_cluster",

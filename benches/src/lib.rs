@@ -60,6 +60,8 @@ pub enum Workload {
     RoundSteady,
     /// In memory: on that fleet, an eleventh queue claims its share by preemption
     RoundReclaim,
+    /// In memory: 1,000 queues in three levels of cohorts fill the nodes, beside the same without quotas
+    RoundQuota,
     /// In memory: ten copies of the nodes and jobs of the files given with --nodes and --jobs
     RoundMixed,
 }
@@ -109,6 +111,7 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::RoundFill => rounds::fill(&config)?,
             Workload::RoundSteady => rounds::steady(&settings, &config)?,
             Workload::RoundReclaim => rounds::reclaim(&config)?,
+            Workload::RoundQuota => rounds::quota(&config)?,
             Workload::RoundMixed => rounds::mixed(&settings, &config)?,
         });
     }

@@ -6,10 +6,12 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use muster_client::api::{JobSubmitRequest, JobSubmitRequestItem, Queue};
-use muster_client::v1::{Config, Shape};
+use muster_client::v1::quota_change::{Kind, Part};
+use muster_client::v1::quota_terms::Victims;
+use muster_client::v1::{Allowance, Config, Flavor, FlavorQuota, QuotaChange, QuotaTerms, ResourceGroup, Shape};
 use muster_model::admission;
 use muster_model::quantity::UNIT;
-use muster_model::resources::{self, Amounts, GPU};
+use muster_model::resources::{self, Amounts, CPU, GPU, MEMORY};
 use muster_scheduler::Decision;
 use muster_scheduler::sandbox::Sandbox;
 
@@ -18,6 +20,7 @@ use crate::{Figures, Settings};
 
 const SLOTS: usize = NODES * NODE_CORES as usize;
 const COPIES: usize = 10;
+const QUOTA_QUEUES: usize = 1000;
 
 fn shape_of(config: &Config, job: JobSubmitRequestItem) -> Result<Shape> {
     let request = JobSubmitRequest { queue: "any".into(), job_set_id: "any".into(), job_request_items: vec![job] };
@@ -75,6 +78,53 @@ pub fn fill(config: &Config) -> Result<Figures> {
     let (_, microseconds) = settle(&mut sandbox);
     check_full_and_fair(&sandbox, NODES, QUEUES)?;
     Ok(vec![("placements", SLOTS as f64), ("us_per_placement", microseconds / SLOTS as f64)])
+}
+
+/// As many queues again are idle and lend, so half of the placements borrow.
+fn in_cohorts(config: &Config, has_quotas: bool) -> Result<f64> {
+    let (shape, mut sandbox) = (shape_of(config, fleet::standard_job().into())?, Sandbox::new(config.clone()));
+    (0..NODES).for_each(|index| sandbox.add_node("bench", fleet::node(index)));
+    let mut define = |kind: Kind, name: String, part| {
+        if has_quotas {
+            sandbox.change_quota(QuotaChange { kind: kind.into(), name, part: Some(part) });
+        }
+    };
+    let within = |cohort| QuotaTerms { cohort, ..Default::default() };
+    let (resources, due) = ([CPU, MEMORY].map(String::from), (SLOTS / QUOTA_QUEUES) as i64);
+    let allowances =
+        resources.iter().map(|name| Allowance { nominal: shape.requests[name] * due / 2, ..Default::default() });
+    let flavors = vec![FlavorQuota { flavor: "any".into(), allowances: allowances.collect() }];
+    let groups = vec![ResourceGroup { resources: resources.into(), flavors }];
+    define(Kind::Flavor, "any".into(), Part::Flavor(Flavor::default()));
+    (0..10).for_each(|it| define(Kind::Cohort, format!("division-{it}"), Part::Terms(within("root".into()))));
+    (0..100).for_each(|it| {
+        define(Kind::Cohort, format!("team-{it}"), Part::Terms(within(format!("division-{}", it / 10))))
+    });
+    for index in 0..2 * QUOTA_QUEUES {
+        let terms = QuotaTerms {
+            groups: groups.clone(),
+            reclaim: Victims::Any.into(),
+            ..within(format!("team-{}", index % 100))
+        };
+        define(Kind::Queue, format!("queue-{index}"), Part::Terms(terms));
+    }
+    (0..QUOTA_QUEUES).for_each(|index| add_queue(&mut sandbox, format!("queue-{index}"), &shape, SLOTS / QUOTA_QUEUES));
+    let (_, microseconds) = settle(&mut sandbox);
+    check_full_and_fair(&sandbox, NODES, QUOTA_QUEUES)?;
+    ensure!(sandbox.runs().all(|run| run.shape.flavors.is_empty() != has_quotas), "a run counts against no quota");
+    Ok(microseconds / SLOTS as f64)
+}
+
+pub fn quota(config: &Config) -> Result<Figures> {
+    let fair = Config { cohort_fair_sharing: Some(true), ..config.clone() };
+    let (without, with, with_fair_sharing) =
+        (in_cohorts(config, false)?, in_cohorts(config, true)?, in_cohorts(&fair, true)?);
+    Ok(vec![
+        ("us_per_placement_without_quotas", without),
+        ("us_per_placement", with),
+        ("ratio", with / without),
+        ("ratio_with_fair_sharing", with_fair_sharing / without),
+    ])
 }
 
 pub fn steady(settings: &Settings, config: &Config) -> Result<Figures> {

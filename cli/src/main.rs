@@ -1,26 +1,25 @@
 //! The one binary. Results go to standard output, and progress and logs to standard error.
 
 mod commands;
+mod logging;
 mod moment;
 mod options;
 mod output;
 mod target;
 mod test_cases;
 
-use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 use std::sync::LazyLock;
 
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    actions, audit, auth, bench, cell, demand, executor, explain, history, import, job_sets, jobs, log, logs, nodes,
-    objects, queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
+    actions, audit, auth, bench, cell, config, demand, executor, explain, history, import, job_sets, jobs, log, logs,
+    nodes, objects, queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
 };
 use options::At;
 use output::{Format, Output};
 use target::Target;
-use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -82,7 +81,7 @@ enum Command {
         #[command(flatten)]
         at: At,
     },
-    /// Create or change workloads from Kubernetes manifests
+    /// Create or change workloads and quotas from Kubernetes manifests
     Apply(objects::Apply),
     /// List workloads, or gangs and lone jobs as scheduling units
     Get {
@@ -110,7 +109,14 @@ enum Command {
     /// Create, show, change and delete queues
     Queue {
         #[command(subcommand)]
-        queue: queue::Queue,
+        queue: Option<queue::Queue>,
+        #[command(flatten)]
+        at: At,
+    },
+    /// Show and change the settings of the running servers
+    Config {
+        #[command(subcommand)]
+        config: config::Config,
         #[command(flatten)]
         at: At,
     },
@@ -160,6 +166,12 @@ enum Command {
     Bench(bench::Bench),
 }
 
+fn refuse_to_change_the_past() -> ! {
+    Arguments::command()
+        .error(ErrorKind::ArgumentConflict, "the past cannot be changed; --at is for commands that read")
+        .exit()
+}
+
 async fn dispatch(Arguments { command, target, output }: Arguments) -> anyhow::Result<()> {
     let output = Output::new(output);
     let client = || target.connect();
@@ -181,15 +193,17 @@ async fn dispatch(Arguments { command, target, output }: Arguments) -> anyhow::R
         Command::Cancel(cancel) => cancel.run(&client().await?, output).await,
         Command::Reprioritize(reprioritize) => reprioritize.run(&client().await?, output).await,
         Command::Preempt(preempt) => preempt.run(&client().await?, output).await,
-        Command::Queue { queue, at } if at.at.is_some() && !queue.only_reads() => Arguments::command()
-            .error(ErrorKind::ArgumentConflict, "the past cannot be changed; --at is for queue get, list and shares")
-            .exit(),
-        Command::Queue { queue, at } => queue.run(&at.rewind(client().await?).await?, output).await,
+        Command::Queue { queue: Some(queue), at } if at.at.is_some() && !queue.only_reads() => {
+            refuse_to_change_the_past()
+        }
+        Command::Queue { queue, at } => {
+            queue.unwrap_or(queue::Queue::Tree).run(&at.rewind(client().await?).await?, output).await
+        }
+        Command::Config { config, at } if at.at.is_some() && !config.only_reads() => refuse_to_change_the_past(),
+        Command::Config { config, at } => config.run(&at.rewind(client().await?).await?, output).await,
         Command::Nodes { change: None, at } => nodes::list(&at.rewind(client().await?).await?, output).await,
         Command::Nodes { change: Some(change), at: At { at: None } } => change.run(&client().await?, output).await,
-        Command::Nodes { .. } => {
-            Arguments::command().error(ErrorKind::ArgumentConflict, "the past cannot be changed").exit()
-        }
+        Command::Nodes { .. } => refuse_to_change_the_past(),
         Command::JobSets { job_sets, at } => job_sets.run(&at.rewind(client().await?).await?, output).await,
         Command::Demand { queue, at } => demand::run(&at.rewind(client().await?).await?, queue, output).await,
         Command::Wait(wait) => wait.run(&client().await?, output).await,
@@ -219,11 +233,7 @@ fn main() -> ExitCode {
 #[tokio::main]
 async fn run_command() -> ExitCode {
     let arguments = Arguments::parse();
-    let filter = EnvFilter::try_from_env("MUSTER_LOG_LEVEL")
-        .unwrap_or_else(|_| "warn,muster=info,librdkafka=off,rdkafka=off".into());
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_target(false).with_ansi(io::stderr().is_terminal());
-    logs.with_writer(io::stderr).log_internal_errors(false).init();
+    logging::start();
     match dispatch(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,

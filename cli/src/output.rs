@@ -74,6 +74,15 @@ impl Output {
         }
     }
 
+    /// An object of the Kubernetes-style API. As text it is YAML, without the list of who owns which field.
+    pub fn manifest(self, mut document: Json) -> Result<()> {
+        if self.is_json {
+            return self.line(document);
+        }
+        document.get_mut("metadata").and_then(Json::as_object_mut).map(|fields| fields.shift_remove("managedFields"));
+        serde_saphyr::to_string(&document)?.lines().try_for_each(|line| self.line(printable(line)))
+    }
+
     pub fn event(self, event: &Event) -> Result<()> {
         if !self.is_json {
             return self.line(event);

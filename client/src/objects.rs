@@ -1,14 +1,53 @@
 use muster_proto::v1::objects_client::ObjectsClient;
-use muster_proto::v1::{AppliedObject, ApplyObjectRequest, ListObjectsRequest, ListObjectsResponse, ObjectKey};
+use muster_proto::v1::{
+    AppliedObject, ApplyObjectRequest, ConfigRevision, ListConfigRevisionsRequest, ListObjectsRequest,
+    ListObjectsResponse, ListQuotasRequest, ObjectKey, QuotaStatus,
+};
 
 use crate::connection::call;
 use crate::{Client, Error};
 
-/// Workloads, as JSON in Kubernetes' form. A key's resource may be any name that `muster get` takes.
+/// Workloads and settings, as JSON in Kubernetes' form. A key's resource may be any name that `muster get` takes.
 impl Client {
     /// It is not sent again after a failure, since a manifest with `generateName` makes a new object each time.
     pub async fn apply_object(&self, json: impl Into<String>, dry_run: bool) -> Result<AppliedObject, Error> {
-        call!(self, once, ObjectsClient::apply_object, ApplyObjectRequest { json: json.into(), dry_run })
+        call!(
+            self,
+            once,
+            ObjectsClient::apply_object,
+            ApplyObjectRequest { json: json.into(), dry_run, replace: false }
+        )
+    }
+
+    /// It fails with `Aborted` if the manifest has a `resourceVersion` that is no longer the object's.
+    pub async fn replace_object(&self, json: impl Into<String>, dry_run: bool) -> Result<AppliedObject, Error> {
+        call!(self, once, ObjectsClient::apply_object, ApplyObjectRequest { json: json.into(), dry_run, replace: true })
+    }
+
+    /// Each cohort comes before its members.
+    pub async fn quotas(&self) -> Result<Vec<QuotaStatus>, Error> {
+        let (mut quotas, mut request) = (Vec::new(), ListQuotasRequest::default());
+        loop {
+            let page = call!(self, ObjectsClient::list_quotas, request.clone())?;
+            quotas.extend(page.quotas);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                return Ok(quotas);
+            }
+        }
+    }
+
+    /// Newest first.
+    pub async fn config_revisions(&self) -> Result<Vec<ConfigRevision>, Error> {
+        let (mut revisions, mut request) = (Vec::new(), ListConfigRevisionsRequest::default());
+        loop {
+            let page = call!(self, ObjectsClient::list_config_revisions, request.clone())?;
+            revisions.extend(page.revisions);
+            request.page_token = page.next_page_token;
+            if request.page_token.is_empty() {
+                return Ok(revisions);
+            }
+        }
     }
 
     pub async fn object(&self, key: ObjectKey) -> Result<String, Error> {

@@ -44,6 +44,11 @@ impl Lease {
         if let Some(added @ [_, ..]) = shape.tolerations.get(submitted.tolerations.len()..) {
             pod.patch(&PodSpec { tolerations: added.iter().map(to_kubernetes).collect(), ..Default::default() });
         }
+        if !shape.flavors.is_empty() {
+            let added = shape.node_selector.iter().filter(|(key, _)| !submitted.node_selector.contains_key(*key));
+            let node_selector = added.map(|(key, value)| (key.clone(), value.clone())).collect();
+            pod.patch(&PodSpec { node_selector, ..Default::default() });
+        }
         let [before, now] = [submitted, shape].map(|shape| resources::amount(&shape.requests, MEMORY));
         if now > before && before > 0 {
             scale_memory(pod, now, before);

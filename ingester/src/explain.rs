@@ -20,8 +20,11 @@ pub fn explain(snapshot: &Snapshot, listed: &ListedJob) -> Result<Explanation, E
             shape: shape.clone(),
             gang: job.gang,
         };
-        reasons = match job.blockers {
-            0 => explain_waiting(&mut snapshot.view()?, snapshot, snapshot.progress.time, &waiting)?,
+        reasons = match (job.blockers, job.resumes_at()) {
+            (0, _) => explain_waiting(&mut snapshot.view()?, snapshot, snapshot.progress.time, &waiting)?,
+            (_, Some(time)) => {
+                vec![at(time, Code::Backoff, "", format!("Its pods were not ready in time, so it waits until {time}."))]
+            }
             _ => blockers(snapshot, listed)?,
         };
         let timeout = job.gang.map(|gang| snapshot.gang(gang)).transpose()?.and_then(|gang| gang.deadline());
@@ -125,6 +128,11 @@ fn placement(run: &Run, run_shape: &Shape, job_shape: &Shape) -> Vec<Reason> {
         jobs: named,
         ..at(run.leased, code, &place.node, text)
     }];
+    let flavors: Vec<_> =
+        run_shape.flavors.iter().map(|(resource, flavor)| format!("{resource} of flavor {flavor:?}")).collect();
+    if !flavors.is_empty() {
+        reasons[0].text += &format!(" It counts against its queue's quota: {}.", flavors.join(", "));
+    }
     if !run_shape.borrowing_pool.is_empty() {
         let text = format!(
             "Pool {} has borrowed that node, so any job of pool {} may preempt it.",

@@ -100,7 +100,7 @@ impl Leader {
 
     fn round(&mut self) -> Result<Option<Body>, Error> {
         self.round_at = None;
-        if !self.view.may_have_queued_jobs() {
+        if !self.view.has_work() {
             return Ok(None);
         }
         let (start, progress) = (Instant::now(), &self.snapshot.progress);

@@ -1,9 +1,9 @@
-//! What falls due with time: jobs' queue TTLs, gangs' timeouts, doomed arrays, and executors' silence. The leader writes these
-//! records, so the fold needs no clock.
+//! What falls due with time: jobs' queue TTLs and back-offs, gangs' timeouts, doomed arrays, and executors' silence. The
+//! leader writes these records, so the fold needs no clock.
 
 use muster_model::job::JobState;
 use muster_model::{Position, RecordId, Time};
-use muster_proto::v1::{Cancel, Config, GangTimeouts, Silence, cancel::Scope, record::Body};
+use muster_proto::v1::{Cancel, Config, GangTimeouts, Resume, Silence, cancel::Scope, record::Body};
 
 use crate::store::keys::Table;
 use crate::store::rows::Overdue;
@@ -62,10 +62,17 @@ pub fn due(snapshot: &Snapshot, epoch: Position) -> Result<Vec<Body>, Error> {
         let expired = page
             .jobs_from(first)
             .filter(|(_, job)| job.state == JobState::Queued && job.expires.is_some_and(|at| at <= now));
+        let jobs: Vec<_> = expired.map(|(id, _)| id.into()).collect();
+        let rested = page.jobs_from(first).filter(|(_, job)| job.resumes_at().is_some_and(|at| at <= now));
+        let rested: Vec<_> = rested.map(|(id, _)| id.into()).collect();
+        records.extend((!rested.is_empty()).then_some(Body::Resume(Resume { jobs: rested })));
+        if jobs.is_empty() {
+            continue;
+        }
         records.push(Body::Cancel(Cancel {
             queue: page.queue.to_string(),
             job_set: page.job_set.to_string(),
-            jobs: expired.map(|(id, _)| id.into()).collect(),
+            jobs,
             reason: "It was still queued at the end of its queueTtlSeconds".into(),
             scope: Scope::Queued.into(),
             announce: true,

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use muster_model::object::Key;
+use muster_model::object::{Key, Object};
 use muster_model::{RecordId, Time};
+use muster_proto::v1::{self, ObjectChange, object_change::Precondition, record::Body};
 use muster_workloads::Kind;
 use muster_workloads::manifest::Manifest;
-use muster_workloads::step::{self, GangFacts, Situation, Step};
+use muster_workloads::quotas::LocalQueue;
+use muster_workloads::step::{self, Barrier, GangFacts, Situation, Step};
 
 use crate::{Contact, Error, Snapshot};
 
@@ -28,6 +30,24 @@ pub fn silent_executors(snapshot: &Snapshot) -> Result<BTreeSet<String>, Error> 
         .collect())
 }
 
+/// The one that the workload names, or else its namespace's default.
+pub fn local_queue(snapshot: &Snapshot, workload: &Manifest) -> Result<Option<LocalQueue>, Error> {
+    let object = LocalQueue::key_for(workload).map(|key| snapshot.object(&key)).transpose()?.flatten();
+    Ok(object.as_ref().map(LocalQueue::of).transpose()?)
+}
+
+/// For a workload that came before its LocalQueue did.
+fn move_to(queue: &str, Object { key, version, manifest: json, owner, groups, .. }: Object) -> Decision {
+    let change = ObjectChange {
+        key: Some(key.into()),
+        precondition: Some(Precondition::Version(version)),
+        manifest: Some(v1::Manifest { json, queue: queue.into(), owner: owner.clone(), groups }),
+        ..Default::default()
+    };
+    let step = Step { record: Some(Body::ChangeObject(change)), wake: Time::NEVER, is_held: false };
+    Decision { step, owner, group: None, slots: 0 }
+}
+
 /// Nothing if there is no such workload. The record must be written under `id`.
 pub fn decide(
     snapshot: &Snapshot,
@@ -36,9 +56,18 @@ pub fn decide(
     now: Time,
     id: RecordId,
 ) -> Result<Option<Decision>, Error> {
-    let (Some(kind), Some(config)) = (Kind::of_resource(&key.resource), &snapshot.config) else { return Ok(None) };
+    let kind = Kind::of_resource(&key.resource).filter(|kind| kind.is_workload());
+    let (Some(kind), Some(config)) = (kind, &snapshot.config) else { return Ok(None) };
     let Some(object) = snapshot.object(key)? else { return Ok(None) };
     let (manifest, memory) = (Manifest::of_stored(kind, &object.manifest)?, snapshot.memory(key)?);
+    let (local_queue, queue_exists) = (local_queue(snapshot, &manifest)?, snapshot.queue(&object.queue)?.is_some());
+    let has_begun = memory.slots.iter().any(|slot| slot.job.is_some()) || !memory.clusters.is_empty();
+    if let Some(local) =
+        local_queue.as_ref().filter(|it| !queue_exists && !has_begun && it.cluster_queue != object.queue)
+    {
+        return Ok(Some(move_to(&local.cluster_queue, object)));
+    }
+    let terms = snapshot.quota_of_queue(&object.queue)?;
     let jobs = snapshot.jobs(step::live_jobs(&memory))?.into_iter().map(|listed| (listed.id, listed.job)).collect();
     let gang = snapshot.gang_named(&object.queue, &step::gang_name(&object, &manifest))?;
     let group_key = step::group_key(&manifest);
@@ -55,7 +84,8 @@ pub fn decide(
             live: it.live,
         }),
         group: group.as_ref(),
-        queue_exists: snapshot.queue(&object.queue)?.is_some(),
+        queue_exists,
+        barrier: Barrier::of(&manifest, (&object.queue, terms.as_ref()), local_queue.as_ref(), config),
         silent_executors,
         config,
         now,

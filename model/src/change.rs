@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use muster_proto::api::Queue;
-use muster_proto::v1::{Config, GangTerms, Node, Shape, lease};
+use muster_proto::v1::{Config, GangTerms, Node, QuotaChange, Shape, lease};
 use serde::{Deserialize, Serialize};
 
 use crate::gang::{GangId, GangStatus};
-use crate::job::{Job, Place, ShapeId};
+use crate::job::{Job, NodeId, Place, ShapeId};
 use crate::pace::Pace;
 use crate::usage::UsageHistory;
 use crate::{JobId, Name, Position, RunId, Time};
@@ -17,6 +17,7 @@ use crate::{JobId, Name, Position, RunId, Time};
 pub enum Change {
     Config(Arc<Config>),
     QueuePut(Arc<Queue>),
+    Quota(Arc<QuotaChange>),
     /// The queue's jobs stay, and wait for a queue of that name.
     QueueDeleted(Name),
     NodePut(NodeState),
@@ -34,6 +35,8 @@ pub enum Change {
         ticket: Ticket,
     },
     RunStarted(LiveRun),
+    /// A run that has flavors was reported as running.
+    RunReady(NodeId, RunId),
     RunEnded(LiveRun),
     /// A gang appeared, or its status changed. It comes before its members' changes.
     GangPut(GangState),
@@ -66,7 +69,7 @@ pub enum Change {
     Mix(Arc<[(Arc<Shape>, u32)]>),
     /// An executor was heard from, or fell silent.
     Contact(Name),
-    /// A queued job or a gang will be overdue at this time.
+    /// A queued job or a gang will be overdue at this time, or a back-off will end.
     Deadline(Time),
     /// An object was written or deleted.
     Object(crate::object::Key),
@@ -146,11 +149,15 @@ pub struct LiveRun {
     pub gang: Option<GangId>,
     pub device: u32,
     pub reason: lease::Reason,
+    /// The position of its job's submission.
+    pub submitted: Position,
+    /// Whether it had been reported as running when this was made.
+    pub is_ready: bool,
 }
 
 impl LiveRun {
     /// The job's live run, if it has one. `shape` is the run's.
-    pub fn of(id: JobId, job: &Job, queue: &Name, shape: Arc<Shape>) -> Option<Self> {
+    pub fn of(id: JobId, job: &Job, queue: &Name, submitted: Position, shape: Arc<Shape>) -> Option<Self> {
         let run = job.live_run()?;
         Some(Self {
             id: id.run(job.attempts()),
@@ -162,6 +169,8 @@ impl LiveRun {
             gang: job.gang,
             device: run.device,
             reason: run.reason(),
+            submitted,
+            is_ready: run.started.is_some(),
         })
     }
 

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_proto::json::to_json;
 use muster_proto::v1::{AwayNodeType, Config, KafkaTopics, SubmitTopic};
 use prost::Message;
+use serde_json::Value;
 
 use crate::{Invalid, check_name, excerpt, failure, files, quantity, require, resources};
 
@@ -26,6 +28,25 @@ pub fn over_defaults(layers: impl IntoIterator<Item = Config>) -> Result<Config,
     }
     check(&config)?;
     Ok(config)
+}
+
+/// The least that [`over_defaults`] needs to give this configuration, as JSON.
+pub fn beyond_defaults(config: &Config) -> Result<Value, Invalid> {
+    let [own, usual] = [config, &defaults()].map(|it| to_json(it).map_err(|error| Invalid(error.to_string())));
+    let (mut own, usual) = (own?, usual?);
+    let Value::Object(settings) = &mut own else { return Ok(own) };
+    settings.retain(|name, setting| {
+        if *setting == usual[name] {
+            return false;
+        }
+        match (setting, &usual[name]) {
+            (Value::Object(entries), usual) => entries.retain(|key, entry| *entry != usual[key]),
+            (Value::Array(items), Value::Array(usual)) if items.starts_with(usual) => drop(items.drain(..usual.len())),
+            _ => {}
+        }
+        true
+    });
+    Ok(own)
 }
 
 pub fn check(config: &Config) -> Result<(), Invalid> {
@@ -56,6 +77,12 @@ pub fn check(config: &Config) -> Result<(), Invalid> {
     require!(
         (1..=config.lease_timeout_seconds()).contains(&config.executor_timeout_seconds()),
         "executorTimeoutSeconds must be from 1 to leaseTimeoutSeconds"
+    );
+    let level = config.log_level();
+    require!(
+        ["info", "debug", "trace"].contains(&level),
+        "logLevel is {:?}; it must be info, debug or trace",
+        excerpt(level)
     );
     failure::Categories::new(config)?;
     config.kafka.iter().try_for_each(check_kafka)?;

@@ -50,3 +50,6 @@ defaultErrorCategory: ""
 finishedJobRetentionSeconds: 1209600
 objectChangesKept: 10000
 kafka: {eventFormat: protobuf, eventsIncludeEnvironmentValues: false}
+cohortFairSharing: false
+waitForPodsReady: {timeoutSeconds: 0, blockAdmission: false, backoffBaseSeconds: 60, backoffMaxSeconds: 3600}
+logLevel: info

@@ -92,7 +92,8 @@ pub struct Job {
     pub runs: Vec<Run>,
     /// Why the job was cancelled, was preempted or failed.
     pub ending: Option<Arc<Ending>>,
-    /// Its unmet dependencies, or 1 for a task that its array has not let go. The scheduler does not see it till then.
+    /// Its unmet dependencies, or 1 for a task that its array has not let go and for a job in a back-off. The
+    /// scheduler does not see it till then.
     pub blockers: u32,
     /// Another job depends on it.
     pub awaited: bool,
@@ -102,6 +103,12 @@ impl Job {
     /// Queued, and held back by nothing but the scheduler.
     pub fn is_ready(&self) -> bool {
         self.state == JobState::Queued && self.blockers == 0
+    }
+
+    /// When its back-off ends, if it is in one.
+    pub fn resumes_at(&self) -> Option<Time> {
+        let is_held = self.state == JobState::Queued && self.blockers > 0;
+        self.runs.last().filter(|_| is_held)?.notes.as_ref()?.backoff_until
     }
 
     pub fn attempts(&self) -> u16 {
@@ -158,6 +165,8 @@ pub struct RunNotes {
     pub ingress_addresses: Vec<(i32, String)>,
     /// Of a run that failed, by container.
     pub exit_codes: Vec<(String, i32)>,
+    /// Of a run that was not ready in time: the earliest start of the next.
+    pub backoff_until: Option<Time>,
 }
 
 impl Run {

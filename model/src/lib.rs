@@ -19,6 +19,7 @@ pub mod object;
 pub mod pace;
 pub mod quantity;
 pub mod queue;
+pub mod quota;
 pub mod resources;
 pub mod retry;
 pub mod spec;

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use muster_model::change::{GangState, Ticket};
 use muster_model::gang::{self, GangId};
 use muster_model::job::ShapeId;
-use muster_model::{Name, RunId};
+use muster_model::{Name, Position, RunId};
 
 use crate::fleet::Tenant;
 use crate::needs::{self, Need, Sparse};
@@ -72,6 +72,12 @@ impl Gang {
 
     pub fn charge(&self) -> Sparse {
         needs::sum(self.starters().map(|(_, need)| &need.charge))
+    }
+
+    /// The position of its oldest member's submission.
+    pub fn submitted(&self) -> Position {
+        let running = self.running.values().map(|run| run.submitted);
+        self.queued.keys().map(|ticket| ticket.position).chain(running).min().unwrap_or(0)
     }
 
     fn kind(&self) -> Kind {

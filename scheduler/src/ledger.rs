@@ -13,6 +13,7 @@ use crate::fleet::{Fleet, Offer, Tenant};
 use crate::needs::{ClassIndex, Needs};
 use crate::pools::{PoolSlot, Pools};
 use crate::queues::Queues;
+use crate::quotas::Quotas;
 use crate::routes::Routes;
 
 #[derive(Default)]
@@ -21,6 +22,7 @@ pub struct Ledger {
     /// Whether it limits what any queue may have.
     pub config_has_caps: bool,
     pub queues: Queues,
+    pub quotas: Quotas,
     pub pools: Pools,
     pub fleet: Fleet,
     pub needs: Needs,
@@ -42,13 +44,12 @@ impl Ledger {
     /// Called before the ledger is read.
     pub fn refresh(&mut self) {
         if self.needs.is_crowded() {
-            self.routes = HashMap::default();
-            self.fleet.forget_searches();
+            self.forget_what_needs_can_do();
             self.needs.sweep();
         }
         if std::mem::replace(&mut self.refreshed, self.version) != self.version || self.pools.has_new() {
-            self.routes = HashMap::default();
-            self.fleet.forget_searches();
+            self.forget_what_needs_can_do();
+            self.quotas.refresh(&self.config, &mut self.queues, &mut self.needs, &self.fleet);
             self.pools.refresh(&self.config, &mut self.needs);
             self.config_has_caps =
                 self.config.pools.iter().any(|pool| !pool.maximum_resource_fraction_per_queue.is_empty())
@@ -58,6 +59,12 @@ impl Ledger {
                         .values()
                         .any(|class| !class.maximum_resource_fraction_per_queue.is_empty());
         }
+    }
+
+    fn forget_what_needs_can_do(&mut self) {
+        self.routes = HashMap::default();
+        self.fleet.forget_searches();
+        self.quotas.forget_plans();
     }
 
     pub fn set_node(&mut self, id: NodeId, state: Option<&NodeState>) {
@@ -88,6 +95,8 @@ impl Ledger {
             gang: run.gang,
             backfilled: run.reason == lease::Reason::PreemptibleBackfill,
             drafted: false,
+            submitted: run.submitted,
+            is_ready: run.is_ready,
         }
     }
 
@@ -96,6 +105,7 @@ impl Ledger {
         if tenant.is_preemptible() {
             self.pools[tenant.node_pool].index(&tenant);
         }
+        self.quotas.count(&tenant, 1);
         self.fleet.occupy(tenant);
     }
 
@@ -105,6 +115,7 @@ impl Ledger {
         if tenant.is_preemptible() {
             self.pools[tenant.node_pool].unindex(&tenant);
         }
+        self.quotas.count(&tenant, -1);
         tenant
     }
 

@@ -12,6 +12,7 @@ mod ledger;
 mod needs;
 mod pools;
 mod queues;
+mod quotas;
 mod round;
 mod routes;
 pub mod sandbox;
@@ -20,6 +21,7 @@ mod view;
 
 pub use decision::{Decision, Decisions, Placement, Victim, to_record};
 pub use lanes::Backlog;
+pub use quotas::describe_quotas;
 pub use round::explain::{WaitingJob, describe_queue, explain_waiting, reason};
 pub use round::round;
 pub use view::View;

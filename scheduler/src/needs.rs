@@ -78,6 +78,8 @@ pub struct Need {
     pub charge: Sparse,
     /// Its amounts of the ranked resources.
     pub ranked: [i64; 3],
+    /// Dimensions, each with the number of the flavor that it was given.
+    pub flavors: Vec<(usize, usize)>,
 }
 
 /// Gives each name a number.
@@ -99,6 +101,7 @@ impl Numbering {
 pub struct Needs {
     pub dimensions: Numbering,
     pub classes: Numbering,
+    pub flavors: Numbering,
     by_id: HashMap<ShapeId, Arc<Need>>,
     made: u64,
     sweep_at: usize,
@@ -110,7 +113,8 @@ impl Default for Needs {
         for name in RANKED {
             dimensions.of(name);
         }
-        Self { dimensions, classes: Numbering::default(), by_id: HashMap::default(), made: 0, sweep_at: 0 }
+        let (classes, flavors) = Default::default();
+        Self { dimensions, classes, flavors, by_id: HashMap::default(), made: 0, sweep_at: 0 }
     }
 }
 
@@ -133,7 +137,9 @@ impl Needs {
         let charge = sum([&amounts, &self.sparse(&shape.floating)]);
         let (class, ranked) =
             (self.classes.of(&shape.priority_class), RANKED.map(|name| resources::amount(&shape.requests, name)));
-        Arc::new(Need { serial: self.made, id, shape, is_variant, class, amounts, charge, ranked })
+        let flavors = shape.flavors.iter().map(|(name, flavor)| (self.dimensions.of(name), self.flavors.of(flavor)));
+        let flavors = flavors.collect();
+        Arc::new(Need { serial: self.made, id, shape, is_variant, class, amounts, charge, ranked, flavors })
     }
 
     pub fn sparse(&mut self, amounts: &Amounts) -> Sparse {

@@ -74,7 +74,7 @@ impl Ledger {
     }
 }
 
-fn tolerating(shape: &Shape, more: impl IntoIterator<Item = Toleration>) -> Shape {
+pub fn tolerating(shape: &Shape, more: impl IntoIterator<Item = Toleration>) -> Shape {
     let mut tolerant = shape.clone();
     tolerant.tolerations.extend(more.into_iter().filter(|toleration| !shape.tolerations.contains(toleration)));
     tolerant

@@ -11,7 +11,7 @@ use muster_model::change::{Change, Lane, LiveRun, NodeState, Ticket};
 use muster_model::job::{NodeId, Place, ShapeId};
 use muster_model::{JobId, Name, Position, RecordId, RunId, Time};
 use muster_proto::api::Queue;
-use muster_proto::v1::{Config, Node, Shape};
+use muster_proto::v1::{Config, Node, QuotaChange, Shape};
 
 use crate::{Backlog, Decision, Placement, View};
 
@@ -51,6 +51,17 @@ impl Sandbox {
         self.view.apply(&Change::QueuePut(Arc::new(queue)));
     }
 
+    pub fn change_quota(&mut self, change: QuotaChange) {
+        self.view.apply(&Change::Quota(Arc::new(change)));
+    }
+
+    fn number_shape(&mut self, shape: &Shape) -> usize {
+        self.shapes.iter().position(|known| **known == *shape).unwrap_or_else(|| {
+            self.shapes.push(Arc::new(shape.clone()));
+            self.shapes.len() - 1
+        })
+    }
+
     pub fn add_node(&mut self, executor: &str, node: Node) {
         self.nodes += 1;
         let place = Place {
@@ -64,10 +75,7 @@ impl Sandbox {
 
     /// Queues `count` equal jobs, whose ids are the result's `job(0)` and onwards.
     pub fn submit(&mut self, queue: &str, shape: &Shape, priority: u32, count: u32) -> RecordId {
-        let known = self.shapes.iter().position(|known| **known == *shape).unwrap_or_else(|| {
-            self.shapes.push(Arc::new(shape.clone()));
-            self.shapes.len() - 1
-        });
+        let known = self.number_shape(shape);
         self.step += 1;
         let record = RecordId(u128::from(self.step) << 32);
         let lane = Lane { queue: queue.into(), shape_id: ShapeId(known as u64), shape: self.shapes[known].clone() };
@@ -98,14 +106,21 @@ impl Sandbox {
             }
         }
         let Ok(decisions) = crate::round(&mut self.view, &self.submissions, now);
+        // As the fold does, it numbers each of a round's shapes once.
+        let mut numbers = HashMap::default();
         for decision in &decisions.list {
             decision.victims().iter().for_each(|victim| self.finish(victim.run.job()));
-            for &Placement { job, ref place, device, reason, .. } in decision.placements() {
+            for &Placement { job, ref place, device, reason, shape: ref variant } in decision.placements() {
+                let variant = variant.as_ref().map(|shape| {
+                    let number = *numbers.entry(Arc::as_ptr(shape)).or_insert_with(|| self.number_shape(shape));
+                    (ShapeId(number as u64), shape.clone())
+                });
                 let submission = self.submissions.0.get_mut(&job.record()).expect("a submitted job");
                 submission.leased += 1;
                 let Lane { queue, shape_id, shape } = submission.lane.clone();
                 let ticket = submission.first.plus(job.index());
                 self.view.apply(&Change::Dequeued { queue: queue.clone(), shape: shape_id, ticket });
+                let (shape_id, shape) = variant.unwrap_or((shape_id, shape));
                 let run = LiveRun {
                     id: job.run(1),
                     queue,
@@ -116,6 +131,8 @@ impl Sandbox {
                     gang: None,
                     device,
                     reason,
+                    submitted: ticket.position,
+                    is_ready: true,
                 };
                 self.view.apply(&Change::RunStarted(run.clone()));
                 self.record_usage(&run, 1);

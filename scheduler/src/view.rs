@@ -23,8 +23,9 @@ pub struct View {
 
 impl View {
     /// If not, a round would decide nothing.
-    pub fn may_have_queued_jobs(&self) -> bool {
-        !self.waiting.is_empty() || self.gangs.may_be_waiting() || self.ledger.pools.has_reservations()
+    pub fn has_work(&self) -> bool {
+        let Ledger { pools, quotas, .. } = &self.ledger;
+        !self.waiting.is_empty() || self.gangs.may_be_waiting() || pools.has_reservations() || quotas.may_evict()
     }
 
     /// For a cold start: the lane has this many jobs, which rounds will page in.
@@ -38,6 +39,11 @@ impl View {
         match change {
             Change::Config(config) => {
                 ledger.config = config.clone();
+                ledger.quotas.invalidate();
+                ledger.invalidate();
+            }
+            Change::Quota(change) => {
+                ledger.quotas.define(change);
                 ledger.invalidate();
             }
             Change::QueuePut(queue) => {
@@ -69,6 +75,7 @@ impl View {
                 }
                 ledger.start(tenant);
             }
+            Change::RunReady(node, run) => ledger.quotas.note_ready(ledger.fleet.mark_ready(*node, *run)),
             Change::RunEnded(run) => {
                 ledger.end(run.place.id, run.id);
                 if let Some(gang) = run.gang {

@@ -11,7 +11,7 @@ use muster_ingester::{Author, Commit, Error, Journal, Refusal, Snapshot};
 use muster_model::change::Change;
 use muster_model::object::Key;
 use muster_model::{Position, RecordId, Time};
-use muster_workloads::kinds::POD_GROUPS;
+use muster_workloads::kinds::{LOCAL_QUEUE, POD_GROUPS};
 use tokio::sync::broadcast::error::RecvError;
 
 const STEPS_AT_ONCE: usize = 128;
@@ -97,8 +97,12 @@ impl Controller {
                 Change::Object(key) => {
                     may_free_held |= key.resource == POD_GROUPS;
                     touched.push(key.clone());
+                    let is_in_its_namespace = |it: &&Key| it.namespace == key.namespace;
+                    if key.resource == LOCAL_QUEUE.resource {
+                        touched.extend(self.workloads.keys().filter(is_in_its_namespace).cloned());
+                    }
                 }
-                Change::QueuePut(_) | Change::Config(_) => may_free_held = true,
+                Change::QueuePut(_) | Change::Config(_) | Change::Quota(_) => may_free_held = true,
                 Change::Contact(_) => is_contact_changed = true,
                 _ => {}
             }

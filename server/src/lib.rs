@@ -1,6 +1,7 @@
 //! The roles of a replica, wired together.
 
 mod checkpointing;
+mod cluster;
 mod controller;
 mod cycle;
 mod duty;
@@ -9,6 +10,7 @@ mod intake;
 mod options;
 mod port;
 mod publisher;
+mod quota_statuses;
 mod startup;
 
 use std::net::SocketAddr;
@@ -29,7 +31,7 @@ use muster_model::queue;
 use muster_proto::api::Queue;
 use muster_proto::v1::{PutQueue, claim::Duty, record::Body};
 use muster_replay::{Checkpoints, Past};
-pub use options::{Options, Role};
+pub use options::{LogLevelSetter, Options, Role};
 use port::Ports;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -105,7 +107,7 @@ impl Server {
             let options = options.clone();
             spawn_blocking(move || prepare_topics(&cluster, &options)).await??;
         }
-        startup::prepare(&journal, options.config.clone(), &address).await?;
+        startup::prepare(&journal, options.config.as_ref(), &address).await?;
         let mut hub = None;
         if options.roles.contains(&Role::ExecutorApi) {
             let (started, following) = Hub::start(journal.clone(), &address, self.shutdown.clone())?;
@@ -116,15 +118,27 @@ impl Server {
         let (outputs, serves_clients) =
             (Outputs::new(hub.clone(), options.towards_replicas()), options.roles.contains(&Role::Api));
         let replica = Replica::new(journal.clone(), hub, serves_clients, outputs, past.clone(), self.shutdown.clone());
-        self.parts.spawn(self.shutdown.clone().run_until_cancelled_owned(forget_when_idle(past)).map(|_| Ok(())));
+        let topics = cluster.clone();
+        let replica = replica
+            .checking_config(move |config| topics.iter().try_for_each(|it| intake::writers(it, config).map(drop)));
+        self.in_background(forget_when_idle(past));
         if let Some((plan, checkpoints)) = options.checkpoints.clone().zip(checkpoints.clone()) {
             let journal = journal.clone();
             self.on_own_thread(move || plan.follow(journal, checkpoints));
         }
-        let candidate = Candidate { journal, address, duties: options.duties(), epochs: watch::Sender::default() };
+        let (duties, epochs) = (options.duties(), watch::Sender::default());
+        let candidate = Candidate { journal: journal.clone(), address: address.clone(), duties, epochs };
         if !candidate.duties.is_empty() {
             self.stand(candidate, &options, cluster, checkpoints).await?;
         }
+        let is_scheduler = options.roles.contains(&Role::Scheduler);
+        if is_scheduler {
+            self.in_background(quota_statuses::keep_up(journal.clone(), address.clone()));
+        }
+        if let Some(set) = options.set_log_level {
+            self.in_background(cluster::follow_log_level(journal.clone(), set));
+        }
+        self.in_background(cluster::HealthReporter { journal, address, is_scheduler }.run());
         Ok(replica)
     }
 
@@ -166,6 +180,11 @@ impl Server {
             self.parts.spawn_blocking(move || Ok(runtime.block_on(election.run(shutdown))?));
         }
         Ok(())
+    }
+
+    /// It is dropped at shutdown.
+    fn in_background(&mut self, work: impl Future<Output = ()> + Send + 'static) {
+        self.parts.spawn(self.shutdown.clone().run_until_cancelled_owned(work).map(|_| Ok(())));
     }
 
     /// For work that blocks, so that it delays no call. It is dropped at shutdown.

@@ -1,6 +1,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_auth::tls;
@@ -11,6 +12,8 @@ use muster_proto::Dialect;
 use muster_proto::v1::{Config, claim::Duty};
 
 use crate::CheckpointPlan;
+
+pub type LogLevelSetter = Arc<dyn Fn(&str) + Send + Sync>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -62,8 +65,10 @@ pub struct Options {
     pub advertise: Option<String>,
     pub log: Location,
     pub kafka: Settings,
-    /// Replaces the configuration in the journal.
+    /// Replaces the settings in the journal, unless a server last brought these same ones.
     pub config: Option<Config>,
+    /// Gets the setting `logLevel` at the start, and whenever it changes.
+    pub set_log_level: Option<LogLevelSetter>,
     pub roles: Vec<Role>,
     pub checkpoints: Option<CheckpointPlan>,
     /// How long a leader may be silent before this replica takes over.
@@ -95,6 +100,7 @@ impl Options {
             log,
             kafka: Settings::default(),
             config: None,
+            set_log_level: None,
             roles: Role::ALL.into(),
             checkpoints: None,
             leader_timeout: Duration::from_secs(1),

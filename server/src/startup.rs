@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use muster_ingester::{Error as StateError, Fold, Follower, Journal, Store, chain, remove_directory};
 use muster_log::{Access, Log};
-use muster_model::{RecordId, config};
-use muster_proto::v1::{Config, record::Body};
+use muster_proto::v1::Config;
 use muster_replay::{Checkpoints, Until};
 
-use crate::{Error, Options};
+use crate::{Error, Options, cluster};
 
 /// This blocks.
 pub fn open(options: &Options, checkpoints: Option<&Checkpoints>) -> Result<(Follower, Journal), Error> {
@@ -74,21 +73,16 @@ fn set_aside(directory: &Path, cause: &StateError) -> Result<(), StateError> {
         .map_err(|error| StateError::Store(format!("cannot move {}: {error}", directory.display())))
 }
 
-/// Folds what the log already has, and stores the configuration if the journal lacks it.
-pub async fn prepare(journal: &Journal, config: Option<Config>, address: &str) -> Result<(), StateError> {
+/// Folds what the log already has, and seeds the configuration.
+pub async fn prepare(journal: &Journal, config: Option<&Config>, address: &str) -> Result<(), StateError> {
     let end = journal.end().await?;
-    let snapshot = loop {
+    loop {
         match tokio::time::timeout(Duration::from_secs(2), journal.reach(end)).await {
-            Ok(reached) => break reached?,
+            Ok(reached) => break drop(reached?),
             Err(_) => tracing::info!("folding the journal: record {} of {end}", journal.snapshot().progress.position),
         }
-    };
-    let stored = snapshot.config.as_deref();
-    let wanted = config.or_else(|| stored.is_none().then(config::defaults));
-    if let Some(config) = wanted.filter(|wanted| Some(wanted) != stored) {
-        journal.write_as(RecordId::generate(), &*format!("{}@{address}", user()), Body::Configure(config)).await?;
     }
-    Ok(())
+    cluster::seed(journal, config, &format!("{}@{address}", user())).await
 }
 
 /// Who started this process.

@@ -1,6 +1,8 @@
 //! The kinds of object that Muster serves.
 
+use muster_model::object::Key;
 use muster_model::{Invalid, excerpt};
+use muster_proto::v1::quota_change::Kind as QuotaKind;
 
 #[derive(Debug, PartialEq)]
 pub struct Kind {
@@ -21,6 +23,10 @@ pub enum Family {
     Pod,
     PodGroup,
     Training(Framework),
+    /// The configuration.
+    Cluster,
+    Quota(QuotaKind),
+    LocalQueue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,9 +43,37 @@ const fn training(name: &'static str, resource: &'static str, framework: Framewo
     Kind { name, group: "kubeflow.org", version: "v1", resource, short_names: &[], family: Family::Training(framework) }
 }
 
-pub const POD_GROUPS: &str = "podgroups";
+const fn kueue(
+    name: &'static str,
+    resource: &'static str,
+    short_names: &'static [&'static str],
+    family: Family,
+) -> Kind {
+    Kind { name, group: "kueue.x-k8s.io", version: "v1beta2", resource, short_names, family }
+}
 
-pub static KINDS: [Kind; 10] = [
+const fn older(kind: Kind) -> Kind {
+    Kind { version: "v1beta1", ..kind }
+}
+
+pub const POD_GROUPS: &str = "podgroups";
+pub const CLUSTER: Kind = Kind {
+    name: "Kueue",
+    group: "kueue.openshift.io",
+    version: "v1",
+    resource: "kueues",
+    short_names: &[],
+    family: Family::Cluster,
+};
+pub const CLUSTER_QUEUE: Kind = kueue("ClusterQueue", "clusterqueues", &["cq"], Family::Quota(QuotaKind::Queue));
+pub const COHORT: Kind = kueue("Cohort", "cohorts", &[], Family::Quota(QuotaKind::Cohort));
+pub const LOCAL_QUEUE: Kind = kueue("LocalQueue", "localqueues", &["lq"], Family::LocalQueue);
+const FLAVOR: Kind =
+    kueue("ResourceFlavor", "resourceflavors", &["flavor", "flavors", "rf"], Family::Quota(QuotaKind::Flavor));
+const TOPOLOGY: Kind = kueue("Topology", "topologies", &[], Family::Quota(QuotaKind::Topology));
+
+/// A group's kinds stand together, and a kind's stored version comes before its older ones.
+pub static KINDS: [Kind; 21] = [
     Kind { name: "Pod", group: "", version: "v1", resource: "pods", short_names: &["po"], family: Family::Pod },
     Kind { name: "Job", group: "batch", version: "v1", resource: "jobs", short_names: &[], family: Family::Job },
     Kind {
@@ -64,6 +98,17 @@ pub static KINDS: [Kind; 10] = [
     training("MXJob", "mxjobs", Framework::MxNet),
     training("PaddleJob", "paddlejobs", Framework::Paddle),
     training("MPIJob", "mpijobs", Framework::Mpi),
+    CLUSTER,
+    TOPOLOGY,
+    FLAVOR,
+    COHORT,
+    CLUSTER_QUEUE,
+    LOCAL_QUEUE,
+    older(TOPOLOGY),
+    older(FLAVOR),
+    older(COHORT),
+    older(CLUSTER_QUEUE),
+    older(LOCAL_QUEUE),
 ];
 
 impl Kind {
@@ -71,9 +116,47 @@ impl Kind {
         KINDS.iter().find(|kind| kind.resource == resource)
     }
 
+    /// Each in the version in which it is stored.
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        KINDS.iter().filter(|kind| kind.stored() == *kind)
+    }
+
+    pub fn stored(&self) -> &'static Self {
+        Self::of_resource(self.resource).expect("every kind is listed")
+    }
+
+    /// It has a queue. The other kinds are settings.
+    pub fn is_workload(&self) -> bool {
+        !matches!(self.family, Family::Cluster | Family::Quota(_) | Family::LocalQueue)
+    }
+
+    pub fn is_namespaced(&self) -> bool {
+        !matches!(self.family, Family::Cluster | Family::Quota(_))
+    }
+
+    /// The namespace is left out if the kind has none.
+    pub fn key(&self, namespace: &str, name: &str) -> Key {
+        let namespace = if self.is_namespaced() { namespace } else { "" };
+        Key { resource: self.resource.into(), namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Spells a document, or a part of one, of another version of the kind in this one.
+    pub fn convert(&self, document: &mut serde_json::Value) {
+        if document["apiVersion"].as_str().is_some_and(|it| it.split('/').next() == Some(CLUSTER_QUEUE.group)) {
+            document["apiVersion"] = self.api_version().into();
+        }
+        let (from, to) = if self == self.stored() { ("cohort", "cohortName") } else { ("cohortName", "cohort") };
+        if let Some(serde_json::Value::Object(spec)) =
+            document.get_mut("spec").filter(|_| self.name == CLUSTER_QUEUE.name)
+            && let Some(cohort) = spec.shift_remove(from)
+        {
+            spec.insert(to.into(), cohort);
+        }
+    }
+
     /// As people type it: singular, plural or short, in any case, with or without its group.
     pub fn called(word: &str) -> Result<&'static Self, Invalid> {
-        let (lower, names) = (word.to_lowercase(), || KINDS.iter().map(|kind| kind.resource).collect::<Vec<_>>());
+        let (lower, names) = (word.to_lowercase(), || Self::all().map(|kind| kind.resource).collect::<Vec<_>>());
         let (name, group) = lower.split_once('.').map_or((&*lower, None), |(name, group)| (name, Some(group)));
         let is_called = |kind: &&Kind| {
             (kind.resource == name || kind.name.eq_ignore_ascii_case(name) || kind.short_names.contains(&name))
@@ -88,7 +171,7 @@ impl Kind {
         let [api_version, name] = ["apiVersion", "kind"]
             .map(|key| document[key].as_str().ok_or_else(|| Invalid(format!("the manifest has no {key}"))));
         let (api_version, name) = (api_version?, name?);
-        match KINDS.iter().find(|kind| kind.name == name) {
+        match KINDS.iter().filter(|kind| kind.name == name).min_by_key(|kind| kind.api_version() != api_version) {
             Some(kind) if kind.api_version() == api_version => Ok(kind),
             Some(kind) => Err(Invalid(format!(
                 "{name} of {:?} is not supported; Muster takes that of {}",
@@ -96,7 +179,7 @@ impl Kind {
                 kind.api_version()
             ))),
             None => {
-                let known: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
+                let known: Vec<_> = Self::all().map(|kind| kind.name).collect();
                 Err(Invalid(format!(
                     "the kind {:?} is not supported; Muster takes {}",
                     excerpt(name),

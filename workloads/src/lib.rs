@@ -1,6 +1,7 @@
-//! Kubernetes-style workloads: what their manifests mean, which jobs they need, and what their status is. Nothing here
-//! does I/O or reads a clock.
+//! Kubernetes-style objects: what their manifests mean, which jobs a workload needs, and what their status is. Nothing
+//! here does I/O or reads a clock.
 
+pub mod cluster;
 mod conditions;
 mod deployment;
 mod indexes;
@@ -10,6 +11,7 @@ pub mod manifest;
 pub mod member;
 pub mod patch;
 mod pod_group;
+pub mod quotas;
 pub mod revision;
 pub mod rollup;
 pub mod selector;

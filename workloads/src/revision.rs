@@ -1,13 +1,14 @@
 //! What a client's write makes of an object.
 
 use muster_model::object::Object;
-use muster_model::{Invalid, excerpt, require};
-use serde_json::Value;
+use muster_model::{Invalid, Time, excerpt, require};
+use serde_json::{Value, json};
 
+use crate::kinds::Family;
 use crate::manifest::{Manifest, Remarks};
 use crate::patch::managers::{Manager, Managers};
 use crate::patch::{self, Style};
-use crate::{Kind, view};
+use crate::{Kind, cluster, view};
 
 /// Of a manifest as it is stored.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -59,35 +60,23 @@ pub struct Revision {
     pub manifest: Manifest,
     /// To be stored.
     pub json: String,
+    /// Absent if it stays as it is.
+    pub status: Option<String>,
     pub changes_spec: bool,
     pub warnings: Vec<String>,
 }
 
 impl Write {
     pub fn revise(&self, current: Option<&Object>) -> Result<Revision, Rejection> {
-        self.check_body().map_err(Rejection::Malformed)?;
-        let live = match (self.verb, current) {
-            (Verb::Create, Some(_)) => return Err(Rejection::Exists),
-            (Verb::Replace | Verb::Patch(_), None) => return Err(Rejection::NotFound),
-            (_, current) => current.map_or(Value::Null, view::document),
-        };
-        let mut managers = Managers::of(&live);
-        let manager = Manager { name: self.manager.clone(), applies: matches!(self.verb, Verb::Apply { .. }) };
-        let mut document = live.clone();
-        match self.verb {
-            Verb::Create | Verb::Replace => document.clone_from(&self.body),
-            Verb::Patch(style) => style.apply(&mut document, &self.body)?,
-            Verb::Apply { .. } => managers.merge(&mut document, &self.body, &manager),
+        if self.kind != self.kind.stored() {
+            return self.in_stored_version().revise(current);
         }
-        self.check_identity(&document, &live)?;
-
+        let (document, mut managers, manager) = self.edit(current, false)?;
         let mut remarks = Remarks::default();
         let mut manifest = Manifest::read(self.kind, &document, &mut remarks).map_err(Rejection::Malformed)?;
-        let unknown: Vec<_> = remarks.unknown.iter().map(|path| format!("unknown field {path:?}")).collect();
-        if self.is_strict && !unknown.is_empty() {
-            return Err(Rejection::Malformed(Invalid(unknown.join(", "))));
-        }
-        (manifest.metadata.name, manifest.metadata.namespace) = (Some(self.name.clone()), Some(self.namespace.clone()));
+        let unknown = self.unknown_fields(&remarks)?;
+        manifest.metadata.name = Some(self.name.clone());
+        manifest.metadata.namespace = self.kind.is_namespaced().then(|| self.namespace.clone());
         let before = current.map(|object| Manifest::of_stored(self.kind, &object.manifest)).transpose()?;
         manifest.check(before.as_ref(), &mut remarks)?;
 
@@ -97,14 +86,82 @@ impl Write {
         let generation = before.map_or(0, |before| before.metadata.generation()) + i64::from(changes_spec);
         stored["metadata"]["generation"] = generation.into();
         manifest.metadata.generation = Some(generation);
-        let conflicts = managers.record(&was, &stored, manager.applies.then_some(&self.body), &manager);
-        if self.verb == (Verb::Apply { force: false }) && !conflicts.is_empty() {
-            return Err(Rejection::Conflicts(conflicts));
+        self.hand_over(&mut managers, &manager, &was, &stored)?;
+        let json = self.to_stored(stored, &managers)?;
+        Ok(Revision { manifest, json, status: None, changes_spec, warnings: [unknown, remarks.warnings].concat() })
+    }
+
+    /// A write to the status of the object `cluster`. It changes the manifest only in who owns which field.
+    pub fn revise_status(&self, current: Option<&Object>, now: Time) -> Result<Revision, Rejection> {
+        let object = current.ok_or(Rejection::NotFound)?;
+        let (document, mut managers, manager) = self.edit(current, true)?;
+        let (mut remarks, was) = (Remarks::default(), view::document(object)["status"].take());
+        let status = cluster::revised_status(&document["status"], &was, now, &mut remarks)?;
+        let (warnings, text) = (self.unknown_fields(&remarks)?, status.to_string());
+        require!(text.len() <= MAX_BYTES, "the status has {} bytes; the limit is {MAX_BYTES}", text.len());
+        self.hand_over(&mut managers, &manager, &json!({"status": was}), &json!({"status": status}))?;
+        let stored = serde_json::from_str(&object.manifest).map_err(|error| Invalid(error.to_string()))?;
+        let (manifest, json) = (Manifest::of_stored(self.kind, &object.manifest)?, self.to_stored(stored, &managers)?);
+        Ok(Revision { manifest, json, status: Some(text), changes_spec: false, warnings })
+    }
+
+    fn in_stored_version(&self) -> Self {
+        let mut write = Self { kind: self.kind.stored(), ..self.clone() };
+        write.kind.convert(&mut write.body);
+        for operation in write.body.as_array_mut().into_iter().flatten().filter(|it| it["path"] == "/spec/cohort") {
+            operation["path"] = "/spec/cohortName".into();
         }
+        write
+    }
+
+    /// The whole document as the write would leave it.
+    fn edit(&self, current: Option<&Object>, of_status: bool) -> Result<(Value, Managers, Manager), Rejection> {
+        self.check_body().map_err(Rejection::Malformed)?;
+        let live = match (self.verb, current) {
+            (Verb::Create, Some(_)) => return Err(Rejection::Exists),
+            (Verb::Replace | Verb::Patch(_), None) => return Err(Rejection::NotFound),
+            (_, current) => current.map_or(Value::Null, view::document),
+        };
+        let is_blind =
+            self.verb == Verb::Replace && self.body["metadata"]["resourceVersion"].as_str().is_none_or(str::is_empty);
+        require!(
+            !is_blind || self.kind.family != Family::Cluster,
+            "metadata.resourceVersion must be given for an update"
+        );
+        let managers = Managers::of(&live);
+        let manager =
+            Manager { name: self.manager.clone(), applies: matches!(self.verb, Verb::Apply { .. }), of_status };
+        let mut document = live.clone();
+        match self.verb {
+            Verb::Create | Verb::Replace => document.clone_from(&self.body),
+            Verb::Patch(style) => style.apply(&mut document, &self.body)?,
+            Verb::Apply { .. } => managers.merge(&mut document, &self.body, &manager),
+        }
+        self.check_identity(&document, &live)?;
+        Ok((document, managers, manager))
+    }
+
+    fn unknown_fields(&self, remarks: &Remarks) -> Result<Vec<String>, Rejection> {
+        let unknown: Vec<_> = remarks.unknown.iter().map(|path| format!("unknown field {path:?}")).collect();
+        if self.is_strict && !unknown.is_empty() {
+            Err(Rejection::Malformed(Invalid(unknown.join(", "))))
+        } else {
+            Ok(unknown)
+        }
+    }
+
+    fn hand_over(&self, managers: &mut Managers, manager: &Manager, was: &Value, is: &Value) -> Result<(), Rejection> {
+        let conflicts = managers.record(was, is, manager.applies.then_some(&self.body), manager);
+        let is_refused = self.verb == (Verb::Apply { force: false }) && !conflicts.is_empty();
+        if is_refused { Err(Rejection::Conflicts(conflicts)) } else { Ok(()) }
+    }
+
+    fn to_stored(&self, mut stored: Value, managers: &Managers) -> Result<String, Invalid> {
+        require!(stored["metadata"].is_object(), "the stored manifest has no metadata");
         stored["metadata"]["managedFields"] = managers.to_json(&self.kind.api_version());
         let json = stored.to_string();
         require!(json.len() <= MAX_BYTES, "the manifest has {} bytes; the limit is {MAX_BYTES}", json.len());
-        Ok(Revision { manifest, json, changes_spec, warnings: [unknown, remarks.warnings].concat() })
+        Ok(json)
     }
 
     fn check_body(&self) -> Result<(), Invalid> {
@@ -128,7 +185,8 @@ impl Write {
             ("metadata.name", &metadata["name"], &self.name),
             ("metadata.namespace", &metadata["namespace"], &self.namespace),
         ] {
-            if let Some(value) = given(value).filter(|value| value != wanted) {
+            // Kubernetes passes over the namespace of a kind that has none.
+            if let Some(value) = given(value).filter(|value| value != wanted && !wanted.is_empty()) {
                 let cause = format!("{field} is {:?}, but the request is for {:?}", excerpt(&value), excerpt(wanted));
                 return Err(Rejection::Malformed(Invalid(cause)));
             }

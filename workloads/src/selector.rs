@@ -89,6 +89,15 @@ impl Selector {
         Ok(Self { labels, fields: Vec::new() })
     }
 
+    /// The values that it names for a label.
+    pub(crate) fn values_of<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a String> {
+        self.labels.iter().filter(move |it| it.key == key).flat_map(|it| it.values.iter().flatten())
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.labels.iter().map(|it| &*it.key)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.fields.is_empty()
     }

@@ -1,25 +1,56 @@
 //! An object as one row of a table, for `kubectl get` and `muster get`.
 
 use muster_model::Time;
+use muster_proto::v1::quota_change::Kind as QuotaKind;
 use serde_json::Value;
 
 use crate::Kind;
 use crate::kinds::Family;
 use crate::step::HELD;
 
-pub fn columns(kind: &Kind) -> [&'static str; 6] {
+pub fn columns(kind: &Kind) -> Vec<&'static str> {
     let progress = match kind.family {
         Family::Job => "Completions",
         Family::Deployment => "Ready",
         Family::Pod => "Restarts",
         Family::PodGroup => "Minimum",
         Family::Training(_) => "Active",
+        _ => return ["Name"].into_iter().chain(setting_columns(kind).iter().map(|it| it.0)).chain(["Age"]).collect(),
     };
-    ["Name", "Status", progress, "Queue", "Clusters", "Age"]
+    vec!["Name", "Status", progress, "Queue", "Clusters", "Age"]
 }
 
-pub fn cells(kind: &Kind, document: &Value, now: Time) -> [String; 6] {
+/// Each with the pointer to its value, or else the type of its condition.
+fn setting_columns(kind: &Kind) -> &'static [(&'static str, &'static str)] {
+    match kind.family {
+        Family::Cluster => {
+            &[("Generation", "/metadata/generation"), ("Available", "Available"), ("Degraded", "Degraded")]
+        }
+        Family::LocalQueue => &[("ClusterQueue", "/spec/clusterQueue"), ("Active", "Active")],
+        Family::Quota(QuotaKind::Cohort) => &[("Parent", "/spec/parentName")],
+        Family::Quota(QuotaKind::Queue) => &[
+            ("Cohort", "/spec/cohortName"),
+            ("Active", "Active"),
+            ("Pending", "/status/pendingWorkloads"),
+            ("Admitted", "/status/admittedWorkloads"),
+        ],
+        _ => &[],
+    }
+}
+
+fn setting_cell(document: &Value, source: &str) -> String {
+    let mut conditions = document["status"]["conditions"].as_array().into_iter().flatten();
+    match document.pointer(source).or_else(|| Some(&conditions.find(|it| it["type"] == source)?["status"])) {
+        Some(Value::String(text)) => text.clone(),
+        value => value.map(Value::to_string).unwrap_or_default(),
+    }
+}
+
+/// The document is in its kind's stored version.
+pub fn cells(kind: &Kind, document: &Value, now: Time) -> Vec<String> {
     let (metadata, spec, status) = (&document["metadata"], &document["spec"], &document["status"]);
+    let created = text(&metadata["creationTimestamp"]).parse().map_or(now.0, jiff::Timestamp::as_millisecond);
+    let (name, age) = (text(&metadata["name"]).to_owned(), age((now.0 - created).max(0) / 1000));
     let count = |value: &Value| value.as_u64().unwrap_or(0);
     let progress = match kind.family {
         Family::Job => format!("{}/{}", count(&status["succeeded"]), spec["completions"].as_u64().unwrap_or(1)),
@@ -30,15 +61,17 @@ pub fn cells(kind: &Kind, document: &Value, now: Time) -> [String; 6] {
             let roles = status["replicaStatuses"].as_object().into_iter().flat_map(|roles| roles.values());
             roles.map(|role| count(&role["active"])).sum::<u64>().to_string()
         }
+        _ => {
+            let own = setting_columns(kind).iter().map(|(_, source)| setting_cell(document, source));
+            return [name].into_iter().chain(own).chain([age]).collect();
+        }
     };
     let cluster =
         |part: &Value| format!("{}{}", text(&part["name"]), if part["stale"] == true { " (stale)" } else { "" });
     let clusters: Vec<_> = status["clusters"].as_array().into_iter().flatten().map(cluster).collect();
-    let created = text(&metadata["creationTimestamp"]).parse().map_or(now.0, jiff::Timestamp::as_millisecond);
-    let [name, word, queue] =
-        [text(&metadata["name"]), status_word(kind, status), text(&status["queue"])].map(String::from);
+    let [word, queue] = [status_word(kind, status), text(&status["queue"])].map(String::from);
     let clusters = if clusters.is_empty() { "<none>".into() } else { clusters.join(",") };
-    [name, word, progress, queue, clusters, age((now.0 - created).max(0) / 1000)]
+    vec![name, word, progress, queue, clusters, age]
 }
 
 fn text(value: &Value) -> &str {
@@ -53,7 +86,7 @@ pub fn status_word<'a>(kind: &Kind, status: &'a Value) -> &'a str {
     let word = match kind.family {
         Family::Pod | Family::PodGroup => status["phase"].as_str(),
         Family::Deployment => holding.any(|it| it["type"] == "Available").then_some("Available"),
-        Family::Job | Family::Training(_) => holding.next_back().map(|it| text(&it["type"])),
+        _ => holding.next_back().map(|it| text(&it["type"])),
     };
     word.unwrap_or(if status["ready"].as_u64() > Some(0) { "Running" } else { "Pending" })
 }

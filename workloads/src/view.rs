@@ -16,7 +16,9 @@ pub fn document(object: &Object) -> Value {
     metadata["resourceVersion"] = object.version.to_string().into();
     metadata["creationTimestamp"] = object.created.to_string().into();
     document["status"] = parse(&object.status);
-    document["status"]["queue"] = object.queue.as_str().into();
+    if !object.queue.is_empty() {
+        document["status"]["queue"] = object.queue.as_str().into();
+    }
     if document["kind"] == "Deployment" {
         deployment::annotate_with_digests(&mut document);
     }

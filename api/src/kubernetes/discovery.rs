@@ -36,10 +36,10 @@ fn root(kind: &Kind) -> String {
 }
 
 fn groups() -> impl Iterator<Item = Value> {
-    let firsts = KINDS.chunk_by(|one, next| one.group == next.group).map(|kinds| &kinds[0]);
-    firsts.filter(|kind| !kind.group.is_empty()).map(|kind| {
-        let version = json!({"groupVersion": kind.api_version(), "version": kind.version});
-        json!({"kind": "APIGroup", "apiVersion": "v1", "name": kind.group, "versions": [version], "preferredVersion": version})
+    KINDS.chunk_by(|one, next| one.group == next.group).filter(|kinds| !kinds[0].group.is_empty()).map(|kinds| {
+        let version = |kinds: &[Kind]| json!({"groupVersion": kinds[0].api_version(), "version": kinds[0].version});
+        let versions: Value = kinds.chunk_by(|one, next| one.version == next.version).map(version).collect();
+        json!({"kind": "APIGroup", "apiVersion": "v1", "name": kinds[0].group, "versions": versions, "preferredVersion": versions[0]})
     })
 }
 
@@ -47,12 +47,19 @@ fn resources(group: &str, version: &str) -> Option<Value> {
     let kinds: Vec<_> = KINDS.iter().filter(|kind| kind.group == group && kind.version == version).collect();
     let mut resources = Vec::new();
     for kind in &kinds {
+        let verbs = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
+        let verbs = verbs.into_iter().filter(|verb| kind.family != Family::Cluster || !verb.starts_with("delete"));
         resources.push(json!({
-            "name": kind.resource, "singularName": kind.name.to_lowercase(), "namespaced": true, "kind": kind.name,
-            "verbs": ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"],
-            "shortNames": kind.short_names, "categories": ["all"],
+            "name": kind.resource, "singularName": kind.name.to_lowercase(), "namespaced": kind.is_namespaced(),
+            "kind": kind.name, "verbs": verbs.collect::<Value>(), "shortNames": kind.short_names,
+            "categories": Vec::from_iter(kind.is_workload().then_some("all")),
         }));
-        if kind.family == Family::Deployment {
+        if kind.family == Family::Cluster {
+            resources.push(json!({
+                "name": format!("{}/status", kind.resource), "singularName": "", "namespaced": false, "kind": kind.name,
+                "verbs": ["get", "patch", "update"],
+            }));
+        } else if kind.family == Family::Deployment {
             resources.push(json!({
                 "name": format!("{}/scale", kind.resource), "singularName": "", "namespaced": true,
                 "group": "autoscaling", "version": "v1", "kind": "Scale", "verbs": ["get", "patch", "update"],
@@ -75,7 +82,8 @@ fn openapi(wanted_root: &str) -> Option<Value> {
             "x-kubernetes-action": "patch",
             "x-kubernetes-group-version-kind": {"group": kind.group, "version": kind.version, "kind": kind.name},
         });
-        (format!("/{wanted_root}/namespaces/{{namespace}}/{}/{{name}}", kind.resource), json!({"patch": patch}))
+        let scope = if kind.is_namespaced() { "/namespaces/{namespace}" } else { "" };
+        (format!("/{wanted_root}{scope}/{}/{{name}}", kind.resource), json!({"patch": patch}))
     };
     let paths: serde_json::Map<_, _> = KINDS.iter().filter(|kind| root(kind) == wanted_root).map(entry).collect();
     let info = json!({"title": "Muster", "version": env!("CARGO_PKG_VERSION")});

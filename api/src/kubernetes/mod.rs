@@ -18,11 +18,12 @@ use muster_model::{Position, require};
 use muster_proto::v1::applied_object::Outcome;
 use muster_workloads::kinds::Family;
 use muster_workloads::revision::{Verb, Write};
-use muster_workloads::view;
+use muster_workloads::{cluster, view};
 use request::{Call, Target};
 use serde_json::{Value, json};
+use tables::Form;
 
-use crate::objects::{self, Failure};
+use crate::objects::{self, Failure, Half};
 use crate::{Api, Gate, rest};
 
 /// Every route has this call's rule: whoever has signed in gets as far as the object's queue.
@@ -61,21 +62,29 @@ fn success(details: Value) -> Value {
 impl Api {
     async fn dispatch(&self, call: Call) -> Result<Response, Failure> {
         let Target { kind, namespace, name, part } = &call.target;
-        let (is_one, is_in_namespace) = (!name.is_empty(), !namespace.is_empty());
+        let (is_one, is_in_namespace) = (!name.is_empty(), !namespace.is_empty() || !kind.is_namespaced());
+        let is_cluster = kind.family == Family::Cluster;
         match (call.method.clone(), &**part) {
             (Method::GET, "") if call.flag("watch") => self.watch_objects(&call).await,
             (Method::GET, "") if !is_one => Ok(respond(StatusCode::OK, &self.list(&call).await?)),
             (Method::GET, "" | "status") => {
-                let document = view::document(&self.readable_object(kind, &call.target.key()).await?);
+                let takes_any = is_cluster && name == cluster::NAME && call.text("resourceVersion") == "0";
+                let document = match if takes_any { self.cluster_without_log().await? } else { None } {
+                    Some(document) => document,
+                    None => view::document(&self.readable_object(kind, &call.target.key()).await?),
+                };
                 Ok(respond(StatusCode::OK, &call.form.of_one(kind, document)))
             }
             (Method::GET | Method::PUT | Method::PATCH, "scale") => self.scale(&call).await,
             (Method::POST, "") if is_in_namespace && !is_one => self.store(&call, Verb::Create).await,
             (Method::PUT, "") if is_one => self.store(&call, Verb::Replace).await,
             (Method::PATCH, "") if is_one => self.store(&call, call.patch_verb()?).await,
+            (Method::PUT, "status") if is_cluster => self.store(&call, Verb::Replace).await,
+            (Method::PATCH, "status") if is_cluster => self.store(&call, call.patch_verb()?).await,
             (Method::DELETE, "") if is_in_namespace => Ok(respond(StatusCode::OK, &self.delete(&call).await?)),
             (method, _) => {
-                let message = format!("{method} is not allowed here; a status is written by Muster alone");
+                let message =
+                    format!("{method} is not allowed here; only the status of the Kueue object can be written");
                 Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message))
             }
         }
@@ -104,9 +113,10 @@ impl Api {
     }
 
     async fn answer_write(&self, call: &Call, write: Write, show: fn(Value) -> Value) -> Result<Response, Failure> {
-        let written = self.write_object(write, call.is_dry_run()?).await?;
+        let half = if call.target.part == "status" { Half::Status } else { Half::Manifest };
+        let written = self.write_object(write, half, call.is_dry_run()?).await?;
         let code = if written.outcome == Outcome::Created { StatusCode::CREATED } else { StatusCode::OK };
-        let mut response = respond(code, &show(view::document(&written.object)));
+        let mut response = respond(code, &show(Form::Whole.of_one(call.target.kind, view::document(&written.object))));
         let is_wanted = |it: &&String| call.text("fieldValidation") != "Ignore" || !it.starts_with("unknown field");
         rest::warn(&mut response, written.warnings.iter().filter(is_wanted));
         Ok(response)

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use muster_model::object::Key;
 use muster_model::{Invalid, excerpt, files, require};
 use muster_workloads::Kind;
-use muster_workloads::kinds::Family;
+use muster_workloads::kinds::{Family, KINDS};
 use muster_workloads::patch::Style;
 use muster_workloads::revision::{self, Verb, Write};
 use muster_workloads::selector::Selector;
@@ -39,15 +39,19 @@ impl Target {
             _ => return None,
         };
         let [namespace, resource, name, part] = match *rest {
-            [resource] => ["", resource, "", ""],
             ["namespaces", namespace, resource] => [namespace, resource, "", ""],
             ["namespaces", namespace, resource, name] => [namespace, resource, name, ""],
             ["namespaces", namespace, resource, name, part] => [namespace, resource, name, part],
+            [resource] => ["", resource, "", ""],
+            [resource, name] => ["", resource, name, ""],
+            [resource, name, part] => ["", resource, name, part],
             _ => return None,
         };
-        let kind = Kind::of_resource(resource).filter(|kind| kind.group == group && kind.version == *version)?;
+        let kind = KINDS.iter().find(|kind| (kind.group, kind.version, kind.resource) == (group, version, resource))?;
+        let is_placed =
+            if kind.is_namespaced() { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
         let has_part = matches!((part, kind.family), ("" | "status", _) | ("scale", Family::Deployment));
-        (has_part && !path.contains(&"")).then(|| Self {
+        (has_part && is_placed && !path.contains(&"")).then(|| Self {
             kind,
             namespace: namespace.into(),
             name: name.into(),
@@ -56,7 +60,7 @@ impl Target {
     }
 
     pub fn key(&self) -> Key {
-        Key { resource: self.kind.resource.into(), namespace: self.namespace.clone(), name: self.name.clone() }
+        self.kind.key(&self.namespace, &self.name)
     }
 }
 

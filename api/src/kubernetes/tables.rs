@@ -10,6 +10,11 @@ pub enum Form {
     Table,
 }
 
+fn in_version_of(kind: &Kind, mut document: Value) -> Value {
+    kind.convert(&mut document);
+    document
+}
+
 impl Form {
     pub fn accepted_by(accept: &str) -> Self {
         let first: Vec<_> = accept.split(',').next().unwrap_or_default().split(';').map(str::trim).collect();
@@ -18,7 +23,7 @@ impl Form {
 
     pub fn of_one(self, kind: &Kind, document: Value) -> Value {
         match self {
-            Self::Whole => document,
+            Self::Whole => in_version_of(kind, document),
             Self::Table => {
                 self.of_list(kind, json!({"resourceVersion": document["metadata"]["resourceVersion"]}), vec![document])
             }
@@ -29,7 +34,7 @@ impl Form {
         if self == Self::Whole {
             let mut list =
                 json!({"apiVersion": kind.api_version(), "kind": format!("{}List", kind.name), "metadata": metadata});
-            list["items"] = documents.into();
+            list["items"] = documents.into_iter().map(|document| in_version_of(kind, document)).collect();
             return list;
         }
         let column = |name: &str| {
@@ -40,7 +45,7 @@ impl Form {
         let row = |document: Value| json!({"cells": table::cells(kind, &document, now), "object": document});
         json!({
             "apiVersion": "meta.k8s.io/v1", "kind": "Table", "metadata": metadata,
-            "columnDefinitions": table::columns(kind).map(column), "rows": documents.into_iter().map(row).collect::<Value>(),
+            "columnDefinitions": table::columns(kind).into_iter().map(column).collect::<Value>(), "rows": documents.into_iter().map(row).collect::<Value>(),
         })
     }
 }

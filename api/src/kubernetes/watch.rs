@@ -45,6 +45,7 @@ impl Api {
     pub(super) async fn watch_objects(&self, call: &Call) -> Result<Response, Failure> {
         let (scope, asked) =
             (call.scope()?, call.number::<Position>("resourceVersion")?.filter(|&version| version > 0));
+        self.allow_reading_kind(scope.kind)?;
         let patience =
             call.number("timeoutSeconds")?.filter(|&seconds| seconds > 0).map_or(LONGEST_WATCH, Duration::from_secs);
         let mut watcher = Watcher {

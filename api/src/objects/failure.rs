@@ -108,6 +108,7 @@ impl From<Failure> for Status {
             "Forbidden" => Code::PermissionDenied,
             "NotFound" => Code::NotFound,
             "AlreadyExists" => Code::AlreadyExists,
+            "MethodNotAllowed" => Code::FailedPrecondition,
             "Conflict" => Code::Aborted,
             "Expired" => Code::OutOfRange,
             "TooManyRequests" => Code::ResourceExhausted,

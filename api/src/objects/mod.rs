@@ -2,6 +2,7 @@
 
 mod failure;
 mod reads;
+mod settings;
 mod writes;
 
 pub use failure::Failure;
@@ -14,7 +15,7 @@ use muster_workloads::{Kind, view};
 pub use reads::{Scope, Viewer};
 use serde_json::Value;
 use tonic::{Request, Status};
-pub use writes::{Deletion, name_of};
+pub use writes::{Deletion, Half, name_of};
 
 use crate::{Api, Reply, invalid, reply};
 
@@ -23,21 +24,25 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 
 fn kind_and_key(key: ObjectKey) -> Result<(&'static Kind, Key), Status> {
     let kind = Kind::called(&key.resource).map_err(invalid)?;
-    Ok((kind, Key { resource: kind.resource.into(), ..key.into() }))
+    Ok((kind, kind.key(&key.namespace, &key.name)))
 }
 
 #[tonic::async_trait]
 impl Objects for Api {
     async fn apply_object(&self, request: Request<ApplyObjectRequest>) -> Reply<AppliedObject> {
-        let ApplyObjectRequest { json, dry_run } = request.into_inner();
+        let ApplyObjectRequest { json, dry_run, replace } = request.into_inner();
         let body: Value = serde_json::from_str(&json)
             .map_err(|it| Status::invalid_argument(format!("the manifest is no JSON: {it}")))?;
         let kind = Kind::of_document(&body).map_err(invalid)?;
         let namespace = body["metadata"]["namespace"].as_str().filter(|it| !it.is_empty()).unwrap_or(DEFAULT_NAMESPACE);
-        let (namespace, (name, is_generated)) = (namespace.to_owned(), name_of(&body)?);
-        let verb = if is_generated { Verb::Create } else { Verb::Apply { force: true } };
+        let (namespace, (name, is_generated)) = (kind.key(namespace, "").namespace, name_of(&body)?);
+        let verb = match (replace, is_generated) {
+            (true, _) => Verb::Replace,
+            (_, true) => Verb::Create,
+            _ => Verb::Apply { force: true },
+        };
         let write = Write { kind, namespace, name, verb, body, manager: "muster".into(), is_strict: true };
-        let written = self.write_object(write, dry_run).await?;
+        let written = self.write_object(write, Half::Manifest, dry_run).await?;
         let json = view::document(&written.object).to_string();
         reply(AppliedObject { json, outcome: written.outcome.into(), warnings: written.warnings })
     }
@@ -51,6 +56,7 @@ impl Objects for Api {
         let ListObjectsRequest { resource, namespace, label_selector, page_token } = request.into_inner();
         let (kind, selector) =
             (Kind::called(&resource).map_err(invalid)?, Selector::parse(&label_selector, "").map_err(invalid)?);
+        let namespace = kind.key(&namespace, "").namespace;
         let page = self.list_page(Scope { kind, namespace, selector }.into(), PAGE_SIZE, &page_token).await?;
         let json = page.documents.iter().map(Value::to_string).collect();
         reply(ListObjectsResponse { json, next_page_token: page.next })
@@ -60,5 +66,16 @@ impl Objects for Api {
         let (kind, key) = kind_and_key(request.into_inner())?;
         self.remove_object(kind, &key, &Deletion::default()).await?;
         reply(())
+    }
+
+    async fn list_quotas(&self, request: Request<ListQuotasRequest>) -> Reply<ListQuotasResponse> {
+        reply(self.read_in_turn(move |state| settings::quotas(state, &request.get_ref().page_token)).await?)
+    }
+
+    async fn list_config_revisions(
+        &self,
+        request: Request<ListConfigRevisionsRequest>,
+    ) -> Reply<ListConfigRevisionsResponse> {
+        reply(self.read_at_length(move |state| settings::revisions(state, &request.get_ref().page_token)).await?)
     }
 }

@@ -1,9 +1,10 @@
-//! Getting and listing objects. Whoever may watch an object's queue may read it, and so may its owner.
+//! Getting and listing objects. Whoever may watch an object's queue may read it, and so may its owner. The
+//! settings, which have no queue, take `view_cluster`.
 
 use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 
-use muster_auth::Verb;
+use muster_auth::{Permission, Verb};
 use muster_ingester::{Error, Snapshot};
 use muster_model::object::{Key, Object};
 use muster_model::{Position, require};
@@ -18,7 +19,7 @@ use crate::listing::{page_start, page_token};
 use crate::{Api, off_the_runtime};
 
 /// A page that has a limit ends here at the latest.
-const PAGE_BYTES: usize = 2 << 20;
+pub const PAGE_BYTES: usize = 2 << 20;
 
 pub struct Scope {
     pub kind: &'static Kind,
@@ -46,7 +47,9 @@ impl Viewer {
         let Scope { kind, namespace, selector } = &*self.scope;
         let is_wanted = object.key.resource == kind.resource
             && (namespace.is_empty() || object.key.namespace == *namespace)
-            && (self.principal.as_ref() == Some(&object.owner) || self.sight.covers(&object.queue)?);
+            && (!kind.is_workload()
+                || self.principal.as_ref() == Some(&object.owner)
+                || self.sight.covers(&object.queue)?);
         Ok(is_wanted.then(|| view::document(object)).filter(|document| selector.matches(document)))
     }
 
@@ -73,7 +76,12 @@ impl Api {
         !self.caller.is_anonymous() && object.owner == self.caller.principal
     }
 
+    pub(crate) fn allow_reading_kind(&self, kind: &Kind) -> Result<(), Failure> {
+        if kind.is_workload() { Ok(()) } else { Ok(self.caller.require(Permission::ViewCluster)?) }
+    }
+
     pub(crate) async fn viewer(&self, scope: Arc<Scope>) -> Result<Viewer, Failure> {
+        self.allow_reading_kind(scope.kind)?;
         let principal = (!self.caller.is_anonymous()).then(|| self.caller.principal.clone());
         Ok(Viewer { scope, sight: self.sight("").await?, principal })
     }
@@ -85,8 +93,9 @@ impl Api {
     }
 
     pub(crate) async fn readable_object(&self, kind: &Kind, key: &Key) -> Result<Object, Failure> {
+        self.allow_reading_kind(kind)?;
         let object = self.stored_object(key).await?.ok_or_else(|| Failure::of(kind, &key.name, Rejection::NotFound))?;
-        self.allow_reading_object(&object).await.map(|()| object)
+        if kind.is_workload() { self.allow_reading_object(&object).await.map(|()| object) } else { Ok(object) }
     }
 
     pub(crate) async fn allow_reading_object(&self, object: &Object) -> Result<(), Failure> {

@@ -3,16 +3,20 @@
 use std::ops::ControlFlow::Break;
 use std::sync::Arc;
 
-use muster_auth::Verb;
-use muster_ingester::{Error, Refusal, Snapshot};
+use axum::http::StatusCode;
+use muster_auth::{Permission, Verb};
+use muster_ingester::{Error, Refusal, Snapshot, workloads};
 use muster_model::object::{Key, Object};
 use muster_model::{Invalid, Position, RecordId, Time, check_name, excerpt};
 use muster_proto::v1::applied_object::Outcome;
 use muster_proto::v1::object_change::Precondition;
-use muster_proto::v1::{Manifest, ObjectChange, record::Body};
+use muster_proto::v1::{self, ObjectChange, QuotaChange, record::Body};
+use muster_workloads::kinds::Family;
+use muster_workloads::manifest::Manifest;
 use muster_workloads::revision::{Rejection, Revision, Write};
 use muster_workloads::{Kind, step};
 use serde_json::Value;
+use tonic::Status;
 
 use super::Failure;
 use crate::{Api, off_the_runtime};
@@ -25,6 +29,13 @@ pub struct Written {
     pub object: Object,
     pub outcome: Outcome,
     pub warnings: Vec<String>,
+}
+
+/// A write leaves the other as it is.
+#[derive(Clone, Copy)]
+pub enum Half {
+    Manifest,
+    Status,
 }
 
 #[derive(Default)]
@@ -48,74 +59,109 @@ pub fn name_of(document: &Value) -> Result<(String, bool), Failure> {
     Ok((format!("{}{suffix}", &prefix[..prefix.floor_char_boundary(58)]), true))
 }
 
-/// The one that it names, or else its namespace's namesake, or else the default.
+/// The one that it names, by itself or through a LocalQueue. Or else that of the LocalQueue `default`, its namespace's
+/// namesake, or the default.
 fn queue_for(
-    revision: &Revision,
+    manifest: &Manifest,
     current: Option<&Object>,
     snapshot: &Snapshot,
 ) -> Result<Result<String, Invalid>, Error> {
-    let (named, namespace) = (revision.manifest.named_queue(), revision.manifest.metadata.namespace());
-    Ok(match (named, current.map(|object| &object.queue)) {
-        (Some(named), Some(queue)) if named != queue => {
+    let (named, namespace) = (manifest.named_queue(), manifest.metadata.namespace());
+    let local = workloads::local_queue(snapshot, manifest)?;
+    let wanted = local.as_ref().map(|local| &*local.cluster_queue).or(named);
+    let Some(Object { queue, manifest: before, .. }) = current else {
+        return Ok(match wanted {
+            Some(wanted) => check_name("queue name", wanted).map(|()| wanted.into()),
+            None => Ok(if snapshot.queue(namespace)?.is_some() { namespace } else { DEFAULT_QUEUE }.into()),
+        });
+    };
+    Ok(match named.filter(|_| wanted != Some(queue)) {
+        // A LocalQueue may have come or gone since the workload was bound.
+        Some(named) if Manifest::of_stored(manifest.kind, before)?.named_queue() != Some(named) => {
             Err(Invalid(format!("it is in the queue {queue:?}, and cannot move to {:?}", excerpt(named))))
         }
-        (_, Some(queue)) => Ok(queue.clone()),
-        (Some(named), None) => check_name("queue name", named).map(|()| named.into()),
-        (None, None) => Ok(if snapshot.queue(namespace)?.is_some() { namespace } else { DEFAULT_QUEUE }.into()),
+        _ => Ok(queue.clone()),
     })
 }
 
 impl Api {
-    pub(crate) async fn write_object(&self, write: Write, is_dry_run: bool) -> Result<Written, Failure> {
+    pub(crate) async fn write_object(&self, write: Write, half: Half, is_dry_run: bool) -> Result<Written, Failure> {
         let write = Arc::new(write);
         for _ in 0..ATTEMPTS {
-            if let Some(written) = self.try_to_write(write.clone(), is_dry_run).await? {
+            if let Some(written) = self.try_to_write(write.clone(), half, is_dry_run).await? {
                 return Ok(written);
             }
         }
         Err(Failure::of(write.kind, &write.name, Rejection::Stale))
     }
 
-    /// Nothing if another write came first.
-    async fn try_to_write(&self, write: Arc<Write>, is_dry_run: bool) -> Result<Option<Written>, Failure> {
-        let key =
-            Key { resource: write.kind.resource.into(), namespace: write.namespace.clone(), name: write.name.clone() };
-        let (current, snapshot) = (self.stored_object(&key).await?, self.journal.snapshot());
-        if let Some(current) = &current {
-            self.allow(Verb::Submit, &current.queue).await?;
-            // A change can stop its members, and the answer shows the whole object.
-            for verb in [Verb::Cancel, Verb::Watch].into_iter().filter(|_| !self.owns(current)) {
-                self.allow(verb, &current.queue).await?;
+    async fn allow_writing(&self, kind: &Kind, current: Option<&Object>) -> Result<(), Status> {
+        match (kind.family, current) {
+            (Family::Cluster, _) => self.caller.require(Permission::UpdateConfig),
+            _ if !kind.is_workload() => self.caller.require(Permission::CreateQueue),
+            (_, None) => Ok(()),
+            (_, Some(current)) => {
+                self.allow(Verb::Submit, &current.queue).await?;
+                // A change can stop its members, and the answer shows the whole object.
+                for verb in [Verb::Cancel, Verb::Watch].into_iter().filter(|_| !self.owns(current)) {
+                    self.allow(verb, &current.queue).await?;
+                }
+                Ok(())
             }
         }
-        let (inputs, rejected) = ((write.clone(), current.clone()), |it| Failure::of(write.kind, &write.name, it));
-        let revision = off_the_runtime(move || inputs.0.revise(inputs.1.as_ref())).await?.map_err(rejected)?;
-        let queue = queue_for(&revision, current.as_ref(), &snapshot)?.map_err(|cause| rejected(cause.into()))?;
-        self.allow(Verb::Submit, &queue).await?;
-        let Revision { manifest, json, changes_spec, mut warnings } = revision;
-        if snapshot.queue(&queue)?.is_none() {
-            warnings.push(format!("there is no queue {queue:?}; nothing starts until there is"));
+    }
+
+    /// Nothing if another write came first.
+    async fn try_to_write(&self, write: Arc<Write>, half: Half, is_dry_run: bool) -> Result<Option<Written>, Failure> {
+        let (kind, key) = (write.kind, write.kind.key(&write.namespace, &write.name));
+        let (current, snapshot) = (self.stored_object(&key).await?, self.journal.snapshot());
+        self.allow_writing(kind, current.as_ref()).await?;
+        let (inputs, rejected) = ((write.clone(), current.clone()), |it| Failure::of(kind, &write.name, it));
+        let revise = move || match half {
+            Half::Manifest => inputs.0.revise(inputs.1.as_ref()),
+            Half::Status => inputs.0.revise_status(inputs.1.as_ref(), Time::now()),
+        };
+        let Revision { manifest, json, status, changes_spec, mut warnings } =
+            off_the_runtime(revise).await?.map_err(rejected)?;
+        let (invalid, mut queue) = (|cause: Invalid| rejected(cause.into()), String::new());
+        if kind.is_workload() {
+            queue = queue_for(&manifest, current.as_ref(), &snapshot)?.map_err(invalid)?;
+            self.allow(Verb::Submit, &queue).await?;
+            if snapshot.queue(&queue)?.is_none() {
+                warnings.push(format!("there is no queue {queue:?}; nothing starts until there is"));
+            }
         }
-        if let Some(object) = current.clone().filter(|object| object.manifest == json) {
+        if let Some(object) =
+            current.clone().filter(|it| it.manifest == json && status.iter().all(|new| *new == it.status))
+        {
             return Ok(Some(Written { object, outcome: Outcome::Unchanged, warnings }));
         }
-        let config = snapshot.config.as_ref().ok_or(Error::Behind)?;
-        if changes_spec {
-            step::check_members(&manifest, &queue, &key.job_set(), config).map_err(|cause| rejected(cause.into()))?;
+        let mut change = ObjectChange { status, ..Default::default() };
+        if changes_spec && kind.is_workload() {
+            let config = snapshot.config.as_ref().ok_or(Error::Behind)?;
+            step::check_members(&manifest, &queue, &key.job_set(), config).map_err(invalid)?;
+        } else if changes_spec {
+            (change.config, change.quota) = (manifest.config().map_err(invalid)?, manifest.quota().map_err(invalid)?);
+            change.config.iter().try_for_each(&self.check_config).map_err(invalid)?;
         }
 
         let (id, outcome) =
             (RecordId::generate(), if current.is_some() { Outcome::Configured } else { Outcome::Created });
-        let precondition =
-            current.as_ref().map_or(Precondition::Version(0), |it| Precondition::ManifestVersion(it.manifest_version));
+        // A write that names no version is not held up by a status that changes often.
+        let names_version = kind.family == Family::Cluster || write.body["metadata"]["resourceVersion"].is_string();
+        let precondition = match &current {
+            Some(current) if !names_version => Precondition::ManifestVersion(current.manifest_version),
+            current => Precondition::Version(current.as_ref().map_or(0, |it| it.version)),
+        };
         let mut object =
             Object { manifest: json, queue, ..current.unwrap_or_else(|| Object::new(key, id, Time::now())) };
+        object.status = change.status.clone().unwrap_or(object.status);
         if changes_spec {
             (object.owner, object.groups) = (self.caller.principal.clone(), self.caller.groups.clone());
         }
         if !is_dry_run {
             let Object { manifest: json, queue, owner, groups, .. } = object.clone();
-            let change = ObjectChange { manifest: Some(Manifest { json, queue, owner, groups }), ..Default::default() };
+            change.manifest = Some(v1::Manifest { json, queue, owner, groups });
             let Some(version) = self.change(id, &object.key, precondition, change).await? else { return Ok(None) };
             object = self.object_written_at(version)?.unwrap_or(Object { version, ..object });
         }
@@ -148,9 +194,17 @@ impl Api {
     /// Gives what it was.
     pub(crate) async fn remove_object(&self, kind: &Kind, key: &Key, deletion: &Deletion) -> Result<Object, Failure> {
         let rejected = |rejection| Failure::of(kind, &key.name, rejection);
+        if kind.family == Family::Cluster {
+            let message = "the configuration cannot be deleted; apply an empty spec for the defaults";
+            return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message));
+        } else if !kind.is_workload() {
+            self.caller.require(Permission::DeleteQueue)?;
+        }
         for _ in 0..ATTEMPTS {
             let object = self.stored_object(key).await?.ok_or_else(|| rejected(Rejection::NotFound))?;
-            self.allow(Verb::Cancel, &object.queue).await?;
+            if kind.is_workload() {
+                self.allow(Verb::Cancel, &object.queue).await?;
+            }
             let wanted = [(&deletion.uid, object.uid.to_string()), (&deletion.version, object.version.to_string())];
             if wanted.iter().any(|(wanted, actual)| wanted.as_ref().is_some_and(|wanted| wanted != actual)) {
                 break;
@@ -159,8 +213,11 @@ impl Api {
                 Some(_) => Precondition::Version(object.version),
                 None => Precondition::ManifestVersion(object.manifest_version),
             };
-            let change =
+            let mut change =
                 ObjectChange { delete: true, reason: format!("Its {} was deleted", kind.name), ..Default::default() };
+            if let Family::Quota(kind) = kind.family {
+                change.quota = Some(QuotaChange { kind: kind.into(), name: key.name.clone(), part: None });
+            }
             if deletion.is_dry_run || self.change(RecordId::generate(), key, precondition, change).await?.is_some() {
                 return Ok(object);
             }

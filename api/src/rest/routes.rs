@@ -59,6 +59,8 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/muster/shares", "muster.v1.Query/GetShares"),
     ("GET /v1/muster/demand", "muster.v1.Query/ListDemand"),
     ("GET /v1/muster/nodes", "muster.v1.Query/ListNodes"),
+    ("GET /v1/muster/quotas", "muster.v1.Objects/ListQuotas"),
+    ("GET /v1/muster/config/revisions", "muster.v1.Objects/ListConfigRevisions"),
     ("POST /v1/muster/nodes/cordon", "muster.v1.Cell/CordonNode"),
     ("GET /v1/muster/status", "muster.v1.Cell/GetStatus"),
     ("GET /v1/muster/whoami", "muster.v1.Cell/WhoAmI"),

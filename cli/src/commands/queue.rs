@@ -20,6 +20,8 @@ pub enum Queue {
     Get { name: String },
     /// List the queues
     List,
+    /// Show the cohorts and queues, with quota, use, borrowing and share. This is the default
+    Tree,
     /// Show what each queue with work has of each pool, and its fair share
     Shares { name: Option<String> },
     /// Delete a queue. Its running jobs go on, and its queued jobs wait for a queue of that name
@@ -73,7 +75,7 @@ fn parse(bytes: &[u8]) -> Result<Vec<api::Queue>, Invalid> {
 
 impl Queue {
     pub fn only_reads(&self) -> bool {
-        matches!(self, Self::Get { .. } | Self::List | Self::Shares { .. })
+        matches!(self, Self::Get { .. } | Self::List | Self::Tree | Self::Shares { .. })
     }
 
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
@@ -112,6 +114,7 @@ impl Queue {
             Self::List => {
                 output.list(&client.queues().await?, Some(["QUEUE", "PRIORITY FACTOR", "STATUS", "LABELS"]), cells)
             }
+            Self::Tree => super::quota_tree::run(client, output).await,
             Self::Shares { name } => {
                 let shares = client.shares(&name.unwrap_or_default()).await?;
                 output.list(&shares, Some(["POOL", "SHARE"]), |it| [it.pool.clone(), it.text.clone()])

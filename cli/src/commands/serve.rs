@@ -113,6 +113,7 @@ impl Replica {
         (options.roles, options.has_own_executor, options.dialect) = (roles, has_own_executor, self.dialect);
         let with_dialect = |(dialect, address): (Option<_>, _)| (dialect.unwrap_or(self.dialect), address);
         options.also_listen = self.also_listen.into_iter().map(with_dialect).collect();
+        options.set_log_level = Some(std::sync::Arc::new(crate::logging::set_level));
         options.replica_ca.clone_from(&target.ca_cert);
         self.access.apply(&mut options);
         let scratch = options.data.join("scratch");

@@ -63,12 +63,12 @@ impl Fold {
     /// The job must have a live run.
     pub(super) fn preempt_with_gang(&mut self, id: JobId, ending: Arc<Ending>, announced: bool) -> Result<(), Error> {
         let fellows = self.jobs.edit(id).job.gang.map(|gang| self.gangs.get(gang).members.clone()).unwrap_or_default();
-        self.preempt_run(id, ending.clone(), announced, None)?;
+        self.preempt_run(id, ending.clone(), announced, None, false)?;
         let reason = format!("Preempted with job {id} of its gang: {}", ending.reason);
         let ending = Arc::new(Ending { reason, requestor: ending.requestor.clone() });
         for fellow in fellows {
             if self.job(fellow)?.is_some_and(|job| job.state.has_live_run()) {
-                self.preempt_run(fellow, ending.clone(), false, None)?;
+                self.preempt_run(fellow, ending.clone(), false, None, false)?;
             }
         }
         Ok(())
@@ -80,12 +80,14 @@ impl Fold {
         ending: Arc<Ending>,
         announced: bool,
         for_job: Option<JobId>,
+        is_eviction: bool,
     ) -> Result<(), Error> {
         let job = self.jobs.edit(id).job;
         let (shape, has_attempts_left) = (job.shape, job.attempts() < RunId::MAX_ATTEMPT);
         let notes = notes_of(job);
         (notes.message, notes.preempted_for) = (ending.reason.clone(), for_job);
-        let (reason, requeued) = (ending.reason.clone(), has_attempts_left && self.shape(shape)?.requeue_on_preemption);
+        let requeued = has_attempts_left && (is_eviction || self.shape(shape)?.requeue_on_preemption);
+        let reason = ending.reason.clone();
         match requeued {
             true => self.requeue(id, RunEnd::Preempted, None)?,
             false => self.finish(id, JobState::Preempted, RunEnd::Preempted, Some(ending))?,

@@ -45,7 +45,7 @@ struct Index {
     queued: Vec<((ShapeId, u32), u64)>,
     live: bool,
     running: bool,
-    /// In order, the times at which queued jobs expire.
+    /// In order, the times at which queued jobs expire or resume.
     expiries: Vec<Time>,
     tally: Tally,
 }
@@ -59,10 +59,10 @@ impl Index {
             if job.state != JobState::Queued {
                 continue;
             }
-            if let Some(time) = job.expires
-                && let Err(at) = index.expiries.binary_search(&time)
-            {
-                index.expiries.insert(at, time);
+            for time in [job.expires, job.resumes_at()].into_iter().flatten() {
+                if let Err(at) = index.expiries.binary_search(&time) {
+                    index.expiries.insert(at, time);
+                }
             }
             if job.gang.is_none() && job.is_ready() {
                 match index.find((job.shape, job.priority)) {

@@ -9,6 +9,7 @@ mod arrays;
 mod cycles;
 mod dependencies;
 mod duties;
+mod evictions;
 mod executors;
 mod facts;
 mod fleet;
@@ -18,6 +19,7 @@ mod jobs;
 mod mix;
 mod objects;
 mod prune;
+mod quotas;
 mod recent;
 mod reports;
 mod rounds;
@@ -109,6 +111,7 @@ pub struct Fold {
     arrays: arrays::Arrays,
     dependencies: dependencies::Dependencies,
     objects: objects::Objects,
+    quotas: quotas::Quotas,
 }
 
 impl Fold {
@@ -133,6 +136,7 @@ impl Fold {
             arrays: arrays::Arrays::default(),
             dependencies: dependencies::Dependencies::load(&stored)?,
             objects: objects::Objects::load(&stored)?,
+            quotas: quotas::Quotas::load(&stored)?,
             stored,
         })
     }
@@ -279,6 +283,8 @@ impl Fold {
             Body::Refill(refill) => self.ask_for_refill(refill.after)?,
             Body::Prune(prune) => self.prune(prune.through)?,
             Body::ChangeObject(change) => self.change_object(id, change, principal)?,
+            Body::ChangeQuota(change) => quotas::check(&change).map(|()| self.change_quota(change))?,
+            Body::Resume(resume) => self.end_backoffs(&resume.jobs)?,
         }
         Ok(outcome)
     }

@@ -9,25 +9,30 @@ use muster_model::job::check_reason;
 use muster_model::object::{Key, Object};
 use muster_model::{Invalid, Position, RecordId, check_name, require};
 use muster_proto::v1::object_change::Precondition;
-use muster_proto::v1::{Cancel, Manifest, ObjectChange};
+use muster_proto::v1::{Cancel, ConfigRevision, Manifest, ObjectChange};
 
-use super::{Fold, Refusal};
+use super::{Fold, Refusal, quotas};
 use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::Proto;
 use crate::store::{ObjectEvent, Snapshot};
+
+const REVISIONS_KEPT: usize = 256;
 
 pub struct Objects {
     /// What the current batch has written or deleted.
     unwritten: HashMap<Key, Option<Object>>,
     /// The positions of the changes that are kept.
     events: VecDeque<Position>,
+    /// The versions of the configuration that are kept, newest first.
+    revisions: VecDeque<Position>,
 }
 
 impl Objects {
     pub fn load(stored: &Snapshot) -> Result<Self, Error> {
         let events = stored.scan(&Table::ObjectEvents.key()).collect(|mut key, ()| key.number())?.into();
-        Ok(Self { unwritten: HashMap::default(), events })
+        let revisions = stored.scan(&Table::ConfigRevisions.key()).collect(|mut key, ()| !key.number())?.into();
+        Ok(Self { unwritten: HashMap::default(), events, revisions })
     }
 
     pub fn forget_unwritten(&mut self) {
@@ -38,7 +43,8 @@ impl Objects {
 impl Fold {
     /// For a deletion, the store must be current.
     pub(super) fn change_object(&mut self, id: RecordId, change: ObjectChange, requestor: &str) -> Result<(), Error> {
-        let ObjectChange { key, precondition, manifest, status, memory, delete, mut stops, reason } = change;
+        let ObjectChange { key, precondition, manifest, status, memory, delete, mut stops, reason, config, quota } =
+            change;
         let key = Key::from(key.unwrap_or_default());
         check_name("object's job set", &key.job_set())?;
         check_reason(&reason)?;
@@ -55,6 +61,7 @@ impl Fold {
         }
         require!(before.is_some() || (manifest.is_some() && !delete), "a new object needs a manifest");
         require!(manifest.as_ref().is_none_or(|it| !it.queue.contains('\0')), "the queue name contains a zero byte");
+        quota.iter().try_for_each(quotas::check)?;
 
         let object = self.revised(id, &key, before.clone(), manifest, status);
         let (queue, job_set) = (object.queue.clone(), key.job_set());
@@ -69,6 +76,11 @@ impl Fold {
             let memory = memory.filter(|_| !delete).map(|memory| Proto(Arc::new(memory)));
             self.batch.put_or_delete(&Table::Memories.of_object(&key), memory);
         }
+        if let Some(config) = config {
+            self.configure(config);
+            self.record_revision(&object.manifest, requestor);
+        }
+        quota.into_iter().for_each(|change| self.change_quota(change));
         self.record_event(ObjectEvent { key, before, after: (!delete).then_some(object) });
         Ok(())
     }
@@ -89,8 +101,23 @@ impl Fold {
         Object { version, status: status.unwrap_or(object.status), ..object }
     }
 
+    fn record_revision(&mut self, manifest: &str, author: &str) {
+        let (version, revisions) = (self.progress.position, &mut self.objects.revisions);
+        let revision = ConfigRevision {
+            version,
+            time: Some(self.progress.time.into()),
+            author: author.into(),
+            json: manifest.into(),
+        };
+        self.batch.put(&Table::config_revision(version), &Proto(Arc::new(revision)));
+        revisions.push_front(version);
+        for forgotten in revisions.drain(revisions.len().min(REVISIONS_KEPT)..) {
+            self.batch.delete(&Table::config_revision(forgotten));
+        }
+    }
+
     fn record_event(&mut self, event: ObjectEvent) {
-        let (position, Objects { unwritten, events }) = (self.progress.position, &mut self.objects);
+        let (position, Objects { unwritten, events, .. }) = (self.progress.position, &mut self.objects);
         self.batch.put_or_delete(&Table::Objects.of_object(&event.key), event.after.as_ref());
         self.batch.put(&Table::ObjectEvents.key().number(position), &event);
         self.changes.push(Change::Object(event.key.clone()));

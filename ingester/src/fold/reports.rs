@@ -36,6 +36,7 @@ impl Fold {
             }
             Kind::Running if state < JobState::Running => {
                 self.advance(id, JobState::Running);
+                self.announce_ready(id)?;
                 Happening::Running { pod_uid }
             }
             Kind::Pending | Kind::Running | Kind::Unspecified => return Ok(()),

@@ -1,17 +1,18 @@
 //! A scheduler's decisions. Other records may have come in since it read the state, so each is checked again.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use muster_model::change::NodeState;
 use muster_model::gang::{self, GangId};
-use muster_model::job::{JobState, NodeId, Run, RunEnd, RunNotes, check_reason};
-use muster_model::{JobId, RunId, check_name};
+use muster_model::job::{JobState, NodeId, Run, RunEnd, RunNotes, ShapeId, check_reason};
+use muster_model::{JobId, RunId, check_name, quota};
 use muster_proto::v1::{Decision, Lease, Preemption, Rejection, Round, Shape, decision::Action, preemption::Reason};
 
 use super::transitions::because;
-use super::{Fold, Refusal};
+use super::{Fold, Refusal, evictions};
 use crate::Error;
 use crate::events::Happening;
 use crate::store::NodeUse;
@@ -24,6 +25,19 @@ struct Tables {
     /// Each if a lease may still land on it.
     nodes: Vec<Option<NodeState>>,
     shapes: Vec<Shape>,
+    /// Of those shapes that a lease has used.
+    shape_ids: Vec<Cell<Option<ShapeId>>>,
+}
+
+impl Tables {
+    fn has_flavors(&self, decision: &Decision) -> bool {
+        let Some(Action::Lease(lease)) = &decision.action else { return false };
+        lease
+            .shape
+            .checked_sub(1)
+            .and_then(|index| self.shapes.get(index as usize))
+            .is_some_and(|it| !it.flavors.is_empty())
+    }
 }
 
 /// A lease that would hold if its node had room.
@@ -42,13 +56,22 @@ impl Fold {
         let nodes = (round.nodes.iter())
             .map(|node| self.fleet.as_seen_at(&node.executor, &node.name, round.position_read))
             .collect();
-        let (tables, mut overtaken) = (Tables { nodes, shapes: round.shapes }, 0);
+        let tables = Tables { nodes, shape_ids: vec![Cell::new(None); round.shapes.len()], shapes: round.shapes };
+        // A later lease may count on the quota that a preemption was to free.
+        let (mut overtaken, mut is_quota_in_doubt) = (0, false);
         for group in round.decisions.chunk_by(|_, next| next.joins_previous) {
             match group {
                 [Decision { action: Some(Action::Rejection(rejection)), .. }] => self.reject(rejection)?,
                 [Decision { action: Some(Action::Reservation(reservation)), .. }] => self.reserve(reservation),
-                _ if self.still_holds(group, &tables)? => self.carry_out(group, &tables)?,
-                _ => overtaken += group.len() as u64,
+                _ if !(is_quota_in_doubt && group.iter().any(|it| tables.has_flavors(it)))
+                    && self.still_holds(group, &tables)? =>
+                {
+                    self.carry_out(group, &tables)?
+                }
+                _ => {
+                    overtaken += group.len() as u64;
+                    is_quota_in_doubt |= group.iter().any(|it| matches!(it.action, Some(Action::Preemption(_))));
+                }
             }
         }
         metrics::counter!("muster_decisions_overtaken_total").increment(overtaken);
@@ -97,7 +120,7 @@ impl Fold {
                     };
                     let (node, device, shape) = (run.place.id, run.device, run.shape);
                     let shape = self.shape(shape)?;
-                    if !shape.preemptible {
+                    if !shape.preemptible && !quota::is_eviction(preemption.reason()) {
                         return Ok(false);
                     }
                     trial.entry(node).or_insert_with(|| self.fleet.used(node).clone()).remove(&shape, device);
@@ -160,7 +183,13 @@ impl Fold {
     }
 
     fn carry_out(&mut self, group: &[Decision], tables: &Tables) -> Result<(), Error> {
-        let mut displaced = (0, Vec::new());
+        let (mut displaced, mut timeouts) = ((0, Vec::new()), 0);
+        for decision in group {
+            if let Some(Action::Preemption(preemption)) = &decision.action {
+                let victim = RunId::from(preemption.run.unwrap_or_default()).job();
+                timeouts = timeouts.max(evictions::timeouts(self.jobs.edit(victim).job));
+            }
+        }
         for decision in group {
             match &decision.action {
                 Some(Action::Preemption(preemption)) => {
@@ -168,7 +197,11 @@ impl Fold {
                     displaced.0 += 1;
                     displaced.1.extend((displaced.1.len() < DISPLACED_NAMED).then_some(victim));
                     let for_job = JobId::from(preemption.for_job.unwrap_or_default());
-                    self.preempt_run(victim, because(&describe(preemption, for_job)), false, Some(for_job))?;
+                    let is_eviction = quota::is_eviction(preemption.reason());
+                    match describe(preemption, for_job) {
+                        Some(cause) => self.preempt_run(victim, because(&cause), false, Some(for_job), is_eviction)?,
+                        None => self.time_out_run(victim, for_job, timeouts)?,
+                    }
                 }
                 Some(Action::Lease(lease)) => {
                     let notes = (displaced.0 > 0)
@@ -184,7 +217,12 @@ impl Fold {
     fn lease(&mut self, lease: &Lease, tables: &Tables, notes: Option<Box<RunNotes>>) -> Result<(), Error> {
         let id = JobId::from(lease.job.unwrap_or_default());
         let shape = match lease.shape.checked_sub(1) {
-            Some(index) => self.number_shape(&tables.shapes[index as usize])?,
+            Some(index) => {
+                let known = &tables.shape_ids[index as usize];
+                let id = known.get().map_or_else(|| self.number_shape(&tables.shapes[index as usize]), Ok)?;
+                known.set(Some(id));
+                id
+            }
             None => self.jobs.edit(id).job.shape,
         };
         let run = Run {
@@ -204,13 +242,22 @@ impl Fold {
     }
 }
 
-fn describe(preemption: &Preemption, for_job: JobId) -> String {
+/// Nothing for a run that was not ready in time, whose words depend on its back-off.
+fn describe(preemption: &Preemption, for_job: JobId) -> Option<String> {
     let cause = match preemption.reason() {
         Reason::Urgency => "which has a higher priority",
         Reason::FairShare => "whose queue had less than its fair share while this job's had more",
         Reason::Reservation => "whose gang had reserved that room",
         Reason::Lender => "whose pool had lent that node",
         Reason::Gang => "which displaced another member of this job's gang",
+        Reason::InClusterQueue => "which goes before it in its queue's quota (InClusterQueue)",
+        Reason::InCohortReclamation => "whose queue took back quota that this job's had borrowed (InCohortReclamation)",
+        Reason::InCohortReclaimWhileBorrowing => "which borrows at a higher priority (InCohortReclaimWhileBorrowing)",
+        Reason::InCohortFairSharing => "whose queue had a lower share of the cohort (InCohortFairSharing)",
+        Reason::QueueStopped => {
+            return Some("Evicted (ClusterQueueStopped): its queue's stopPolicy is HoldAndDrain".into());
+        }
+        Reason::PodsReadyTimeout => return None,
     };
-    format!("Preempted to make room for job {for_job}, {cause}")
+    Some(format!("Preempted to make room for job {for_job}, {cause}"))
 }

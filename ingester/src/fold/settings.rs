@@ -75,7 +75,7 @@ impl Fold {
         Ok(())
     }
 
-    fn store_queue(&mut self, queue: Queue) {
+    pub(super) fn store_queue(&mut self, queue: Queue) {
         let queue = Arc::new(queue);
         self.batch.put(&Table::Queues.key().name(&queue.name), &Proto(queue.clone()));
         self.queues.insert(queue.name.clone(), queue.clone());

@@ -162,8 +162,12 @@ impl Fold {
         check_name("job set id", &submit.job_set)?;
         require!(submit.jobs.len() <= RecordId::MAX_JOBS as usize, "the record has more jobs than ids");
         array::check(submit)?;
+        self.quotas.check_namespaces(submit)?;
         let is_sane = |shape: &Shape| {
-            amounts_are_sane(&shape.requests) && amounts_are_sane(&shape.floating) && shape.borrowing_pool.is_empty()
+            amounts_are_sane(&shape.requests)
+                && amounts_are_sane(&shape.floating)
+                && shape.borrowing_pool.is_empty()
+                && shape.flavors.is_empty()
         };
         require!(submit.shapes.iter().all(is_sane), "a request is out of range");
         for gang in &submit.gangs {

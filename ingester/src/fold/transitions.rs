@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use muster_model::JobId;
 use muster_model::change::{Change, Lane, LiveRun, Ticket};
 use muster_model::gang::GangId;
 use muster_model::job::{Ending, Job, JobState, Run, RunEnd, RunNotes};
 use muster_model::retry::next_shape;
+use muster_model::{JobId, Time};
 use muster_proto::v1::Retry;
 
 use super::Fold;
@@ -28,7 +28,7 @@ impl Fold {
         set_state(job, JobState::Leased, &mut self.progress);
         job.runs.reserve_exact(1);
         job.runs.push(run);
-        let run = LiveRun::of(id, job, queue, shape).expect("it was just leased");
+        let run = LiveRun::of(id, job, queue, ticket.position, shape).expect("it was just leased");
         if let Some(gang) = run.gang {
             self.gang_started(gang);
         }
@@ -50,7 +50,7 @@ impl Fold {
     ) -> Result<(), Error> {
         self.leave(id, end)?;
         let Edit { queue, job_set, job, .. } = self.jobs.edit(id);
-        let (was_ready, was_let_go, gang) = (job.is_ready(), job.blockers == 0, job.gang);
+        let (was_ready, was_let_go, gang) = (job.is_ready(), job.blockers == 0 || !job.runs.is_empty(), job.gang);
         set_state(job, state, &mut self.progress);
         job.ending = ending;
         self.dependencies.job_ended(id, job, (queue, job_set));
@@ -78,6 +78,21 @@ impl Fold {
         self.announce_requeued(id)
     }
 
+    /// As `requeue`, but the scheduler does not see the job until `resume`.
+    pub(super) fn back_off(&mut self, id: JobId, until: Time) -> Result<(), Error> {
+        self.leave(id, RunEnd::Preempted)?;
+        let job = self.jobs.edit(id).job;
+        set_state(job, JobState::Queued, &mut self.progress);
+        (job.blockers, notes_of(job).backoff_until) = (1, Some(until));
+        Ok(())
+    }
+
+    /// The job must be in a back-off.
+    pub(super) fn resume(&mut self, id: JobId) -> Result<(), Error> {
+        self.edit_array(id, |array| array.queued += 1);
+        self.unblock(id)
+    }
+
     /// Takes one of a queued job's blockers away.
     pub(super) fn unblock(&mut self, id: JobId) -> Result<(), Error> {
         let job = self.jobs.edit(id).job;
@@ -94,7 +109,7 @@ impl Fold {
         };
         let shape = self.shape(shape)?;
         let Edit { queue, job, .. } = self.jobs.edit(id);
-        let run = LiveRun::of(id, job, queue, shape).expect("it has a live run");
+        let run = LiveRun::of(id, job, queue, ticket.position, shape).expect("it has a live run");
         job.runs.last_mut().expect("it has a live run").ended = Some((self.progress.time, end));
         self.fleet.release(&run, &mut self.batch);
         if let Some(config) = &self.config {

@@ -64,6 +64,10 @@ pub enum Table {
     Memories = b'Y',
     /// Position → `ObjectEvent`. The latest changes of objects.
     ObjectEvents = b'W',
+    /// Kind, name → `QuotaChange`.
+    Quotas = b'Q',
+    /// The position's complement, so that the newest is first → `ConfigRevision`.
+    ConfigRevisions = b'R',
     /// Page's first job → `Page`. An array's page is absent until one of its tasks changes.
     Pages = b'J',
     /// Gang id → `Gang`.

@@ -137,7 +137,7 @@ impl Snapshot {
             let first = JobId(key.last_id());
             let page = self.indexed_page(first)?;
             for (id, job, run) in page.jobs_from(first).filter_map(|(id, job)| Some((id, job, job.live_run()?))) {
-                runs.extend(LiveRun::of(id, job, &page.queue, shape_of(run.shape)?));
+                runs.extend(LiveRun::of(id, job, &page.queue, page.position, shape_of(run.shape)?));
             }
         }
         Ok(runs)

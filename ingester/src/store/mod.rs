@@ -12,6 +12,7 @@ pub mod keys;
 mod live;
 mod objects;
 pub mod rows;
+mod settings;
 mod snapshot;
 mod submission;
 mod view;
@@ -42,7 +43,7 @@ pub(crate) use view::Account;
 use crate::Error;
 
 /// The version of the tables' layout.
-const FORMAT_VERSION: u32 = 5;
+const FORMAT_VERSION: u32 = 6;
 
 /// A file that holds the cause, in a directory that was found to be damaged.
 const DAMAGE_MARK: &str = "DAMAGED";

@@ -219,7 +219,7 @@ impl Gang {
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Overdue {
-    /// The page that starts with this job has queued jobs that expire.
+    /// The page that starts with this job has queued jobs that expire, or whose back-off ends.
     Page(JobId),
     Gang(GangId),
     /// A dependency of the array can no longer be met.

@@ -52,6 +52,7 @@ impl Snapshot {
         (self.config.clone().map(Change::Config).into_iter())
             .chain([Change::FleetHistory(self.progress.fleet), Change::Mix(mix)])
             .chain(self.queues()?.into_iter().map(Change::QueuePut))
+            .chain(self.quotas()?.into_iter().map(Change::Quota))
             .chain(self.paces()?.into_iter().map(|(queue, pace)| Change::Pace(queue, pace)))
             .chain(self.usage()?.into_iter().map(|((pool, queue), history)| Change::Usage { pool, queue, history }))
             .chain(self.gangs_as_changes()?)

@@ -5,6 +5,8 @@ use muster_proto::api::JobSubmitRequestItem;
 use muster_proto::v1::{self, Reason, RunDetail, reason::Code, record::Body, run_report::Kind};
 
 use crate::pools::{BORROWING, two_pools};
+use crate::quotas::readiness::waiting;
+use crate::quotas::{cpu_quota, flavors};
 use crate::reservations::with_a_waiting_gang;
 use crate::world::{World, annotated, cancel, cores, cores_with, gang_of, item, node};
 
@@ -33,6 +35,12 @@ impl Case {
         Self::of(world, "q", vec![job])
     }
 
+    fn within(quota: &str, sizes: &[u32]) -> Self {
+        let mut world = World::for_quotas("");
+        world.cluster_queue("q", quota);
+        Self::of(world, "q", sizes.iter().map(|&size| cores(size, "N")).collect())
+    }
+
     fn plain() -> Self {
         Self::beside("", node("small", 1, "count: 2"), cores(2, "N"))
     }
@@ -51,7 +59,7 @@ impl Case {
         Self::of(World::with("", &[node("n", 1, "")]), "q", vec![cores(1, "N")])
     }
 
-    fn says(self, code: Code, text: &str) -> Reason {
+    fn says(&self, code: Code, text: &str) -> Reason {
         let listed = self.world.state().job(self.job).unwrap().unwrap();
         let reasons = muster_ingester::explain::explain(self.world.state(), &listed).unwrap().reasons;
         let found = reasons.iter().find(|reason| reason.code() == code && reason.text.contains(text));
@@ -172,6 +180,33 @@ fn check(code: Code) {
         Code::FitsNow => {
             Case::plain().then(|world, _| world.put_nodes(&node("new", 2, ""))).says(code, "can start now")
         }
+        Code::Quota => {
+            let mut world = World::for_quotas("");
+            world.cluster_queue("lender", &cpu_quota("6", "cohortName: all"));
+            world.cluster_queue("q", &cpu_quota("2, borrowingLimit: 1", "cohortName: all"));
+            let case = Case::of(world, "q", vec![cores(2, "N"); 2]);
+            case.says(code, "It needs 2 cpu of flavor \"any\", and ClusterQueue \"q\" has 1 available. ClusterQueue \"q\" has 2, may borrow 1 more");
+            let case = case.then(|world, _| drop(world.ask("lender", "N", &[6])));
+            let reason = case.says(code, "Cohort \"all\" has 8, of which 8 are in use.");
+            assert_eq!(reason.subject, "all");
+            reason
+        }
+        Code::QuotaInactive => {
+            Case::within(&flavors(&[("gone", "1")], ""), &[1]).says(code, "There is no ResourceFlavor \"gone\"")
+        }
+        Code::NoFlavor => Case::within("", &[1]).says(code, "has no resourceGroups"),
+        Code::StrictFifo => {
+            Case::within(&cpu_quota("2", "queueingStrategy: StrictFIFO"), &[3, 1]).says(code, "must start first")
+        }
+        Code::PodsNotReady => {
+            Case::of(waiting("blockAdmission: true"), "q", vec![cores(1, "N"); 2]).says(code, "of 1 admitted job are")
+        }
+        Code::Backoff => Case::of(waiting(""), "q", vec![cores(1, "N")])
+            .then(|world, _| {
+                world.wait(10);
+                world.settle();
+            })
+            .says(code, "waits until 1970-01-01T00:01:10Z"),
         Code::Placed => {
             Case::running().says(code, "on node n of executor cluster at 1970-01-01T00:00:00Z, on free room")
         }

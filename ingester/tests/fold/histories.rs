@@ -90,7 +90,7 @@ impl History {
 }
 
 /// `SEEDS=0..500` tries more.
-fn seeds() -> std::ops::Range<u64> {
+pub fn seeds() -> std::ops::Range<u64> {
     let given = std::env::var("SEEDS").unwrap_or_else(|_| "0..40".into());
     let (first, end) = given.split_once("..").unwrap();
     first.parse().unwrap()..end.parse().unwrap()

@@ -10,6 +10,7 @@ mod lag;
 mod pools;
 mod preemption;
 mod pruning;
+mod quotas;
 mod random;
 mod records;
 mod reservations;

@@ -279,6 +279,8 @@ mod tests {
             gang: None,
             device,
             reason: Default::default(),
+            submitted: 0,
+            is_ready: false,
         };
         let first_broken = |runs: &[LiveRun]| {
             let mut ledger = Ledger::default();

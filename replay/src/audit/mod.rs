@@ -174,7 +174,7 @@ impl Auditor {
     fn prepare_reading(&mut self) -> Result<(), Error> {
         let (state, position) = (self.replayer.state(), self.replayer.position());
         let Some(read) = self.scout.take_read(position) else { return Ok(()) };
-        let mut decide = || match self.view.may_have_queued_jobs() {
+        let mut decide = || match self.view.has_work() {
             true => {
                 muster_scheduler::round(&mut self.view, &**state, state.progress.time).map(|decisions| decisions.list)
             }

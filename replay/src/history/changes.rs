@@ -7,6 +7,10 @@ use serde_json::Value as Json;
 
 /// Such as `priorityFactor: 1.0 to 2.0; labels.team: unset to "ml"`. Empty if nothing differs.
 pub fn between<M: prost::Name>(before: Option<&M>, after: &M) -> String {
+    each(before, after).join("; ")
+}
+
+pub fn each<M: prost::Name>(before: Option<&M>, after: &M) -> Vec<String> {
     let [before, after] = [before, Some(after)].map(|message| {
         let mut fields = BTreeMap::new();
         message
@@ -22,7 +26,7 @@ pub fn between<M: prost::Name>(before: Option<&M>, after: &M) -> String {
         true => format!("{path}: {}", shown(after.get(path))),
         false => format!("{path}: {} to {}", shown(before.get(path)), shown(after.get(path))),
     };
-    paths.into_iter().map(change).collect::<Vec<_>>().join("; ")
+    paths.into_iter().map(change).collect()
 }
 
 fn flatten(path: String, value: Json, fields: &mut BTreeMap<String, Json>) {

@@ -1,6 +1,6 @@
 //! Who did what to a job, a job set, a queue or a node, and when. It comes from the journal, so pruning hides nothing.
 
-mod changes;
+pub mod changes;
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use muster_ingester::Snapshot;
 use muster_ingester::events::Deed;
 use muster_log::{Entry, Log};
 use muster_model::change::Change;
-use muster_model::{JobId, Name, Position, RunId, Time};
-use muster_proto::v1::{Record, record::Body};
+use muster_model::{JobId, Name, Position, RunId, Time, quota};
+use muster_proto::v1::{Record, quota_change::Kind as QuotaKind, record::Body};
 use prost::Message;
 
 use crate::{Checkpoints, Error, Period, Replayer, Step, Until};
@@ -19,9 +19,15 @@ use crate::{Checkpoints, Error, Period, Replayer, Step, Until};
 const CLOCK_SKEW_SECONDS: i64 = 3600;
 
 /// Each of these ends a batch, so that the states before and after it show what it changed.
-const SETTINGS: [&str; 6] =
-    ["configure", "putQueue", "cordonQueue", "deleteQueue", "putRetryPolicy", "deleteRetryPolicy"];
+const SETTINGS: [&str; 7] =
+    ["configure", "changeQuota", "putQueue", "cordonQueue", "deleteQueue", "putRetryPolicy", "deleteRetryPolicy"];
 const FLEET: [&str; 6] = ["nodeChanges", "cordonExecutor", "cordonNode", "deleteExecutor", "silence", "heartbeat"];
+
+/// What the change of an object does to the configuration or the quotas, as a record of its own would say it.
+fn body_of_setting(entry: &Entry) -> Option<Body> {
+    let Body::ChangeObject(change) = Record::decode(&entry.bytes[..]).ok()?.body? else { return None };
+    change.config.map(Body::Configure).or(change.quota.map(Body::ChangeQuota))
+}
 
 #[derive(Clone, Debug)]
 pub enum Subject {
@@ -117,7 +123,9 @@ impl History {
         let (before, is_of_a_node) = (self.replayer.state().clone(), matches!(self.subject, Subject::Node { .. }));
         let ends_batch = |entry: &Entry| {
             let kind = Record::kind_of(&entry.bytes);
-            SETTINGS.contains(&kind) || is_of_a_node && FLEET.contains(&kind)
+            SETTINGS.contains(&kind)
+                || kind == "changeObject" && body_of_setting(entry).is_some()
+                || is_of_a_node && FLEET.contains(&kind)
         };
         let step = if self.has_ended { None } else { self.replayer.advance_through(self.until, ends_batch)? };
         let Some(step) = step else {
@@ -129,6 +137,7 @@ impl History {
         let last = step.entries.last().expect("a step has records");
         if !self.has_ended && ends_batch(last) && step.accepted().any(|(entry, _)| entry.position == last.position) {
             let Record { principal, body, .. } = Record::decode(&last.bytes[..]).unwrap_or_default();
+            let body = body_of_setting(last).or(body);
             let line = Line { position: last.position, time: Time(last.time), who: principal, ..Default::default() };
             lines.extend(
                 body.as_ref()
@@ -217,6 +226,15 @@ impl History {
                     if earlier.is_some() { "queue-changed" } else { "queue-created" },
                     changes::between(earlier.as_deref(), &queue),
                 )
+            }
+            Body::ChangeQuota(change) if change.kind() == QuotaKind::Queue && is_its_queue(&change.name) => {
+                self.has_appeared |= matches!(self.subject, Subject::Queue(_));
+                match quota::terms(&change) {
+                    Some(terms) => {
+                        ("quota-changed", changes::between(before.quota_of_queue(&change.name)?.as_ref(), terms))
+                    }
+                    None => ("quota-deleted", String::new()),
+                }
             }
             Body::CordonQueue(it) if is_its_queue(&it.name) => {
                 (if it.cordoned { "queue-cordoned" } else { "queue-uncordoned" }, String::new())

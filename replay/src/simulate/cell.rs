@@ -54,7 +54,7 @@ impl Scheduler for View {
     }
 
     fn decide(&mut self, state: &Snapshot) -> Result<Decisions, Error> {
-        match self.may_have_queued_jobs() {
+        match self.has_work() {
             true => Ok(muster_scheduler::round(self, state, state.progress.time)?),
             false => Ok(Decisions::default()),
         }

@@ -61,7 +61,8 @@ impl Recording {
             .clone()
             .map(Change::Config)
             .into_iter()
-            .chain(first.queues()?.into_iter().map(Change::QueuePut));
+            .chain(first.queues()?.into_iter().map(Change::QueuePut))
+            .chain(first.quotas()?.into_iter().map(Change::Quota));
         recording.note_changes(first.progress.time, &settings.chain(first.fleet_as_changes()?).collect::<Vec<_>>());
         let earlier: u64 = JobState::ALL
             .into_iter()
@@ -192,6 +193,7 @@ impl Recording {
             };
             let body = match change {
                 Change::Config(config) => Body::Configure(Config::clone(config)),
+                Change::Quota(change) => Body::ChangeQuota(change.as_ref().clone()),
                 Change::QueuePut(queue) => {
                     let index = self.queue_index(&queue.name);
                     self.queues[index].1 = queue.priority_factor;

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use muster_model::change::NodeState;
 use muster_model::gang::GangId;
 use muster_model::job::NodeId;
-use muster_model::{RunId, Time, matching};
+use muster_model::{Position, RunId, Time, matching};
 use muster_proto::v1::Shape;
 pub use room::Room;
 
@@ -73,6 +73,10 @@ pub struct Tenant {
     pub backfilled: bool,
     /// The current round has placed it.
     pub drafted: bool,
+    /// The position of its job's submission. A drafted run has none.
+    pub submitted: Position,
+    /// Kept up only for runs that have flavors.
+    pub is_ready: bool,
 }
 
 impl Tenant {
@@ -120,6 +124,22 @@ impl Fleet {
     /// The listed nodes, in an order that depends on history.
     pub fn hosts(&self) -> impl Iterator<Item = (NodeId, &Host, &Offer)> {
         self.nodes.iter().filter_map(|(&id, host)| Some((id, host, host.offer.as_ref()?)))
+    }
+
+    /// In an order that depends on history.
+    pub fn tenants(&self) -> impl Iterator<Item = &Tenant> {
+        self.nodes.values().flat_map(|host| &host.tenants)
+    }
+
+    pub fn tenant(&self, node: NodeId, run: RunId) -> &Tenant {
+        self.host(node).tenants.iter().find(|tenant| tenant.run == run).expect("a tenant of the node")
+    }
+
+    pub fn mark_ready(&mut self, node: NodeId, run: RunId) -> &Tenant {
+        let mut tenants = self.nodes.get_mut(&node).into_iter().flat_map(|host| &mut host.tenants);
+        let tenant = tenants.find(|tenant| tenant.run == run).expect("a tenant of the node");
+        tenant.is_ready = true;
+        tenant
     }
 
     /// Whether a node of the pool could hold the job, if it were empty and took jobs.

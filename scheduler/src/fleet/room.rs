@@ -36,6 +36,12 @@ impl Room {
         self.device_for(need).is_some()
     }
 
+    /// Whether the job fits, with its part of a GPU on this device.
+    pub fn fits_on(&self, need: &Need, device: u32) -> bool {
+        need.amounts.iter().all(|&(dimension, amount)| amount <= self.free.get(dimension))
+            && self.shared.fits_on(self.free.get(GPUS), need.ranked[GPUS], device)
+    }
+
     /// Whether this resource is one that the job does not find enough of.
     pub fn lacks(&self, need: &Need, dimension: usize) -> bool {
         let Some(&(_, wanted)) = need.amounts.iter().find(|&&(its, _)| its == dimension) else { return false };

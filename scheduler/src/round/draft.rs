@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use muster_model::change::Ticket;
 use muster_model::gang::GangId;
 use muster_model::job::NodeId;
 use muster_model::pace::{Pace, RateLimit};
@@ -87,7 +88,7 @@ pub enum Step {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Refusal {
-    /// No node of the pool could ever hold it, or a limit forbids it.
+    /// No node of the pool could ever hold it, or a limit or its quota forbids it.
     Barred,
     NoRoom,
     /// The gang has had its decision in this round.
@@ -142,22 +143,38 @@ impl<'a> Draft<'a> {
         self.pool().shares.cost(queue, self.ledger.queues[queue].factor, more)
     }
 
-    /// Past use counts for a queue's turn. It does not for preemption, which would otherwise take turns for ever.
+    /// Past use counts for a queue's turn. It does not for preemption, which would otherwise take turns for ever. A
+    /// queue with quota is held to that instead.
     pub fn cost_in_line(&self, queue: QueueSlot, more: &[(usize, i64)]) -> Cost {
+        if self.has_quota(queue) {
+            return 0;
+        }
         let half_life = self.ledger.config.usage_half_life_seconds();
         self.pool().shares.cost_with_history(queue, self.ledger.queues[queue].factor, more, self.now, half_life)
     }
 
-    pub fn start_job(&mut self, queue: QueueSlot, job: JobId, need: &Arc<Need>) -> Result<(), Refusal> {
+    pub fn has_quota(&self, queue: QueueSlot) -> bool {
+        self.ledger.quotas.of_queue(queue).is_some()
+    }
+
+    pub fn start_job(&mut self, queue: QueueSlot, ticket: Ticket, need: &Arc<Need>) -> Result<(), Refusal> {
+        let mark = self.steps.len();
+        match self.ledger.quotas.of_queue(queue) {
+            Some(holder) => self.seat_job_within_quota((queue, holder), ticket, need)?,
+            None => self.seat_job(queue, ticket.job, need)?,
+        }
+        self.commit(mark, queue, &need.charge);
+        Ok(())
+    }
+
+    fn seat_job(&mut self, queue: QueueSlot, job: JobId, need: &Arc<Need>) -> Result<(), Refusal> {
         let routes = self.ledger.routes(need, self.pass.pool);
         if self.pass.routes(&routes).is_empty() || self.is_job_limited(queue, need) {
             return Err(Refusal::Barred);
         }
-        let (mark, search) = (self.steps.len(), Search { within: None, may_preempt: true });
+        let search = Search { within: None, may_preempt: true };
         let claim = Claim { queue, gang: None, holds_reservation: false, proposed: None };
-        self.seat(&claim, job, self.pass.routes(&routes), search).ok_or(Refusal::NoRoom)?;
-        self.commit(mark, queue, &need.charge);
-        Ok(())
+        self.seat(&claim, job, self.pass.routes(&routes), search).map(drop).ok_or(Refusal::NoRoom)
     }
 
     /// Tries each route in turn: on free room, and then by preemption.
@@ -211,6 +228,8 @@ impl<'a> Draft<'a> {
             gang: claim.gang,
             backfilled: reason == lease::Reason::PreemptibleBackfill,
             drafted: true,
+            submitted: 0,
+            is_ready: false,
         });
         let place = self.ledger.fleet.host(node).offer.as_ref().expect("a chosen node takes jobs").state.place.clone();
         let placement = Placement { job, place, device, reason, shape: need.is_variant.then(|| need.shape.clone()) };

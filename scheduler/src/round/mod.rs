@@ -14,6 +14,7 @@ mod limits;
 mod line;
 mod outlook;
 mod preemption;
+mod quota;
 mod rejection;
 mod reservation;
 mod standing;
@@ -31,6 +32,7 @@ use crate::{Decisions, View};
 /// from the change feed, since the fold may refuse some.
 pub fn round<B: Backlog>(view: &mut View, backlog: &B, now: Time) -> Result<Decisions, B::Error> {
     let mut draft = Draft::new(view, now);
+    draft.evict_the_overdue();
     let mut line = Line::new(&mut draft);
     let pools = draft.ledger.pools.order.clone();
     let borrowers: Vec<_> =
@@ -61,7 +63,7 @@ impl<'a> Draft<'a> {
                 break;
             };
             let outcome = match offer {
-                Offer::Job { queue, job, need } => self.start_job(queue, job, need),
+                Offer::Job { queue, ticket, need } => self.start_job(queue, ticket, need),
                 Offer::Gang(id) => self.start_gang(&self.gangs.by_id[&id], line.next_cost(), false),
             };
             match (offer, outcome) {

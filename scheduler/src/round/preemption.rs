@@ -2,7 +2,8 @@
 //!
 //! A job may preempt runs of a lower priority. At its own priority it may take from another queue that is not
 //! protected, as long as that queue costs more than its own would with the job. So each preemption either favours a
-//! higher priority or evens out the costs, and none undoes another.
+//! higher priority or evens out the costs, and none undoes another. Queues with quotas neither take nor give by
+//! fair share.
 
 use std::cmp::Reverse;
 
@@ -96,7 +97,8 @@ impl Draft<'_> {
         } else {
             let is_fair =
                 cost > claimant.proposed && group.pool == self.pass.pool && !settings.disable_fairshare_scheduling;
-            (is_fair && is_unprotected()).then_some(Reason::FairShare)
+            let has_quota = self.has_quota(group.queue) || self.has_quota(claimant.claim.queue);
+            (is_fair && !has_quota && is_unprotected()).then_some(Reason::FairShare)
         }
     }
 

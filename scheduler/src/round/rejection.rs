@@ -1,7 +1,8 @@
 //! Fails jobs that nothing in the fleet could ever hold, so that their owners do not wait for nothing.
 //!
 //! A wrong rejection loses a job, so there is none in these cases: the fleet has no node; a node has left or changed,
-//! or a limit has, since the job was submitted; or nodes are still arriving.
+//! or a limit has, since the job was submitted; nodes are still arriving; or the queue has quota, whose flavors change
+//! where a job may run.
 
 use std::sync::Arc;
 
@@ -26,7 +27,7 @@ impl Draft<'_> {
         for (name, lanes) in waiting {
             let (queue, narrowed) = (self.ledger.queues.slot(name), self.ledger.history.narrowed);
             for lane in lanes.values().filter(|lane| lane.vetted.get() != version && lane.newest.get() > narrowed) {
-                if !self.ledger.queues[queue].starts_jobs() || self.decisions_left == 0 {
+                if !self.ledger.queues[queue].starts_jobs() || self.has_quota(queue) || self.decisions_left == 0 {
                     break;
                 } else if self.could_ever_run(queue, [(JobId(0), &lane.need)].into_iter(), None) {
                     lane.vetted.set(version);
@@ -47,6 +48,7 @@ impl Draft<'_> {
         for gang in gangs.unvetted.iter().map(|id| &gangs.by_id[id]) {
             let queue = self.ledger.queues.slot(&gang.state.queue);
             if self.ledger.queues[queue].starts_jobs()
+                && !self.has_quota(queue)
                 && self.decisions_left > 0
                 && !self.settled.contains(&gang.state.id)
             {

@@ -11,6 +11,7 @@ use muster_proto::v1::lease::Reason;
 
 use super::draft::{Draft, Refusal};
 use super::outlook::{Outlook, outlook};
+use super::topology::Levels;
 use crate::Decision;
 use crate::fleet::{Room, Tenant};
 use crate::gangs::Gang;
@@ -87,7 +88,7 @@ impl<'a> Draft<'a> {
     pub fn outlook_of(&mut self, gang: &Gang) -> Option<Outlook> {
         let (squads, priority) = (self.starting_squads(gang), gang.priority());
         let end_of = |tenant: &Tenant| self.end_for(tenant, priority);
-        outlook(&self.ledger.fleet, &squads, &gang.state.terms.required_topology, self.now, end_of)
+        outlook(&self.ledger.fleet, &squads, Levels::of(gang, &squads).required(), self.now, end_of)
     }
 
     /// When a run will be out of the way of a reservation at this priority.

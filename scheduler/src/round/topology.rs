@@ -36,6 +36,41 @@ pub fn path<'a, 'b>(state: &'a NodeState, labels: impl IntoIterator<Item = &'b S
     labels.into_iter().map(value).collect()
 }
 
+/// Node labels, coarse to fine.
+pub struct Levels {
+    labels: Vec<String>,
+    /// How many of them the members must agree on, and how many they should. The rest only order the nodes.
+    required: usize,
+    preferred: usize,
+}
+
+impl Levels {
+    /// Where a flavor has a topology, one of its labels stands for the whole path down to it.
+    pub fn of(gang: &Gang, squads: &[Squad]) -> Self {
+        let (terms, known) = (&gang.state.terms, squads.iter().find_map(|squad| squad.topology.as_deref()));
+        let mut labels = Vec::new();
+        let [required, preferred, _] =
+            [&terms.required_topology[..], &terms.preferred_topology, known.unwrap_or_default()].map(|named| {
+                for label in named {
+                    let Some(known) = known else {
+                        labels.push(label.clone());
+                        continue;
+                    };
+                    let above = &known[..known.iter().position(|level| level == label).unwrap_or(0)];
+                    for level in above.iter().chain([label]) {
+                        labels.extend((!labels.contains(level)).then(|| level.clone()));
+                    }
+                }
+                labels.len()
+            });
+        Self { labels, required, preferred }
+    }
+
+    pub fn required(&self) -> &[String] {
+        &self.labels[..self.required]
+    }
+}
+
 fn domains<'a, 'b>(sites: &'a [Site<'b>], depth: usize) -> impl Iterator<Item = &'a [Site<'b>]> {
     sites.chunk_by(move |one, other| one.path[..depth] == other.path[..depth])
 }
@@ -70,13 +105,19 @@ fn fill_order(sites: &[Site], depth: usize, mut wanted: usize, order: &mut Vec<N
 
 impl Draft<'_> {
     /// Seats the squads in one domain, and gives its nodes.
-    pub fn seat_in_a_domain(&mut self, claim: &Claim, gang: &Gang, squads: &[Squad]) -> Option<Vec<NodeId>> {
+    pub fn seat_in_a_domain(
+        &mut self,
+        claim: &Claim,
+        gang: &Gang,
+        squads: &[Squad],
+        may_preempt: bool,
+    ) -> Option<Vec<NodeId>> {
         let on_free_room = self.domains_to_try(gang, squads, |_| 0);
         if let Some(nodes) = on_free_room.into_iter().find(|nodes| self.seat_all(claim, squads, Some(nodes), false)) {
             return Some(nodes);
         }
         let largest = largest(squads);
-        let claimant = largest.routes.iter().find_map(|route| self.claimant(claim, route))?;
+        let claimant = largest.routes.iter().filter(|_| may_preempt).find_map(|route| self.claimant(claim, route))?;
         let by_preemption = self.domains_to_try(gang, squads, |host| {
             let mut room = host.room.clone();
             for tenant in host.tenants.iter().filter(|tenant| self.may_preempt(tenant, &claimant)) {
@@ -96,14 +137,13 @@ impl Draft<'_> {
 
     /// The best first, each as its nodes in filling order. `more_room` may count a node's room as larger than it is.
     fn domains_to_try(&self, gang: &Gang, squads: &[Squad], more_room: impl Fn(&Host) -> usize) -> Vec<Vec<NodeId>> {
-        let (terms, largest, fleet) = (&gang.state.terms, largest(squads), &self.ledger.fleet);
-        let (levels, required) =
-            (terms.required_topology.iter().chain(&terms.preferred_topology), terms.required_topology.len());
+        let (largest, fleet) = (largest(squads), &self.ledger.fleet);
+        let Levels { labels: ref levels, required, preferred } = Levels::of(gang, squads);
         let minimum = self.ledger.minimum_run_time(largest.need.class);
         let mut sites = Vec::new();
         for (id, host, offer) in fleet.hosts().filter(|(_, host, _)| host.open().is_some()) {
             let allows = |squad: &Squad| squad.may_use(offer);
-            let path = path(&offer.state, levels.clone());
+            let path = path(&offer.state, levels);
             if squads.iter().any(allows) && !path[..required].contains(&"") {
                 let held =
                     self.holds.get(&id).map_or(usize::MAX, |hold| hold.room_for(&largest.need, self.now, minimum));
@@ -116,13 +156,13 @@ impl Draft<'_> {
 
         // Running members tie the others to their required domain, and to as fine a one as they all share.
         let anchors = gang.running.values().filter_map(|run| fleet.host(run.node).offer.as_ref());
-        let anchors: Vec<_> = anchors.map(|offer| path(&offer.state, levels.clone())).collect();
+        let anchors: Vec<_> = anchors.map(|offer| path(&offer.state, levels)).collect();
         let is_eligible = |domain: &[Site], depth: usize| {
             let name = &domain[0].path[..depth];
             !name.contains(&"") && anchors.iter().all(|anchor| anchor[..depth] == *name)
         };
         let mut chosen = Vec::new();
-        for depth in (required..=levels.count()).rev() {
+        for depth in (required..=preferred).rev() {
             let mut whole: Vec<_> = domains(&sites, depth)
                 .filter(|it| is_eligible(it, depth) && room_in(it) >= gang.queued.len())
                 .collect();

@@ -7,13 +7,14 @@ mod template;
 use muster_model::{Invalid, excerpt, require};
 use muster_proto::core::PodTemplateSpec;
 use muster_proto::meta::ObjectMeta;
+use muster_proto::v1::{Config, QuotaChange};
 pub use reading::Remarks;
 pub(crate) use reading::{Message, drop_nulls, read, write};
 use serde_json::{Value, json};
 pub(crate) use template::Template;
 
 use crate::kinds::Family;
-use crate::{Kind, deployment, job, pod_group, training};
+use crate::{Kind, cluster, deployment, job, pod_group, quotas, training};
 
 pub const QUEUE_LABEL: &str = "muster/queue";
 const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
@@ -32,6 +33,9 @@ pub(crate) enum Spec {
     Pod(Box<Template>),
     PodGroup(Box<pod_group::Spec>),
     Training(Box<training::Spec>),
+    Cluster(Box<cluster::Spec>),
+    Quota(Box<quotas::Spec>),
+    LocalQueue(quotas::LocalQueue),
 }
 
 impl Manifest {
@@ -64,6 +68,9 @@ impl Manifest {
             }
             Family::PodGroup => Spec::PodGroup(read("spec", spec, remarks)?),
             Family::Training(framework) => Spec::Training(training::Spec::read(framework, spec, remarks)?.into()),
+            Family::Cluster => Spec::Cluster(cluster::Spec::read(spec, remarks)?.into()),
+            Family::Quota(kind) => Spec::Quota(quotas::Spec::read(kind, spec, remarks)?.into()),
+            Family::LocalQueue => Spec::LocalQueue(read("spec", spec, remarks)?),
             Family::Pod => {
                 let Message(pod) = read("spec", spec, remarks)?;
                 let (labels, mut annotations) = (metadata.labels.clone(), metadata.annotations.clone());
@@ -84,7 +91,9 @@ impl Manifest {
     pub(crate) fn check(&self, before: Option<&Self>, remarks: &mut Remarks) -> Result<(), Invalid> {
         let (metadata, name) = (&self.metadata, self.metadata.name());
         names::check_subdomain("metadata.name", name)?;
-        names::check_dns_label("metadata.namespace", metadata.namespace())?;
+        if self.kind.is_namespaced() {
+            names::check_dns_label("metadata.namespace", metadata.namespace())?;
+        }
         names::check_labels_and_annotations(metadata)?;
         remarks.no_effect_if(!metadata.finalizers.is_empty(), "metadata.finalizers");
         remarks.no_effect_if(!metadata.owner_references.is_empty(), "metadata.ownerReferences");
@@ -94,6 +103,9 @@ impl Manifest {
             Spec::Pod(template) => template.check("", remarks)?,
             Spec::PodGroup(spec) => spec.check(remarks)?,
             Spec::Training(spec) => spec.check(name, remarks)?,
+            Spec::Cluster(spec) => spec.check(name, remarks)?,
+            Spec::Quota(spec) => drop(spec.part(remarks)?),
+            Spec::LocalQueue(spec) => spec.check(remarks)?,
         }
         let changed = match (before.map(|before| &before.spec), &self.spec) {
             (Some(Spec::Job(before)), Spec::Job(now)) => now.fixed_field_changed_from(before),
@@ -101,6 +113,9 @@ impl Manifest {
                 (before.selector != now.selector).then_some("spec.selector")
             }
             (Some(Spec::Pod(before)), Spec::Pod(now)) => (before.pod() != now.pod()).then_some("a Pod's spec"),
+            (Some(Spec::LocalQueue(before)), Spec::LocalQueue(now)) => {
+                (before.cluster_queue != now.cluster_queue).then_some("spec.clusterQueue")
+            }
             _ => None,
         };
         require!(changed.is_none(), "{} cannot change; delete the object and create it again", changed.unwrap_or(""));
@@ -114,9 +129,23 @@ impl Manifest {
             Spec::Pod(template) => write(&Message(template.pod().clone())),
             Spec::PodGroup(spec) => write(spec),
             Spec::Training(spec) => spec.to_json(),
+            Spec::Cluster(spec) => write(spec),
+            Spec::Quota(spec) => write(spec),
+            Spec::LocalQueue(spec) => write(spec),
         }?;
         let metadata = write(&Message(self.metadata.clone()))?;
         Ok(json!({"apiVersion": self.kind.api_version(), "kind": self.kind.name, "metadata": metadata, "spec": spec}))
+    }
+
+    /// The configuration that it stands for, if it is the object `cluster`.
+    pub fn config(&self) -> Result<Option<Config>, Invalid> {
+        if let Spec::Cluster(spec) = &self.spec { spec.config().map(Some) } else { Ok(None) }
+    }
+
+    pub fn quota(&self) -> Result<Option<QuotaChange>, Invalid> {
+        let (Spec::Quota(spec), Family::Quota(kind)) = (&self.spec, self.kind.family) else { return Ok(None) };
+        let part = Some(spec.part(&mut Remarks::default())?);
+        Ok(Some(QuotaChange { kind: kind.into(), name: self.metadata.name().into(), part }))
     }
 
     pub fn named_queue(&self) -> Option<&str> {
@@ -130,7 +159,7 @@ impl Manifest {
             Spec::Job(spec) => vec![&spec.template],
             Spec::Deployment(spec) => vec![&spec.template],
             Spec::Pod(template) => vec![template],
-            Spec::PodGroup(_) => Vec::new(),
+            Spec::PodGroup(_) | Spec::Cluster(_) | Spec::Quota(_) | Spec::LocalQueue(_) => Vec::new(),
             Spec::Training(spec) => spec.replica_specs.values().map(|replicas| &replicas.template).collect(),
         }
     }

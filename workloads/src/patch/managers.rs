@@ -17,6 +17,8 @@ pub struct Manager {
     pub name: String,
     /// What it applies and what it updates are owned apart.
     pub applies: bool,
+    /// And so is what it writes through the status.
+    pub of_status: bool,
 }
 
 #[derive(Default)]
@@ -27,7 +29,10 @@ impl Managers {
         let entries = document["metadata"]["managedFields"].as_array().into_iter().flatten().map(|entry| {
             let (name, mut paths) = (entry["manager"].as_str().unwrap_or_default().into(), BTreeSet::new());
             collect_owned(&entry["fieldsV1"], &mut Vec::new(), &mut paths);
-            (Manager { name, applies: entry["operation"] == "Apply" }, paths)
+            (
+                Manager { name, applies: entry["operation"] == "Apply", of_status: entry["subresource"] == "status" },
+                paths,
+            )
         });
         Self(entries.collect())
     }
@@ -40,10 +45,14 @@ impl Managers {
                 *node = if is_item(path) { json!({".": {}}) } else { json!({}) };
             }
             let operation = if manager.applies { "Apply" } else { "Update" };
-            json!({
+            let mut entry = json!({
                 "manager": manager.name, "operation": operation, "apiVersion": api_version,
                 "fieldsType": "FieldsV1", "fieldsV1": tree,
-            })
+            });
+            if manager.of_status {
+                entry["subresource"] = "status".into();
+            }
+            entry
         });
         entries.collect()
     }
@@ -147,7 +156,7 @@ fn fields(document: &Value) -> BTreeMap<Path, &Value> {
     walk(document, &mut Vec::new(), &mut found);
     found.retain(|path, _| match path.as_slice() {
         [first, second, ..] if first == "f:metadata" => !UNOWNED_METADATA.contains(&&second[2..]),
-        [first, ..] => first == "f:spec",
+        [first, ..] => first == "f:spec" || first == "f:status",
         [] => false,
     });
     found

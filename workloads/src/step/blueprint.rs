@@ -41,7 +41,7 @@ pub fn of(manifest: &Manifest) -> Vec<Blueprint> {
             vec![blueprint]
         }
         Spec::Pod(template) => vec![plain(template)],
-        Spec::PodGroup(_) => Vec::new(),
+        Spec::PodGroup(_) | Spec::Cluster(_) | Spec::Quota(_) | Spec::LocalQueue(_) => Vec::new(),
         Spec::Training(spec) => {
             spec.roles().map(|role| new(role.template, spec.pod(&role), spec.membership(name, &role))).collect()
         }

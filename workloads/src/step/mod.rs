@@ -1,5 +1,6 @@
 //! One step of a workload: from its manifest, its memory and its members' jobs to the record that takes it further.
 
+mod barrier;
 mod blueprint;
 mod deployment;
 mod gangs;
@@ -12,6 +13,7 @@ mod training;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use barrier::Barrier;
 pub use blueprint::check_members;
 pub use gangs::{GangFacts, gang_name, group_key};
 use muster_model::job::Job;
@@ -39,6 +41,7 @@ pub struct Situation<'a> {
     /// The PodGroup at [`group_key`].
     pub group: Option<&'a Object>,
     pub queue_exists: bool,
+    pub barrier: Option<Barrier>,
     pub silent_executors: &'a BTreeSet<String>,
     pub config: &'a Config,
     pub now: Time,
@@ -76,12 +79,14 @@ pub fn take(situation: &Situation) -> Result<Step, Invalid> {
         wake: Time::NEVER,
         has_expired: false,
     };
+    turn.stop_behind_barrier();
     let status = match &situation.manifest.spec {
         Spec::Job(spec) => job::step(&mut turn, spec),
         Spec::Deployment(spec) => deployment::step(&mut turn, spec)?,
         Spec::Pod(template) => pod::step(&mut turn, template),
         Spec::PodGroup(spec) => pod_group::step(&mut turn, spec),
         Spec::Training(spec) => training::step(&mut turn, spec),
+        Spec::Cluster(_) | Spec::Quota(_) | Spec::LocalQueue(_) => return Err(Invalid("it is no workload".into())),
     };
     Ok(turn.into_step(status))
 }
@@ -162,7 +167,6 @@ impl Turn<'_> {
         let change = ObjectChange {
             key: Some(object.key.clone().into()),
             precondition: Some(Precondition::Version(object.version)),
-            manifest: None,
             status: Some(status.to_string()),
             memory: Some(self.memory),
             delete: self.has_expired,
@@ -172,6 +176,7 @@ impl Turn<'_> {
             } else {
                 self.reason
             },
+            ..Default::default()
         };
         let record = match self.submit {
             Some(submit) => Body::Submit(Submit { object: Some(change), ..submit }),

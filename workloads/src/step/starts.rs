@@ -54,6 +54,8 @@ impl Turn<'_> {
         let Situation { object, manifest, config, .. } = *self.situation;
         if !self.situation.queue_exists {
             return Err(Hold { reason: "QueueNotFound", message: format!("There is no queue {:?}", object.queue) });
+        } else if let Some(barrier) = &self.situation.barrier {
+            return Err(barrier.hold());
         }
         let (job_set, mut blueprints) = (object.key.job_set(), blueprint::of(manifest));
         let mut terms = Terms::own(manifest, &job_set, minimum);

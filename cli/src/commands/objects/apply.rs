@@ -33,7 +33,11 @@ pub struct Apply {
 impl Apply {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         let mut found = files::read(&self.files, self.namespace.as_deref())?;
-        for (Found { document, .. }, queue) in found.iter_mut().zip(self.queue.iter().cycle()) {
+        // A workload is bound to its queue when it is made, so LocalQueues must be there by then.
+        found.sort_by_key(|found| found.kind.is_workload());
+        for (Found { document, .. }, queue) in
+            found.iter_mut().filter(|found| found.kind.is_workload()).zip(self.queue.iter().cycle())
+        {
             let labels = &mut document["metadata"]["labels"];
             if labels.is_null() || labels.is_object() {
                 labels[QUEUE_LABEL] = queue.as_str().into();

@@ -40,7 +40,10 @@ impl Describe {
                 output.line(document)?;
             } else {
                 output.bytes(if place > 0 { b"\n" } else { b"" })?;
-                workload(client, kind, document, output).await?;
+                match kind.is_workload() {
+                    true => workload(client, kind, document, output).await?,
+                    false => output.manifest(document)?,
+                }
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ use crate::options::read_file;
 pub struct Found {
     pub path: PathBuf,
     pub kind: &'static Kind,
-    /// It has a namespace.
+    /// It has a namespace if its kind does.
     pub document: Value,
 }
 
@@ -48,6 +48,9 @@ fn parse(bytes: &[u8], namespace: Option<&str>) -> Result<Vec<(&'static Kind, Va
     let place = |mut document: Value| {
         let (kind, own) = (Kind::of_document(&document)?, metadata(&document, "namespace"));
         require!(document["metadata"].is_object(), "a {} has no metadata", kind.name);
+        if !kind.is_namespaced() {
+            return Ok((kind, document));
+        }
         require!(own.is_empty() || namespace.is_none_or(|it| it == own), "a {} has the namespace {own:?}", kind.name);
         if matches!(document["metadata"]["namespace"], Value::Null) || document["metadata"]["namespace"] == "" {
             document["metadata"]["namespace"] = namespace.unwrap_or(DEFAULT_NAMESPACE).into();

@@ -30,12 +30,12 @@ impl Get {
         }
         let (now, has_namespaces) = (Time::now(), self.selection.all_namespaces);
         let has_kinds = self.selection.wanted()?.windows(2).any(|pair| pair[0].0 != pair[1].0);
-        let row = |namespace: &str, cells: [String; 6]| -> Vec<_> {
+        let row = |namespace: &str, cells: Vec<String>| -> Vec<_> {
             has_namespaces.then(|| namespace.into()).into_iter().chain(cells).collect()
         };
         for (place, alike) in found.chunk_by(|one, next| one.0 == next.0).enumerate() {
             let kind = alike[0].0;
-            let mut rows = vec![row("NAMESPACE", table::columns(kind).map(str::to_uppercase))];
+            let mut rows = vec![row("NAMESPACE", table::columns(kind).into_iter().map(str::to_uppercase).collect())];
             for (_, document) in alike {
                 let mut cells = table::cells(kind, document, now);
                 if has_kinds {

@@ -12,14 +12,13 @@ pub use get::Get;
 use muster_client::Client;
 use muster_client::v1::{ListObjectsRequest, ObjectKey};
 use muster_workloads::Kind;
-use muster_workloads::kinds::KINDS;
 use serde_json::Value;
 
 const DEFAULT_NAMESPACE: &str = "default";
 
 #[derive(clap::Args)]
 pub struct Selection {
-    /// KIND [NAME...], or KIND/NAME... The kind "all" stands for every kind
+    /// KIND [NAME...], or KIND/NAME... The kind "all" stands for every kind of workload
     #[arg(value_name = "KIND")]
     words: Vec<String>,
     /// [default: default]
@@ -33,7 +32,7 @@ pub struct Selection {
 }
 
 fn key(kind: &Kind, namespace: &str, name: &str) -> ObjectKey {
-    ObjectKey { resource: kind.resource.into(), namespace: namespace.into(), name: name.into() }
+    kind.key(namespace, name).into()
 }
 
 fn metadata<'a>(document: &'a Value, field: &str) -> &'a str {
@@ -52,7 +51,9 @@ impl Selection {
                     wanted.push((Kind::called(kind)?, Some(name)));
                 }
             }
-            [all] if all == "all" => wanted.extend(KINDS.iter().map(|kind| (kind, None))),
+            [all] if all == "all" => {
+                wanted.extend(Kind::all().filter(|kind| kind.is_workload()).map(|kind| (kind, None)))
+            }
             [kinds] => {
                 kinds.split(',').try_for_each(|kind| Kind::called(kind).map(|kind| wanted.push((kind, None))))?
             }

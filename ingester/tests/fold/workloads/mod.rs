@@ -102,7 +102,9 @@ impl Rig {
         for key in self.world.state().object_keys().unwrap() {
             let (state, id) = (self.world.state(), self.world.next_id());
             let silent = workloads::silent_executors(state).unwrap();
-            let decision = workloads::decide(state, &key, &silent, Time(self.world.clock), id).unwrap().unwrap();
+            let Some(decision) = workloads::decide(state, &key, &silent, Time(self.world.clock), id).unwrap() else {
+                continue;
+            };
             wake = wake.min(decision.step.wake);
             if let Some(body) = decision.step.record {
                 let record = encode_record(id, &state.progress, &*decision.owner, body);

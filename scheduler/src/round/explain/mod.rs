@@ -1,6 +1,7 @@
 //! Why a job waits, from the same code that decides it.
 
 mod nodes;
+mod quotas;
 mod words;
 
 use std::sync::Arc;
@@ -63,17 +64,25 @@ pub fn explain_waiting<B: Backlog>(
         let text = format!("Gang {name:?} has {queued} of the {needed} members that must start together.");
         reasons.push(reason(Code::GangIncomplete, name, (needed - queued) as u64, text));
     }
-    let is_free_to_start = reasons.is_empty();
+    let place = draft.place_in_queue(job, backlog)?;
+    let mut needs = vec![need.clone()];
+    let mut is_free_to_start = reasons.is_empty();
+    if let Some(holder) = draft.ledger.quotas.of_queue(queue) {
+        let verdict = draft.why_no_quota(holder, &need, gang.filter(|gang| gang.is_ready()), place.count);
+        reasons.extend(verdict.reasons);
+        needs = verdict.flavored;
+        is_free_to_start &= !verdict.is_barred;
+    }
     let pools = draft.pools_with_nodes();
     if pools.is_empty() {
         reasons.push(reason(Code::NoNodes, "", 0, "No executor has offered a node.".into()));
     }
     for pool in pools {
         draft.pass = Pass::new(pool, false);
-        let found = draft.why_not_here(queue, job.ticket.job, &need, gang, is_free_to_start);
+        let found = draft.why_not_here(queue, job.ticket, (&need, &needs), gang, is_free_to_start);
         reasons.extend(found.into_iter().map(|reason| Reason { pool: draft.pool().name.to_string(), ..reason }));
     }
-    reasons.push(draft.place_in_queue(job, backlog)?);
+    reasons.push(place);
     Ok(reasons)
 }
 
@@ -116,11 +125,12 @@ impl Draft<'_> {
         reason(Code::FairShare, name, 0, text)
     }
 
+    /// `admissible` are the forms in which the job has quota, or else the need itself.
     fn why_not_here(
         &mut self,
         queue: QueueSlot,
-        job: JobId,
-        need: &Arc<Need>,
+        ticket: Ticket,
+        (need, admissible): (&Arc<Need>, &[Arc<Need>]),
         gang: Option<&Gang>,
         is_free_to_start: bool,
     ) -> Vec<Reason> {
@@ -132,7 +142,7 @@ impl Draft<'_> {
         {
             self.hold_room_for(holder);
         }
-        if is_free_to_start && self.would_start(queue, job, need, gang, is_holder) {
+        if is_free_to_start && self.would_start(queue, ticket, need, gang, is_holder) {
             return vec![reason(
                 Code::FitsNow,
                 "",
@@ -140,6 +150,9 @@ impl Draft<'_> {
                 "It can start now, unless work that is ahead of it takes the room.".into(),
             )];
         }
+        let Some(need) = admissible.iter().find(|need| self.could_run_here(need)).or(admissible.first()) else {
+            return Vec::new();
+        };
         let mut reasons = self.rule_out_nodes(need, Moment::Now);
         if !self.could_run_here(need) {
             return reasons;
@@ -150,8 +163,10 @@ impl Draft<'_> {
         if limits.is_empty() {
             reasons.extend(gang.map(|gang| words::gang_misfit(gang, "The free room cannot hold")));
             reasons.extend(holder.filter(|_| is_holder).map(words::reservation));
-            reasons.extend(self.why_no_preemption(queue, need, &charge, is_holder));
-            reasons.extend(self.estimate(job, need, gang, is_holder));
+            if !self.has_quota(queue) {
+                reasons.extend(self.why_no_preemption(queue, need, &charge, is_holder));
+            }
+            reasons.extend(self.estimate(ticket.job, need, gang, is_holder));
         }
         reasons.extend(limits);
         reasons
@@ -160,7 +175,7 @@ impl Draft<'_> {
     fn would_start(
         &mut self,
         queue: QueueSlot,
-        job: JobId,
+        ticket: Ticket,
         need: &Arc<Need>,
         gang: Option<&Gang>,
         is_holder: bool,
@@ -169,7 +184,7 @@ impl Draft<'_> {
             self.pass = Pass::new(self.pass.pool, borrowing);
             match gang {
                 Some(gang) => self.start_gang(gang, None, is_holder).is_ok(),
-                None => self.start_job(queue, job, need).is_ok(),
+                None => self.start_job(queue, ticket, need).is_ok(),
             }
         });
         self.roll_back_to(0);

@@ -1,0 +1,63 @@
+//! Runs that quotas end, and the back-off of those that were not ready in time.
+
+use muster_model::change::Change;
+use muster_model::job::{Job, JobState, RunEnd};
+use muster_model::{JobId, RunId, quota};
+use muster_proto::v1::Id;
+
+use super::Fold;
+use super::transitions::{because, notes_of};
+use crate::Error;
+use crate::events::Happening;
+
+pub fn timeouts(job: &Job) -> u32 {
+    job.runs.iter().filter(|run| run.notes.as_ref().is_some_and(|notes| notes.backoff_until.is_some())).count() as u32
+}
+
+impl Fold {
+    /// The job must have a live run.
+    pub(super) fn announce_ready(&mut self, id: JobId) -> Result<(), Error> {
+        let job = self.jobs.edit(id).job;
+        let (attempt, run) = (job.attempts(), job.live_run().expect("a live run"));
+        let (node, shape) = (run.place.id, run.shape);
+        if !self.shape(shape)?.flavors.is_empty() {
+            self.changes.push(Change::RunReady(node, id.run(attempt)));
+        }
+        Ok(())
+    }
+
+    /// The job must have a live run. `earlier` counts the timeouts of its gang, whose members must all wait alike.
+    pub(super) fn time_out_run(&mut self, id: JobId, late: JobId, earlier: u32) -> Result<(), Error> {
+        let settings = self.config.as_ref().and_then(|config| config.wait_for_pods_ready).unwrap_or_default();
+        let job = self.jobs.edit(id).job;
+        let pause = quota::backoff(&settings, earlier).filter(|_| job.attempts() < RunId::MAX_ATTEMPT);
+        let then = pause.map_or(", and it has no more tries".into(), |seconds| format!("; it waits {seconds} s"));
+        let reason = format!(
+            "Evicted (PodsReadyTimeout): job {late} was not running within {} s{then}",
+            settings.timeout_seconds()
+        );
+        let notes = notes_of(job);
+        (notes.message, notes.preempted_for) = (reason.clone(), Some(late));
+        match pause {
+            Some(seconds) => self.back_off(id, self.progress.time.plus_seconds(seconds))?,
+            None => self.finish(id, JobState::Preempted, RunEnd::Preempted, Some(because(&reason)))?,
+        }
+        self.tell(id, Happening::Preempted { announced: false, for_job: None, reason, requeued: pause.is_some() });
+        Ok(())
+    }
+
+    /// A gang comes back whole, or a part of it could start alone.
+    pub(super) fn end_backoffs(&mut self, ids: &[Id]) -> Result<(), Error> {
+        let now = self.progress.time;
+        let is_due = |job: &&Job| job.resumes_at().is_some_and(|time| time <= now);
+        for id in ids.iter().map(|&id| JobId::from(id)) {
+            let Some(gang) = self.job(id)?.filter(is_due).map(|job| job.gang) else { continue };
+            for member in gang.map_or(vec![id], |gang| self.gangs.get(gang).members.clone()) {
+                if self.job(member)?.filter(is_due).is_some() {
+                    self.resume(member)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Reads of quotas, and of the configuration's past.
+
+use std::sync::Arc;
+
+use muster_model::{Position, quota};
+use muster_proto::v1::{ConfigRevision, QuotaChange, QuotaStatus, QuotaTerms, quota_change::Kind};
+
+use super::Snapshot;
+use super::keys::{Key, Table};
+use super::rows::Proto;
+use crate::Error;
+
+impl Table {
+    pub(crate) fn quota(kind: Kind, name: &str) -> Key {
+        Self::Quotas.key().number(kind as u64).name(name)
+    }
+
+    pub(crate) fn config_revision(version: Position) -> Key {
+        Self::ConfigRevisions.key().number(!version)
+    }
+}
+
+impl Snapshot {
+    pub fn quotas(&self) -> Result<Vec<Arc<QuotaChange>>, Error> {
+        self.scan(&Table::Quotas.key()).collect(|_, Proto(change)| change)
+    }
+
+    pub fn quota(&self, kind: Kind, name: &str) -> Result<Option<Arc<QuotaChange>>, Error> {
+        Ok(self.get(&Table::quota(kind, name))?.map(|Proto(change)| change))
+    }
+
+    pub fn quota_of_queue(&self, name: &str) -> Result<Option<QuotaTerms>, Error> {
+        Ok(self.quota(Kind::Queue, name)?.as_deref().and_then(quota::terms).cloned())
+    }
+
+    /// This builds a view, unless there are no quotas.
+    pub fn quota_statuses(&self) -> Result<Vec<QuotaStatus>, Error> {
+        let has_quotas = self.scan(&Table::Quotas.key()).next::<()>()?.is_some();
+        Ok(if has_quotas { muster_scheduler::describe_quotas(&mut self.view()?) } else { Vec::new() })
+    }
+
+    /// The newest at or before a version.
+    pub fn config_revision(&self, version: Position) -> Result<Option<Arc<ConfigRevision>>, Error> {
+        let mut rows = self.scan_from(&Table::ConfigRevisions.key(), &Table::config_revision(version));
+        Ok(rows.next()?.map(|(_, Proto(revision))| revision))
+    }
+}

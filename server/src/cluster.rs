@@ -1,0 +1,141 @@
+//! A replica's part in the object `cluster`: it seeds the spec, follows the log level, and reports health.
+
+use std::time::Duration;
+
+use muster_ingester::{Contact, Error, Journal, Refusal, Snapshot, timekeeping};
+use muster_model::object::Object;
+use muster_model::{Invalid, Position, RecordId, Time, config};
+use muster_proto::v1::object_change::Precondition;
+use muster_proto::v1::{Config, Manifest, ObjectChange, WorkloadMemory, claim::Duty, record::Body};
+use muster_workloads::cluster::{self, Health};
+use muster_workloads::revision::{Rejection, Verb};
+use muster_workloads::view;
+use serde_json::json;
+use tokio::net::TcpStream;
+
+use crate::options::LogLevelSetter;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a failover takes, so that one does not show as an outage.
+const FAILED_PROBES: u32 = 3;
+const OVERDUE_SECONDS: i64 = 30;
+
+fn invalid(rejection: Rejection) -> Invalid {
+    match rejection {
+        Rejection::Invalid(cause) | Rejection::Malformed(cause) => cause,
+        other => Invalid(format!("the object \"cluster\" cannot be written: {other:?}")),
+    }
+}
+
+fn change_of(current: Option<&Object>, json: String, owner: &str) -> ObjectChange {
+    ObjectChange {
+        key: Some(cluster::key().into()),
+        precondition: Some(Precondition::Version(current.map_or(0, |it| it.version))),
+        manifest: Some(Manifest { json, owner: owner.into(), ..Default::default() }),
+        ..Default::default()
+    }
+}
+
+/// Makes the object if there is none. Gives it `settings` unless they are those that a server last brought, so that a
+/// restart undoes no change that was made since.
+pub async fn seed(journal: &Journal, settings: Option<&Config>, author: &str) -> Result<(), Error> {
+    let digest = |settings| Ok::<_, Invalid>(blake3::hash(config::beyond_defaults(settings)?.to_string().as_bytes()));
+    let seed = settings.map(digest).transpose()?.map(|digest| digest.as_bytes().to_vec()).unwrap_or_default();
+    loop {
+        let state = journal.snapshot();
+        let current = state.object(&cluster::key())?;
+        if current.is_some() && (settings.is_none() || state.memory(&cluster::key())?.seed == seed) {
+            return Ok(());
+        }
+        let settings = settings.or(state.config.as_deref()).cloned().unwrap_or_else(config::defaults);
+        let revision = cluster::seed(current.as_ref(), &settings)?.revise(current.as_ref()).map_err(invalid)?;
+        let change = ObjectChange {
+            config: revision.manifest.config()?.filter(|_| revision.changes_spec),
+            memory: Some(WorkloadMemory { seed: seed.clone(), ..Default::default() }),
+            ..change_of(current.as_ref(), revision.json, author)
+        };
+        match journal.write_as(RecordId::generate(), author, Body::ChangeObject(change)).await {
+            Err(Error::Refused(Refusal::Modified)) => {}
+            written => return written.map(drop),
+        }
+    }
+}
+
+pub async fn follow_log_level(journal: Journal, set: LogLevelSetter) {
+    let (mut changes, mut level) = (journal.watch_objects(), None);
+    loop {
+        let wanted = journal.snapshot().config.as_ref().map(|config| config.log_level().to_owned());
+        if std::mem::replace(&mut level, wanted) != level {
+            level.as_deref().into_iter().for_each(&*set);
+        }
+        if changes.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// The leading scheduler writes the conditions. Any other replica writes them only to say that it is gone, and once for
+/// each outage, so two that cannot reach each other do not take turns.
+pub struct HealthReporter {
+    pub journal: Journal,
+    pub address: String,
+    pub is_scheduler: bool,
+}
+
+impl HealthReporter {
+    pub async fn run(self) {
+        let (mut failures, mut reported) = (0, None::<Position>);
+        loop {
+            let state = self.journal.snapshot();
+            let lead = state.progress.lead(Duty::Scheduler);
+            let scheduler = self.probe(&state).await;
+            (failures, reported) = if scheduler.is_ok() { (0, None) } else { (failures + 1, reported) };
+            let is_lead = self.is_scheduler && *lead.address == self.address;
+            if is_lead || (failures >= FAILED_PROBES || lead.epoch == 0) && reported != Some(lead.epoch) {
+                match self.report(&state, scheduler).await {
+                    Ok(()) => reported = Some(lead.epoch),
+                    Err(error) => tracing::debug!("the conditions were not written: {error}"),
+                }
+            }
+            drop(state);
+            tokio::time::sleep(INTERVAL).await;
+        }
+    }
+
+    async fn probe(&self, state: &Snapshot) -> Result<String, (&'static str, String)> {
+        let lead = state.progress.lead(Duty::Scheduler);
+        let address = &*lead.address;
+        if lead.epoch == 0 {
+            return Err(("NoScheduler", "No replica has led as the scheduler.".into()));
+        }
+        let is_there = match address == self.address {
+            true => self.is_scheduler,
+            false => matches!(tokio::time::timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await, Ok(Ok(_))),
+        };
+        if !is_there {
+            return Err(("SchedulerUnreachable", format!("The scheduler at {address} does not answer.")));
+        }
+        match timekeeping::next(state).ok().flatten().filter(|due| due.plus_seconds(OVERDUE_SECONDS) < Time::now()) {
+            Some(due) => {
+                Err(("SchedulerStalled", format!("The scheduler at {address} has not done what was due at {due}.")))
+            }
+            None => Ok(address.into()),
+        }
+    }
+
+    async fn report(&self, state: &Snapshot, scheduler: Result<String, (&'static str, String)>) -> Result<(), Error> {
+        let (Some(object), executors) = (state.object(&cluster::key())?, state.executors()?) else { return Ok(()) };
+        let live_executors = executors.values().filter(|it| it.contact == Contact::Live).count();
+        let health = Health { scheduler, live_executors, silent_executors: executors.len() - live_executors };
+        let status = health.status(&view::document(&object)["metadata"]["generation"]);
+        let write = cluster::write(Verb::Apply { force: true }, json!({"status": status}), "muster-health");
+        let revision = write.revise_status(Some(&object), Time::now()).map_err(invalid)?;
+        if revision.status.as_ref() != Some(&object.status) {
+            let change =
+                ObjectChange { status: revision.status, ..change_of(Some(&object), revision.json, &object.owner) };
+            self.journal.write(Body::ChangeObject(change)).await?;
+        }
+        Ok(())
+    }
+}

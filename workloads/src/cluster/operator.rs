@@ -1,0 +1,161 @@
+//! `spec.config`: the Kueue operator's settings, and what each means here.
+
+use std::collections::BTreeSet;
+
+use muster_model::{Invalid, excerpt, require};
+use muster_proto::v1::Config;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Kind;
+use crate::manifest::Remarks;
+
+const FRAMEWORKS: [&str; 16] = [
+    "BatchJob",
+    "MPIJob",
+    "PaddleJob",
+    "PyTorchJob",
+    "TFJob",
+    "XGBoostJob",
+    "JaxJob",
+    "TrainJob",
+    "RayJob",
+    "RayCluster",
+    "JobSet",
+    "AppWrapper",
+    "Pod",
+    "Deployment",
+    "StatefulSet",
+    "LeaderWorkerSet",
+];
+const MAX_FRAMEWORKS: usize = 14;
+const MAX_EXTERNAL_FRAMEWORKS: usize = 32;
+const MAX_LABEL_KEYS: usize = 64;
+const GANG_TIMEOUT_SECONDS: u32 = 300;
+
+/// Nothing for a kind that the operator does not offer, which therefore cannot be left out.
+pub fn framework_of(kind: &Kind) -> Option<&'static str> {
+    Some(if kind.name == "Job" { "BatchJob" } else { kind.name }).filter(|name| FRAMEWORKS.contains(name))
+}
+
+pub fn check_framework(name: &str) -> Result<(), Invalid> {
+    require!(FRAMEWORKS.contains(&name), "the framework {:?} is not one of {}", excerpt(name), FRAMEWORKS.join(", "));
+    Ok(())
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    integrations: Integrations,
+    workload_management: Option<WorkloadManagement>,
+    gang_scheduling: Option<GangScheduling>,
+    preemption: Option<Preemption>,
+    multi_kueue: Option<Value>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Integrations {
+    frameworks: Vec<String>,
+    external_frameworks: Option<Vec<Value>>,
+    label_keys_to_copy: Option<Vec<Value>>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WorkloadManagement {
+    label_policy: Option<LabelPolicy>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum LabelPolicy {
+    #[serde(alias = "")]
+    QueueName,
+    None,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GangScheduling {
+    policy: Option<GangPolicy>,
+    by_workload: Option<ByWorkload>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum GangPolicy {
+    #[serde(alias = "")]
+    None,
+    ByWorkload,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+struct ByWorkload {
+    admission: Option<Admission>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum Admission {
+    #[serde(alias = "")]
+    Parallel,
+    Sequential,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Preemption {
+    preemption_policy: Option<PreemptionPolicy>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+enum PreemptionPolicy {
+    #[serde(alias = "")]
+    Classical,
+    FairSharing,
+}
+
+impl Settings {
+    pub fn check(&self, remarks: &mut Remarks) -> Result<(), Invalid> {
+        let Integrations { frameworks, external_frameworks, label_keys_to_copy } = &self.integrations;
+        require!(
+            (1..=MAX_FRAMEWORKS).contains(&frameworks.len())
+                && BTreeSet::from_iter(frameworks).len() == frameworks.len(),
+            "spec.config.integrations.frameworks must have 1 to {MAX_FRAMEWORKS} distinct values"
+        );
+        for name in frameworks {
+            check_framework(name).map_err(|error| error.within("spec.config.integrations.frameworks"))?;
+            let is_served = Kind::all().any(|kind| framework_of(kind) == Some(name));
+            remarks.no_effect_if(!is_served, format_args!("spec.config.integrations.frameworks: {name}"));
+        }
+        for (list, field, most) in [
+            (external_frameworks, "externalFrameworks", MAX_EXTERNAL_FRAMEWORKS),
+            (label_keys_to_copy, "labelKeysToCopy", MAX_LABEL_KEYS),
+        ] {
+            let length = list.as_ref().map_or(0, Vec::len);
+            require!(length <= most, "spec.config.integrations.{field} has {length} entries; the limit is {most}");
+            remarks.no_effect_if(length > 0, format_args!("spec.config.integrations.{field}"));
+        }
+        let has_label_policy = self.workload_management.as_ref().is_some_and(|it| it.label_policy.is_some());
+        remarks.no_effect_if(has_label_policy, "spec.config.workloadManagement.labelPolicy");
+        remarks.no_effect_if(self.multi_kueue.is_some(), "spec.config.multiKueue");
+        require!(
+            self.gang_scheduling
+                .as_ref()
+                .is_none_or(|it| (it.policy == Some(GangPolicy::ByWorkload)) == it.by_workload.is_some()),
+            "spec.config.gangScheduling must have byWorkload if its policy is ByWorkload, and not otherwise"
+        );
+        Ok(())
+    }
+
+    /// What is at the operator's default is left to `spec.scheduling`.
+    pub fn apply(&self, config: &mut Config) {
+        config.quota_frameworks.clone_from(&self.integrations.frameworks);
+        if self.preemption.as_ref().is_some_and(|it| it.preemption_policy == Some(PreemptionPolicy::FairSharing)) {
+            config.cohort_fair_sharing = Some(true);
+        }
+        if let Some(by_workload) = self.gang_scheduling.as_ref().and_then(|it| it.by_workload.as_ref()) {
+            let wait = config.wait_for_pods_ready.get_or_insert_default();
+            wait.timeout_seconds = wait.timeout_seconds.filter(|&seconds| seconds > 0).or(Some(GANG_TIMEOUT_SECONDS));
+            wait.block_admission = Some(wait.block_admission() || by_workload.admission == Some(Admission::Sequential));
+        }
+    }
+}
