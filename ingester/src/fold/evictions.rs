@@ -1,14 +1,16 @@
 //! Runs that quotas end, and the back-off of those that were not ready in time.
 
 use muster_model::change::Change;
-use muster_model::job::{Job, JobState, RunEnd};
+use muster_model::job::{Job, JobState, Run, RunEnd};
 use muster_model::{JobId, RunId, quota};
-use muster_proto::v1::Id;
+use muster_proto::v1::{Id, Shape};
 
 use super::Fold;
 use super::transitions::{because, notes_of};
 use crate::Error;
 use crate::events::Happening;
+
+const OFTEN: usize = 3;
 
 pub fn timeouts(job: &Job) -> u32 {
     job.runs.iter().filter(|run| run.notes.as_ref().is_some_and(|notes| notes.backoff_until.is_some())).count() as u32
@@ -22,6 +24,19 @@ impl Fold {
         let (node, shape) = (run.place.id, run.shape);
         if !self.shape(shape)?.flavors.is_empty() {
             self.changes.push(Change::RunReady(node, id.run(attempt)));
+        }
+        Ok(())
+    }
+
+    /// For a job whose live run is about to be evicted for another's sake. Kueue's policies can together make jobs evict
+    /// each other for ever, and this mark is what ends that.
+    pub(super) fn count_eviction(&mut self, id: JobId) -> Result<(), Error> {
+        let job = self.jobs.edit(id).job;
+        let was_displaced = |run: &&Run| run.notes.as_ref().is_some_and(|it| it.preempted_for.is_some() && it.backoff_until.is_none());
+        if job.runs.iter().filter(was_displaced).count() + 1 >= OFTEN {
+            let shape = job.shape;
+            let marked = Shape { is_often_evicted: true, ..Shape::clone(&*self.shape(shape)?) };
+            self.jobs.edit(id).job.shape = self.number_shape(&marked)?;
         }
         Ok(())
     }

@@ -198,6 +198,9 @@ impl Fold {
                     displaced.1.extend((displaced.1.len() < DISPLACED_NAMED).then_some(victim));
                     let for_job = JobId::from(preemption.for_job.unwrap_or_default());
                     let is_eviction = quota::is_eviction(preemption.reason());
+                    if is_eviction && !matches!(preemption.reason(), Reason::QueueStopped | Reason::PodsReadyTimeout) {
+                        self.count_eviction(victim)?;
+                    }
                     match describe(preemption, for_job) {
                         Some(cause) => self.preempt_run(victim, because(&cause), false, Some(for_job), is_eviction)?,
                         None => self.time_out_run(victim, for_job, timeouts)?,

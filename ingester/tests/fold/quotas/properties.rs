@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use muster_model::JobId;
 use muster_proto::v1::Shape;
+use muster_scheduler::Decision;
 use rand::prelude::*;
 use rand::rngs::StdRng;
 
@@ -142,7 +143,7 @@ impl Forest {
 
     /// Every start must fit what is available once its victims are gone.
     fn settle(&mut self) {
-        for _ in 0..300 {
+        for rounds_left in (0..100).rev() {
             let runs = self.world.state().live_runs().unwrap();
             self.holders.iter_mut().for_each(|holder| holder.used.clear());
             runs.iter().for_each(|run| self.count(self.queue_of(run.id.job()), &run.shape, 1));
@@ -151,6 +152,9 @@ impl Forest {
                 return;
             }
             for decision in decisions {
+                if rounds_left < 4 {
+                    self.show(&decision);
+                }
                 for victim in decision.victims() {
                     let run = runs.iter().find(|run| run.id == victim.run).unwrap();
                     self.count(self.queue_of(run.id.job()), &run.shape, -1);
@@ -167,7 +171,22 @@ impl Forest {
                 }
             }
         }
+        for (x, Holder { name, parent, amounts, .. }) in self.holders.iter().enumerate() {
+            let uses: Vec<_> = amounts.keys().map(|&pair| (self.used(x, pair), self.quota(x, pair))).collect();
+            println!("{name} in {parent:?} uses and has {uses:?}");
+        }
         panic!("preemption does not stop");
+    }
+
+    fn show(&self, decision: &Decision) {
+        let describe = |job: JobId| {
+            let shape = self.world.state().shape(self.world.job(job).shape).unwrap();
+            let [cpu, memory] = demand(&shape, 0).map(|it| it.1);
+            format!("{} of h{} ({cpu}, {memory}) at {}", &job.text()[18..], self.queue_of(job), shape.priority)
+        };
+        let starts: Vec<_> = decision.placements().iter().map(|it| (describe(it.job), &it.place.node)).collect();
+        let victims: Vec<_> = decision.victims().iter().map(|it| (describe(it.run.job()), it.reason)).collect();
+        println!("{starts:?} in place of {victims:?}");
     }
 
     fn step(&mut self) {

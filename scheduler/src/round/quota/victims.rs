@@ -63,6 +63,10 @@ impl Draft<'_> {
             Victims::Any => Some(i32::MAX),
             _ => Some(lower),
         };
+        if bid.plans().any(|plan| plan.need.shape.is_often_evicted) {
+            let (within, reason) = (Some(applicant.holder), Reason::InCohortReclamation);
+            return vec![Ground { within, up_to: reclaims, reason, from_own_queue: false, may_overtake: false }];
+        }
         let while_borrowing = reclaims.and(holder.terms.borrowing_preempts_up_to).map(|most| most.min(lower));
         let is_within_nominal = bid.demand.iter().all(|&(cell, amount)| amount <= quotas.cells[cell].quota);
         let from_own_queue = holder.terms.within_queue() != Victims::Never
