@@ -18,6 +18,7 @@ lint:
 	target/venv/bin/ruff check
 	target/venv/bin/ruff format --check
 	target/venv/bin/mypy
+	scripts/web.sh check
 	shellcheck .ci/run scripts/*.sh examples/kafka/*.sh executor/src/local/mpi/*.sh
 
 # The fault tests, at length.

@@ -16,7 +16,7 @@ burst_armada() (
 
 say "Warming the broker"
 "$binary" bench burst --log "$kafka" --runs 1 >/dev/null
-for workload in burst burst-varied latency backlog idle replay processes array chain window; do
+for workload in burst burst-varied latency backlog idle replay processes array chain window listing; do
     say "$workload on the embedded log, then on Kafka"
     "$binary" bench "$workload" --output json
     "$binary" bench "$workload" --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID"

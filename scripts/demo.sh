@@ -23,4 +23,4 @@ done
 muster jobs
 muster nodes
 muster replay --data "$data"
-say "Done. To keep a server running: $binary up"
+say "Done. To keep a server running: $binary up, with its web page at http://127.0.0.1:50051/"

@@ -8,6 +8,10 @@ cd "$(dirname "$0")/.."
 # Must equal the version that the locked librocksdb-sys bundles, which follows the "+" in its own version.
 rocksdb_version=$(sed -n '/^name = "librocksdb-sys"$/{n;s/.*+\(.*\)"/\1/p}' Cargo.lock)
 
+as_root() {
+    if [[ $EUID == 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
 install_packages() {
     if ! command -v dpkg-query >/dev/null; then
         say "This is not Debian or Ubuntu. If the build fails, install your system's equivalents of: $*"
@@ -19,10 +23,8 @@ install_packages() {
     done
     ((${#missing[@]})) || return 0
     say "Installing system packages: ${missing[*]}"
-    local as_root=(env)
-    [[ $EUID == 0 ]] || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 use_prebuilt_rocksdb() {
@@ -77,6 +79,20 @@ install_kubernetes() {
     ln -sfn "$prefix/bin" target/kubernetes
 }
 
+# Installing the package that has it would also start a Prometheus server, so it is only unpacked.
+install_promtool() {
+    local prefix=$cache/promtool program
+    if ! program=$(command -v promtool || command -v "$prefix/usr/bin/promtool"); then
+        say "Unpacking promtool from its Debian package into $prefix"
+        mkdir -p "$prefix"
+        download() { (cd "$prefix" && { apt-get download -qq promtool || apt-get download -qq prometheus; }); }
+        download 2>/dev/null || { as_root apt-get update -qq && download; }
+        dpkg-deb -x "$prefix"/*.deb "$prefix" && rm "$prefix"/*.deb
+        program=$prefix/usr/bin/promtool
+    fi
+    ln -sfn "$program" target/promtool
+}
+
 if ! command -v cargo >/dev/null; then
     say "Muster needs Rust 1.95 or later. Install it with rustup, then run this again."
     exit 1
@@ -99,5 +115,7 @@ if [[ ${1:-} == test ]]; then
     install_python_tools tests/clients/older-requirements.txt target/venv-older-client
     install_python_tools tests/clients/airflow-requirements.txt target/venv-airflow
     install_kubernetes
+    install_promtool
+    [[ -n ${MUSTER_CHROMIUM:-} ]] || command -v chromium chromium-browser >/dev/null || install_packages chromium
     scripts/kafka.sh fetch
 fi

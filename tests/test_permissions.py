@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import uuid
+from collections import Counter
 
 import grpc
 import pytest
@@ -130,6 +131,11 @@ def table(job, run):
             "CordonNode": ({"node": "n"}, {"cordon_nodes"}),
             "WhoAmI": ({}, USERS),
         },
+        "muster.v1.Insight": {
+            "GetOverview": ({}, VIEWERS | WATCHERS, QUEUE),
+            "GetTrends": ({}, VIEWERS | WATCHERS, QUEUE),
+            "DescribeJob": ({"jobId": job}, READERS),
+        },
         "muster.v1.Objects": {
             "ApplyObject": ({"json": json.dumps(held("new")), "dryRun": True}, holders("submit")),
             "GetObject": (key, READERS),
@@ -141,6 +147,7 @@ def table(job, run):
         "muster.v1.Query": {
             "ListJobs": ({}, WATCHERS, job),
             "CountJobs": ({}, WATCHERS, "total"),
+            "GroupJobs": ({}, WATCHERS, QUEUE),
             "ListJobSets": ({}, WATCHERS, QUEUE),
             "CountJobSets": ({}, WATCHERS, "total"),
             "WaitForJobSet": ({**in_set, "timeoutSeconds": 0}, WATCHERS),
@@ -209,6 +216,7 @@ def test_every_rpc_and_route_lets_in_exactly_those_who_may(guarded):
         return guarded.rest("POST", JOBS, held(name), headers=signed("submit"))
 
     assert create("held").ok and create("doomed").ok
+    eventually(lambda: QUEUE in guarded.rest("GET", "/v1/muster/trends", headers=signed("admin")).text, "a trend")
     assert set(rows) == {rpc for rpc in call.methods if not re.fullmatch(OPEN, rpc)}
     assert set(wire.RPCS) <= set(rows)
 
@@ -285,10 +293,14 @@ def test_a_page_token_names_nothing_that_the_caller_may_not_see(guarded):
     guarded.run("queue", "create", "hidden")
     guarded.run("queue", "cordon", "hidden")
     submit(guarded, *[command_job("true")] * 20_001, queue="hidden")
-    first = guarded.rest("GET", "/v1/muster/jobs", headers=signed("watch")).json()
-    assert b"hidden" not in base64.urlsafe_b64decode(first["nextPageToken"] + "==") and "jobs" not in first
+    submit(guarded, *[command_job("true", cpu="2")] * 2500, queue=QUEUE, job_set="visible")
+    for order in ["QUEUE", "JOB_SET", "OWNER", "SUBMITTED"]:
+        query = {"order": f"JOB_FIELD_{order}", "pageSize": 1}
+        first = guarded.rest("GET", "/v1/muster/jobs", params=query, headers=signed("watch")).json()
+        assert b"hidden" not in base64.urlsafe_b64decode(first["nextPageToken"] + "==")
+        assert [job["queue"] for job in first["jobs"]] == [QUEUE]
     guarded.client_flags = []
-    assert [job["jobId"] for job in guarded.json("jobs", **as_user("watch"))] == [guarded.job]
+    assert Counter(job["queue"] for job in guarded.json("jobs", **as_user("watch"))) == {QUEUE: 2501}
 
 
 def test_a_submit_topic_needs_the_verb_too(guarded):

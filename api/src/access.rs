@@ -93,10 +93,10 @@ impl Sight {
         Ok(self.verdicts[queue])
     }
 
-    /// The first queue after a hidden one that is not hidden.
-    pub fn next_after(&self, hidden: &str) -> Result<Option<String>, Error> {
-        let queues = self.present.as_ref().map(|present| present.queues()).transpose()?.unwrap_or_default();
-        let next = queues.into_iter().find(|queue| *queue.name > *hidden && self.caller.may(Verb::Watch, Some(queue)));
-        Ok(next.map(|queue| queue.name.clone()))
+    /// By name. Absent if nothing is hidden.
+    pub fn visible_queues(&self) -> Result<Option<Vec<String>>, Error> {
+        let Some(present) = &self.present else { return Ok(None) };
+        let visible = present.queues()?.into_iter().filter(|queue| self.caller.may(Verb::Watch, Some(queue)));
+        Ok(Some(visible.map(|queue| queue.name.clone()).collect()))
     }
 }

@@ -17,7 +17,7 @@ use tonic::transport::server::{TcpConnectInfo, TlsConnectInfo};
 use tower::ServiceExt;
 
 use crate::rules::{self, Method, Rule, Time};
-use crate::{Api, Replica, demand, guard, kubernetes, off_the_runtime, rest};
+use crate::{Api, Replica, guard, kubernetes, page, rest};
 
 const EXECUTOR_SERVICES: [&str; 2] = ["executorapi.ExecutorApi", "muster.v1.Agent"];
 
@@ -37,6 +37,7 @@ impl Gate {
         let gate = Arc::new(self);
         let router = (rest::routes(gate.dialect))
             .merge(kubernetes::routes())
+            .merge(if gate.replica.serves_clients { page::routes() } else { Router::new() })
             .route("/health", get(async || StatusCode::NO_CONTENT))
             .route("/metrics", get(metrics))
             .with_state(gate.clone())
@@ -59,6 +60,7 @@ impl Gate {
             |it: &&Method| if EXECUTOR_SERVICES.contains(&it.service) { hub.is_some() } else { *serves_clients };
         let method = rules::method(path).filter(is_served).ok_or_else(no_such_service)?;
         let caller = Arc::new(self.identify(request).await?);
+        tracing::debug!(rpc = path, user = caller.principal, "a call came");
         if let Rule::Global(permission) = method.rule {
             caller.require(permission)?;
         }
@@ -106,6 +108,7 @@ impl Admitted {
             }
             "muster.v1.Agent" => serve!(v1::agent_server::AgentServer, api),
             "muster.v1.Cell" => serve!(v1::cell_server::CellServer, api),
+            "muster.v1.Insight" => serve!(v1::insight_server::InsightServer, api),
             "muster.v1.Objects" => serve!(v1::objects_server::ObjectsServer, api),
             "muster.v1.Query" => serve!(v1::query_server::QueryServer, api),
             _ => no_such_service().into_http(),
@@ -132,8 +135,7 @@ async fn grpc(State(gate): State<Arc<Gate>>, request: Request) -> Response {
 async fn metrics(State(gate): State<Arc<Gate>>, request: Parts) -> Response {
     let render = async {
         gate.identify(&request).await?.require(Permission::ViewCluster)?;
-        let (snapshot, recorded) = (gate.replica.journal.snapshot(), gate.metrics);
-        Ok(off_the_runtime(move || demand::metrics(&snapshot).map(|demand| recorded() + &demand)).await??)
+        crate::metrics::render(&gate.replica, gate.metrics).await
     };
     render.await.map_or_else(|status| rest::error(&status), IntoResponse::into_response)
 }

@@ -89,7 +89,7 @@ fn details(snapshot: &Snapshot, listed: &ListedJob, request: &JobDetailsRequest)
     })
 }
 
-fn run_details(id: RunId, run: &Run) -> JobRunDetails {
+pub fn run_details(id: RunId, run: &Run) -> JobRunDetails {
     JobRunDetails {
         run_id: id.text(),
         job_id: id.job().text(),

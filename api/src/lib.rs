@@ -11,6 +11,7 @@ mod events;
 mod fleet;
 mod gate;
 mod guard;
+mod insight;
 mod item_errors;
 mod job_service;
 mod job_set_status;
@@ -18,8 +19,10 @@ mod job_sets;
 mod jobs;
 mod kubernetes;
 mod listing;
+mod metrics;
 mod objects;
 mod output;
+mod page;
 mod past;
 mod query;
 mod queues;
@@ -60,6 +63,7 @@ pub struct Replica {
     long_reads: Arc<Semaphore>,
     past: Arc<Past>,
     rewinds: Arc<Semaphore>,
+    observatory: insight::Observatory,
     check_config: Box<ConfigCheck>,
 }
 
@@ -84,6 +88,7 @@ impl Replica {
             long_reads: Arc::new(Semaphore::new(2)),
             past,
             rewinds: Arc::new(Semaphore::new(past::MAX_REWINDS)),
+            observatory: insight::Observatory::default(),
             check_config: Box::new(|_| Ok(())),
         }
     }

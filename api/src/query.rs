@@ -3,7 +3,7 @@
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use muster_auth::Verb;
-use muster_ingester::units;
+use muster_ingester::{Error, Snapshot, units};
 use muster_model::excerpt;
 use muster_proto::api::JobSubmitRequest;
 use muster_proto::v1::query_server::Query;
@@ -12,12 +12,21 @@ use tonic::{Request, Status};
 
 use crate::access::Sight;
 use crate::dry_run::dry_run;
+use crate::insight::survey::{self, NodeLoad};
 use crate::{Api, Reply, demand, invalid, job_set_status, job_sets, listing, reply};
 
 impl Api {
     async fn sight_of(&self, queue: &str, job_set: &str) -> Result<Sight, Status> {
         listing::check_scope(queue, job_set)?;
         self.sight(queue).await
+    }
+
+    async fn read_jobs<T: Send + 'static>(
+        &self,
+        may_scan: bool,
+        read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        if may_scan { self.read_in_turn(read).await } else { self.read_at_length(read).await }
     }
 }
 
@@ -27,16 +36,22 @@ impl Query for Api {
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
         let request = request.into_inner();
-        let sight = self.sight_of(&request.queue, &request.job_set).await?;
-        reply(self.read_at_length(move |snapshot| listing::list_jobs(snapshot, sight, &request)).await?)
+        let (sight, may_scan) = (self.sight_of(&request.queue, "").await?, listing::reads_every_job(request.order()));
+        reply(self.read_jobs(may_scan, move |snapshot| listing::list_jobs(snapshot, sight, &request)).await?)
     }
 
     async fn count_jobs(&self, request: Request<CountJobsRequest>) -> Reply<JobCounts> {
         let request = request.into_inner();
-        let sight = self.sight_of(&request.queue, &request.job_set).await?;
-        let reads_jobs = request.filter.as_ref().is_some_and(|filter| *filter != JobFilter::default());
-        let count = move |snapshot: &_| listing::count_jobs(snapshot, sight, &request);
-        reply(if reads_jobs { self.read_in_turn(count).await } else { self.read_at_length(count).await }?)
+        let sight = self.sight_of(&request.queue, "").await?;
+        let may_scan = listing::reads_jobs(JobField::Queue, &request.filter);
+        reply(self.read_jobs(may_scan, move |snapshot| listing::count_jobs(snapshot, sight, &request)).await?)
+    }
+
+    async fn group_jobs(&self, request: Request<GroupJobsRequest>) -> Reply<GroupJobsResponse> {
+        let request = request.into_inner();
+        let sight = self.sight_of(&request.queue, "").await?;
+        let may_scan = listing::reads_jobs(request.by(), &request.filter);
+        reply(self.read_jobs(may_scan, move |snapshot| listing::group_jobs(snapshot, sight, &request)).await?)
     }
 
     async fn list_job_sets(&self, request: Request<ListJobSetsRequest>) -> Reply<ListJobSetsResponse> {
@@ -103,12 +118,10 @@ impl Query for Api {
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Reply<Self::ListNodesStream> {
         let executor = request.into_inner().executor;
-        let (mut nodes, mut uses) =
-            self.read_at_length(|snapshot| Ok((snapshot.nodes()?, snapshot.node_use()?))).await?;
-        nodes.retain(|state| executor.is_empty() || *state.place.executor == executor);
-        nodes.sort_by_cached_key(|state| (state.place.executor.clone(), state.place.node.clone()));
-        let statuses = stream::iter(nodes).map(move |state| {
-            let used = uses.remove(&state.place.id).unwrap_or_default();
+        let mut nodes = self.read_at_length(survey::nodes).await?;
+        nodes.retain(|node| executor.is_empty() || *node.state.place.executor == executor);
+        nodes.sort_by_cached_key(|node| (node.state.place.executor.clone(), node.state.place.node.clone()));
+        let statuses = stream::iter(nodes).map(move |NodeLoad { state, used, stranded_gpus }| {
             Ok(NodeStatus {
                 executor: state.place.executor.to_string(),
                 node: Some(Node::clone(&state.node)),
@@ -118,6 +131,7 @@ impl Query for Api {
                 executor_cordoned: state.executor_cordoned,
                 executor_silent: state.executor_silent,
                 shared_gpus: used.shared_gpus.used().iter().map(|&used| used.into()).collect(),
+                stranded_gpus,
             })
         });
         reply(statuses.boxed())

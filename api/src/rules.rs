@@ -114,6 +114,11 @@ const SERVICES: &[(&str, Methods)] = &[
         ("CordonNode", Global(CordonNodes), Present),
         ("WhoAmI", Anyone, Present),
     ]),
+    ("muster.v1.Insight", &[
+        ("GetOverview", InMethod, Any),
+        ("GetTrends", InMethod, Present),
+        ("DescribeJob", InMethod, Any),
+    ]),
     ("muster.v1.Objects", &[
         ("ApplyObject", InMethod, Present),
         ("GetObject", InMethod, Any),
@@ -125,6 +130,7 @@ const SERVICES: &[(&str, Methods)] = &[
     ("muster.v1.Query", &[
         ("ListJobs", InMethod, Any),
         ("CountJobs", InMethod, Any),
+        ("GroupJobs", InMethod, Any),
         ("ListJobSets", InMethod, Any),
         ("CountJobSets", InMethod, Any),
         ("WaitForJobSet", InMethod, Present),

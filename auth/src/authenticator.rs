@@ -13,7 +13,7 @@ use crate::open_id::Provider;
 use crate::passwords::Passwords;
 use crate::tokens::Tokens;
 use crate::watched::{self, Watched};
-use crate::{Caller, Identity, Permission, hash_token, new_token};
+use crate::{Caller, Grant, Identity, Permission, WaysToSignIn, hash_token, new_token};
 
 /// Every submission's record holds its caller's groups.
 const MAX_GROUP_BYTES: usize = 64 << 10;
@@ -124,6 +124,19 @@ impl Authenticator {
 
     pub fn admits_anonymous(&self) -> bool {
         self.methods.get().admits_anonymous
+    }
+
+    pub async fn ways_to_sign_in(&self) -> WaysToSignIn {
+        let methods = self.methods.get();
+        let open_id = if let Some(provider) = &methods.provider { provider.authorization().await } else { None };
+        let token = methods.tokens.is_some() || methods.provider.is_some();
+        WaysToSignIn { password: methods.passwords.is_some(), token, open_id }
+    }
+
+    /// Gives a bearer token for a code of the OpenID provider.
+    pub async fn redeem(&self, grant: Grant) -> Result<String, Status> {
+        let (methods, absent) = (self.methods.get(), || Status::failed_precondition("this server has no openIdAuth"));
+        methods.provider.as_ref().ok_or_else(absent)?.redeem(grant).await
     }
 
     /// It gives `execute_jobs`, on this process alone.

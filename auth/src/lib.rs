@@ -1,6 +1,7 @@
 //! Who calls a server, and what they may do. `docs/security.md` describes the settings.
 
 mod authenticator;
+mod browser;
 mod caller;
 mod grants;
 mod kubernetes;
@@ -13,6 +14,7 @@ mod watched;
 mod web;
 
 pub use authenticator::{Authenticator, read_settings};
+pub use browser::{Grant, WaysToSignIn};
 pub use caller::Caller;
 pub use passwords::hash_password;
 pub use permission::{Permission, Verb};

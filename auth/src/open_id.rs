@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 use tonic::Status;
 
+use crate::browser::Endpoints;
 use crate::web::{self, Failure};
 use crate::{Identity, watched};
 
@@ -25,8 +26,8 @@ const FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const CLOCK_SKEW_SECONDS: u64 = 30;
 
 pub struct Provider {
-    settings: OpenIdIssuer,
-    client: Client,
+    pub(crate) settings: OpenIdIssuer,
+    pub(crate) client: Client,
     keys: Mutex<Option<Arc<Keys>>>,
     /// Held during a fetch. It has when the last one began, and whether it succeeded.
     last_fetch: tokio::sync::Mutex<Option<(Instant, bool)>>,
@@ -34,6 +35,7 @@ pub struct Provider {
 
 struct Keys {
     issuer: String,
+    endpoints: Endpoints,
     by_id: Vec<(Option<String>, DecodingKey)>,
     fetched: Instant,
 }
@@ -74,6 +76,12 @@ impl Provider {
             self.fetch(&mut last).await;
         }
         self.identity(claims?)
+    }
+
+    pub(crate) async fn endpoints(&self) -> Result<Endpoints, Status> {
+        let known = self.keys.lock().clone();
+        let keys = if let Some(known) = known { known } else { self.keys_since(Instant::now()).await? };
+        Ok(keys.endpoints.clone())
     }
 
     /// Nothing if none of the keys has signed it.
@@ -145,13 +153,15 @@ impl Provider {
         struct Discovery {
             issuer: String,
             jwks_uri: String,
+            #[serde(flatten)]
+            endpoints: Endpoints,
         }
         #[derive(Deserialize)]
         struct KeySet {
             keys: Vec<Json>,
         }
         let url = self.settings.provider_url.trim_end_matches('/');
-        let Discovery { issuer, jwks_uri } =
+        let Discovery { issuer, jwks_uri, endpoints } =
             web::json(self.client.get(format!("{url}/.well-known/openid-configuration"))).await?;
         if issuer.trim_end_matches('/') != url {
             return Err(Failure::Other(format!("it calls itself {issuer}")));
@@ -163,7 +173,7 @@ impl Provider {
             let is_for_signing = key.common.public_key_use != Some(PublicKeyUse::Encryption);
             Some((key.common.key_id.clone(), DecodingKey::from_jwk(&key).ok().filter(|_| is_for_signing)?))
         };
-        Ok(Keys { issuer, by_id: keys.into_iter().filter_map(usable).collect(), fetched: Instant::now() })
+        Ok(Keys { issuer, endpoints, by_id: keys.into_iter().filter_map(usable).collect(), fetched: Instant::now() })
     }
 }
 

@@ -10,6 +10,7 @@ mod idle;
 mod kafka;
 mod latency;
 mod ledger;
+mod listing;
 mod processes;
 mod replay;
 mod rounds;
@@ -54,6 +55,8 @@ pub enum Workload {
     Chain,
     /// A batch/v1 Job of 100,000 completions, 1,000 at a time
     Window,
+    /// The first page of jobs by each indexed filter, among 1,000,000 jobs beside 10,000
+    Listing,
     /// In memory: rounds that fill 1,000 empty nodes from 320,000 queued jobs
     RoundFill,
     /// In memory: on a full fleet of preemptible jobs, one ends and one is placed
@@ -108,6 +111,7 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::Array => arrays::run(&settings).await?,
             Workload::Chain => chain::run(&settings).await?,
             Workload::Window => window::run(&settings).await?,
+            Workload::Listing => listing::run(&settings).await?,
             Workload::RoundFill => rounds::fill(&config)?,
             Workload::RoundSteady => rounds::steady(&settings, &config)?,
             Workload::RoundReclaim => rounds::reclaim(&config)?,

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use anyhow::{Context, Result, anyhow};
 use muster_client::{Client, unique_id};
 use muster_log::Location;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
@@ -18,6 +18,7 @@ pub struct Subject<'a> {
     child: Option<Child>,
     pub log: Location,
     pub data: TempDir,
+    auth: Option<NamedTempFile>,
 }
 
 /// A log of the same kind that nothing has used.
@@ -30,8 +31,14 @@ pub fn fresh(log: &Location) -> Location {
 
 impl<'a> Subject<'a> {
     pub async fn start(settings: &'a Settings) -> Result<Self> {
+        Self::start_with(settings, None).await
+    }
+
+    /// `auth` holds its users and permissions.
+    pub async fn start_with(settings: &'a Settings, auth: Option<NamedTempFile>) -> Result<Self> {
         let address = settings.against.clone().unwrap_or_else(|| "127.0.0.1:0".into());
-        let mut subject = Self { settings, address, child: None, log: fresh(&settings.log), data: TempDir::new()? };
+        let mut subject =
+            Self { settings, address, child: None, log: fresh(&settings.log), data: TempDir::new()?, auth };
         if settings.against.is_none() {
             subject.spawn().await?;
         }
@@ -40,8 +47,14 @@ impl<'a> Subject<'a> {
 
     /// Another replica on the same log.
     pub async fn sibling(&self) -> Result<Self> {
-        let mut sibling =
-            Self { address: "127.0.0.1:0".into(), child: None, log: self.log.clone(), data: TempDir::new()?, ..*self };
+        let mut sibling = Self {
+            address: "127.0.0.1:0".into(),
+            child: None,
+            log: self.log.clone(),
+            data: TempDir::new()?,
+            auth: None,
+            ..*self
+        };
         sibling.spawn().await.map(|()| sibling)
     }
 
@@ -51,6 +64,7 @@ impl<'a> Subject<'a> {
             .args(["serve", "--listen", &self.address, "--log", &self.log.to_string(), "--data"])
             .arg(self.data.path());
         command.args(self.settings.config.iter().flat_map(|path| ["--config".as_ref(), path.as_os_str()]));
+        command.args(self.auth.iter().flat_map(|file| ["--auth".as_ref(), file.path().as_os_str()]));
         command.args(self.settings.roles.iter().flat_map(|roles| ["--roles", roles]));
         let mut child = command.env("MUSTER_LOG_LEVEL", "error").stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let line = BufReader::new(child.stdout.take().expect("it is piped")).lines().next_line().await?;

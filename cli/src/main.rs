@@ -1,6 +1,7 @@
 //! The one binary. Results go to standard output, and progress and logs to standard error.
 
 mod commands;
+mod log_format;
 mod logging;
 mod moment;
 mod options;
@@ -37,6 +38,10 @@ struct Arguments {
     /// How results are printed. Lists and streams in JSON have one object on each line, and CSV is for tables
     #[arg(short, long, global = true, value_enum, default_value_t = Format::Text, help_heading = "Global options")]
     output: Format,
+    /// How the log on standard error is written
+    #[arg(long, global = true, value_enum, default_value = "text", env = "MUSTER_LOG_FORMAT")]
+    #[arg(help_heading = "Global options")]
+    log_format: log_format::LogFormat,
     #[command(flatten)]
     target: Target,
 }
@@ -172,7 +177,7 @@ fn refuse_to_change_the_past() -> ! {
         .exit()
 }
 
-async fn dispatch(Arguments { command, target, output }: Arguments) -> anyhow::Result<()> {
+async fn dispatch(Arguments { command, target, output, .. }: Arguments) -> anyhow::Result<()> {
     let output = Output::new(output);
     let client = || target.connect();
     match command {
@@ -233,7 +238,7 @@ fn main() -> ExitCode {
 #[tokio::main]
 async fn run_command() -> ExitCode {
     let arguments = Arguments::parse();
-    logging::start();
+    logging::start(arguments.log_format);
     match dispatch(arguments).await {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,

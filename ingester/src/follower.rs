@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use muster_log::{Log, Reader};
 use muster_model::change::Change;
 use muster_model::job::JobState;
-use muster_model::{Name, Position, RecordId};
+use muster_model::{Name, Position, RecordId, Time};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, oneshot, watch};
 
@@ -88,6 +88,8 @@ impl Follower {
                 let start = Instant::now();
                 let folded = self.fold.apply(&entries).inspect_err(|error| self.fold.snapshot().note_failure(error))?;
                 metrics::histogram!("muster_fold_seconds").record(start.elapsed());
+                let delay = Time::now().0.saturating_sub(entries[0].time).max(0);
+                metrics::histogram!("muster_ingest_delay_seconds").record(delay as f64 / 1000.0);
                 self.publish(folded);
             }
         }

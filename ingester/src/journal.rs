@@ -123,10 +123,15 @@ impl Journal {
         let (waiter, outcome) = oneshot::channel();
         let record = encode_record(id, &self.snapshot().progress, author, body);
         let registration = Registration::new(self.clone(), id, waiter, record.len());
-        let appended = self.log.append(record);
+        let (start, appended) = (Instant::now(), self.log.append(record));
         async move {
+            appended.await.inspect_err(|error| {
+                let is_the_logs_fault = !matches!(error, muster_log::Error::TooLarge(_));
+                metrics::counter!("muster_append_failures_total").increment(is_the_logs_fault.into())
+            })?;
+            metrics::histogram!("muster_append_seconds").record(start.elapsed());
+            metrics::counter!("muster_appended_bytes_total").increment(registration.bytes as u64);
             let _registration = registration;
-            appended.await?;
             Ok(timeout(FOLD_PATIENCE, outcome).await.map_err(|_| Error::Behind)?.map_err(|_| Error::Stopping)??)
         }
     }

@@ -110,6 +110,12 @@ impl Leader {
         let record = muster_scheduler::to_record(&decisions.list, self.epoch, progress.position);
         let leases = record.decisions.iter().filter(|decision| matches!(decision.action, Some(Action::Lease(_))));
         metrics::counter!("muster_placements_total").increment(leases.count() as u64);
+        for decision in &record.decisions {
+            if let Some(Action::Preemption(preemption)) = &decision.action {
+                let reason = preemption.reason().as_str_name().to_lowercase();
+                metrics::counter!("muster_preemptions_total", "reason" => reason).increment(1);
+            }
+        }
         Ok((!record.decisions.is_empty()).then_some(Body::Round(record)))
     }
 }

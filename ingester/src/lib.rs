@@ -23,6 +23,7 @@ pub use store::{
     Answer, ClusterRow, Contact, ExecutorRow, Gang, Image, JobCounts, JobMark, JobSetRow, Lead, ListedJob, NodeUse,
     ObjectEvent, Progress, Snapshot, Store, Submission, remove_directory,
 };
+pub use store::{Direction, Facet, Names, Search};
 
 /// The highest format level that this release can fold.
 pub const FORMAT_LEVEL: u32 = 1;

@@ -63,7 +63,7 @@ fn of_job(ListedJob { id, queue, job_set, job, .. }: &ListedJob) -> Unit {
     }
 }
 
-fn of_gang(snapshot: &Snapshot, gang: &Gang) -> Result<Unit, Error> {
+pub fn of_gang(snapshot: &Snapshot, gang: &Gang) -> Result<Unit, Error> {
     let (terms, members) = (&gang.terms.0, snapshot.jobs(gang.members.clone())?);
     let (status, phase) = match gang.status {
         GangStatus::Scheduled => (Status::Scheduled, "Scheduled"),

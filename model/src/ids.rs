@@ -70,6 +70,11 @@ impl RecordId {
         Self(Uuid::now_v7().as_u128() & !(ATTEMPT_MASK | INDEX_MASK))
     }
 
+    /// By its writer's clock.
+    pub fn made(self) -> crate::Time {
+        crate::Time((self.0 >> 80) as i64)
+    }
+
     pub fn is_well_formed(self) -> bool {
         self.0 != 0 && self.0 & (ATTEMPT_MASK | INDEX_MASK) == 0
     }

@@ -92,8 +92,13 @@ impl Server {
             parts: JoinSet::new(),
         };
         server.parts.spawn_blocking(move || Ok(follower.run()?));
+        let trends = options.data.join("trends");
         match server.start_roles(options, checkpoints).await {
-            Ok(replica) => drop(server.parts.spawn(ports.serve(replica.into(), shutdown))),
+            Ok(replica) => {
+                let replica = Arc::new(replica);
+                server.parts.spawn(replica.clone().observe(trends).map(|ended| Ok(ended?)));
+                server.parts.spawn(ports.serve(replica, shutdown));
+            }
             // If the fold has stopped, its reason is the one to give.
             Err(error) => return Err(server.stop().await.err().unwrap_or(error)),
         }

@@ -1,4 +1,4 @@
-//! The listeners. Each has gRPC, REST, `/health` and `/metrics`.
+//! The listeners. Each has gRPC, REST, the web page, `/health` and `/metrics`.
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
-use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use metrics_exporter_prometheus::{Matcher, PrometheusBuilder, PrometheusHandle};
 use muster_api::{Gate, Replica};
 use muster_auth::Authenticator;
 use muster_auth::tls::Tls;
@@ -33,8 +33,12 @@ const METRICS_UPKEEP: Duration = Duration::from_secs(10);
 /// The process has one recorder, whatever number of servers it runs.
 pub fn metrics() -> &'static PrometheusHandle {
     static HANDLE: LazyLock<PrometheusHandle> = LazyLock::new(|| {
-        let seconds = [0.0001, 0.001, 0.01, 0.1, 1.0, 10.0];
-        let recorder = PrometheusBuilder::new().set_buckets(&seconds).expect("there are buckets").build_recorder();
+        let work = [0.0001, 0.00025, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0];
+        let waits = [0.01, 0.1, 1.0, 5.0, 15.0, 60.0, 300.0, 900.0, 3600.0, 14_400.0, 86_400.0, 604_800.0];
+        let recorder = (PrometheusBuilder::new().set_buckets(&work))
+            .and_then(|it| it.set_buckets_for_metric(Matcher::Full("muster_job_wait_seconds".into()), &waits))
+            .expect("there are buckets")
+            .build_recorder();
         let handle = recorder.handle();
         if metrics::set_global_recorder(recorder).is_err() {
             tracing::warn!("this process already has a metrics recorder, so /metrics stays empty");

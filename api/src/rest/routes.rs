@@ -47,6 +47,10 @@ const ROUTES: &[(&str, &str)] = &[
     // Muster's own.
     ("GET /v1/muster/jobs", "muster.v1.Query/ListJobs"),
     ("GET /v1/muster/jobs/count", "muster.v1.Query/CountJobs"),
+    ("GET /v1/muster/jobs/groups", "muster.v1.Query/GroupJobs"),
+    ("GET /v1/muster/overview", "muster.v1.Insight/GetOverview"),
+    ("GET /v1/muster/trends", "muster.v1.Insight/GetTrends"),
+    ("GET /v1/muster/jobs/{job_id}/description", "muster.v1.Insight/DescribeJob"),
     ("GET /v1/muster/jobs/{job_id}/explanation", "muster.v1.Query/Explain"),
     ("GET /v1/muster/jobs/{job_id}/output", "muster.v1.Query/GetOutput"),
     ("POST /v1/muster/dry-run", "muster.v1.Query/DryRunSubmit"),

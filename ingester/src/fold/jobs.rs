@@ -14,7 +14,7 @@ use super::job_sets::{Tallies, Tally};
 use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Overdue, Page};
-use crate::store::{ArrayRow, Batch, JobCounts, JobSetRow, Snapshot};
+use crate::store::{ArrayRow, Batch, JobCounts, JobSetRow, PageFacets, Snapshot};
 
 /// Pages without a live run are dropped whenever this many more have gathered.
 const IDLE_PAGES: usize = 4096;
@@ -48,11 +48,12 @@ struct Index {
     /// In order, the times at which queued jobs expire or resume.
     expiries: Vec<Time>,
     tally: Tally,
+    facets: PageFacets,
 }
 
 impl Index {
     fn of(page: &Page) -> Self {
-        let mut index = Self { tally: Tally::of(page), ..Self::default() };
+        let mut index = Self { tally: Tally::of(page), facets: PageFacets::of(page), ..Self::default() };
         for (slot, job) in page.jobs.iter().enumerate().filter_map(|(slot, job)| Some((slot, job.as_ref()?))) {
             index.live |= !job.state.is_finished();
             index.running |= job.state.has_live_run();
@@ -118,7 +119,7 @@ impl Jobs {
                 Some(page) => vacant.insert(Cached { indexed: Index::of(&page), page, changed: None }),
                 None => match self.arrays.get(&id.record()).and_then(|array| array.untouched_page(first)) {
                     Some(page) => {
-                        let indexed = Index { live: false, ..Index::of(&page) };
+                        let indexed = Index { live: false, facets: PageFacets::default(), ..Index::of(&page) };
                         vacant.insert(Cached { indexed, page, changed: None })
                     }
                     None => return Ok(None),
@@ -150,6 +151,7 @@ impl Jobs {
             let changed = changed.take().expect("the page has changed");
             batch.put(&Page::key(first), page);
             tallies.replace((&page.queue, &page.job_set), &before.tally, &indexed.tally);
+            indexed.facets.write(&before.facets, first, page, batch);
 
             let gone = before.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
             for (row @ (shape, priority), bits) in indexed.queued.iter().copied().chain(gone) {

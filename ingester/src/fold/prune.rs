@@ -12,6 +12,7 @@ use crate::Error;
 use crate::events::{FactBlock, Happening};
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Page};
+use crate::store::{Facet, PageFacets};
 
 impl Fold {
     pub(super) fn prune(&mut self, through: Position) -> Result<(), Error> {
@@ -80,9 +81,12 @@ impl Fold {
                 self.progress.jobs_pruned += 1;
             }
             tallies.replace((queue, job_set), &Tally::of(&page), &Tally::default());
+            PageFacets::delete(first, &page, &mut self.batch);
             self.batch.delete(&Page::key(first));
         }
-        self.batch.delete(&Table::SetSubmissions.within(queue, job_set).number(*position));
+        for key in Facet::submission_keys(queue, job_set, &submission.owner, *position) {
+            self.batch.delete(&key);
+        }
         self.batch.delete(&Table::Submissions.key().id(record.0));
         self.stored.store().forget_submission(record);
         Ok(())

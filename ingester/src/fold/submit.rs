@@ -14,7 +14,7 @@ use crate::Error;
 use crate::events::{Fact, Happening};
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Page, SubmissionRow};
-use crate::store::{ArrayRow, JobCounts, Submission};
+use crate::store::{ArrayRow, Facet, JobCounts, Submission};
 
 /// What the current batch has added, and the store does not have yet.
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl Fold {
         }
         if taken > 0 {
             let row = (id, array::job_count(&submit));
-            self.batch.put(&Table::SetSubmissions.within(&queue, &job_set).number(position), &row);
+            Facet::submission_keys(&queue, &job_set, owner, position).iter().for_each(|key| self.batch.put(key, &row));
         } else if duplicates.is_empty() {
             return Ok(duplicates);
         } else {

@@ -32,16 +32,6 @@ pub struct JobMark {
     job: JobId,
 }
 
-impl JobMark {
-    pub fn before_queue(queue: String) -> Self {
-        Self { queue: queue.into(), job_set: "".into(), position: 0, job: JobId(0) }
-    }
-
-    pub fn queue(&self) -> &str {
-        &self.queue
-    }
-}
-
 impl ListedJob {
     pub fn mark(&self) -> JobMark {
         JobMark { queue: self.queue.clone(), job_set: self.job_set.clone(), position: self.position, job: self.id }
@@ -57,7 +47,7 @@ impl Page {
         Table::Pages.key().id(first.0)
     }
 
-    fn into_listed(self, first: JobId) -> impl Iterator<Item = ListedJob> {
+    pub(super) fn into_listed(self, first: JobId) -> impl Iterator<Item = ListedJob> {
         let Self { queue, job_set, position, jobs, .. } = self;
         (first.0..).zip(jobs).filter_map(move |(id, job)| {
             Some(ListedJob { id: JobId(id), queue: queue.clone(), job_set: job_set.clone(), position, job: job? })

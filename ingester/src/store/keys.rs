@@ -78,6 +78,8 @@ pub enum Table {
     Submissions = b'S',
     /// Queue, job set, position → the record's id and its number of jobs.
     SetSubmissions = b'T',
+    /// A `Facet`, position, and for some a page → the record's id and its number of jobs. See `facets.rs`.
+    Facets = b'I',
     /// Queue, job set, position → `FactBlock`.
     Facts = b'E',
     /// Queue, client id → the job.

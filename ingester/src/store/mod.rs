@@ -4,6 +4,7 @@
 //! of some earlier batch, position included, and the fold reads the rest from the journal again.
 
 mod arrays;
+mod facets;
 mod gangs;
 mod image;
 mod job_sets;
@@ -12,6 +13,7 @@ pub mod keys;
 mod live;
 mod objects;
 pub mod rows;
+mod search;
 mod settings;
 mod snapshot;
 mod submission;
@@ -21,6 +23,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use arrays::ArrayRow;
+pub use facets::Facet;
+pub(crate) use facets::PageFacets;
 pub use image::{Image, remove_directory};
 pub use jobs::{JobMark, ListedJob};
 use keys::{FAMILIES, Key, Table};
@@ -34,6 +38,7 @@ use rocksdb::{
     WriteOptions,
 };
 pub use rows::{Answer, ClusterRow, Contact, ExecutorRow, Gang, JobCounts, JobSetRow, Lead, Progress};
+pub use search::{Direction, Names, Search};
 use serde::Serialize;
 pub use snapshot::Snapshot;
 pub use submission::Submission;
@@ -43,7 +48,7 @@ pub(crate) use view::Account;
 use crate::Error;
 
 /// The version of the tables' layout.
-const FORMAT_VERSION: u32 = 6;
+const FORMAT_VERSION: u32 = 7;
 
 /// A file that holds the cause, in a directory that was found to be damaged.
 const DAMAGE_MARK: &str = "DAMAGED";
@@ -195,6 +200,12 @@ impl Batch {
 
     pub fn delete(&mut self, key: &Key) {
         self.rows.delete_cf(self.store.family(key), key);
+    }
+
+    /// Deletes a row that was put exactly once since it was last absent. The two vanish when they meet in a flush, where
+    /// an ordinary deletion would be left for scans to pass over.
+    pub fn cancel_put(&mut self, key: &Key) {
+        self.rows.single_delete_cf(self.store.family(key), key);
     }
 
     pub fn put_or_delete(&mut self, key: &Key, row: Option<impl Serialize>) {

@@ -70,6 +70,15 @@ impl Snapshot {
         Scan { snapshot: self, rows, prefix_length: prefix.as_ref().len(), started: false }
     }
 
+    /// For leaping about among the rows whose keys start with `prefix`.
+    pub(super) fn seeker(&self, prefix: &Key) -> Seeker<'_> {
+        let mut options = ReadOptions::default();
+        options.set_iterate_lower_bound(prefix.as_ref());
+        options.set_iterate_upper_bound(prefix.upper_bound());
+        let rows = self.moment.borrow_dependent().raw_iterator_cf_opt(self.store().family(prefix), options);
+        Seeker(Scan { snapshot: self, rows, prefix_length: prefix.as_ref().len(), started: false })
+    }
+
     /// The rows of a table whose keys start with a position, after the given one.
     pub(crate) fn scan_after(&self, table: Table, position: Position) -> Scan<'_> {
         self.scan_from(&table.key(), &table.key().number(position.saturating_add(1)))
@@ -95,6 +104,24 @@ impl Snapshot {
             // Without the mark, the next start meets the same damage and tries again.
             let _ = std::fs::write(self.store().database.path().join(DAMAGE_MARK), cause);
         }
+    }
+}
+
+pub(super) struct Seeker<'a>(Scan<'a>);
+
+impl Seeker<'_> {
+    /// The row with this key, or else the next one after it or before it.
+    pub fn nearest<T: DeserializeOwned>(
+        &mut self,
+        key: impl AsRef<[u8]>,
+        backwards: bool,
+    ) -> Result<Option<(Parts<'_>, T)>, Error> {
+        match backwards {
+            true => self.0.rows.seek_for_prev(key),
+            false => self.0.rows.seek(key),
+        }
+        self.0.started = false;
+        self.0.next()
     }
 }
 

@@ -3,6 +3,7 @@
 mod arrays;
 mod dependencies;
 mod explain;
+mod facets;
 mod gangs;
 mod histories;
 mod invariants;

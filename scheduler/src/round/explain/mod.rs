@@ -2,6 +2,7 @@
 
 mod nodes;
 mod quotas;
+pub mod shares;
 mod words;
 
 use std::sync::Arc;

@@ -1,0 +1,61 @@
+//! The metrics that are recorded as things happen. `docs/metrics.md` lists them too.
+
+use metrics::{counter, describe_counter, describe_gauge, describe_histogram, histogram};
+use muster_model::job::JobState;
+
+const COUNTERS: &[(&str, &str)] = &[
+    ("muster_append_failures_total", "Appends that the log did not confirm"),
+    ("muster_appended_bytes_total", "The size of the records that this replica appended"),
+    ("muster_checkpoint_failures_total", "Checkpoints that this replica could not write"),
+    ("muster_decisions_overtaken_total", "Decisions that no longer held when they were folded"),
+    ("muster_events_published_total", "Events that this replica sent to the events topic"),
+    ("muster_events_sent_total", "Events that this replica sent to watchers"),
+    ("muster_intake_messages_total", "Messages that this replica took from the submit topics"),
+    ("muster_jobs_finished_total", "Jobs of the whole cell that ended while this replica was serving"),
+    ("muster_jobs_submitted_total", "Jobs that were submitted through this replica's API"),
+    ("muster_placements_total", "Leases that this replica's scheduler decided"),
+    ("muster_records_refused_total", "Records that the fold refused"),
+];
+
+/// Each with its label, and every value of that.
+const LABELLED_COUNTERS: &[(&str, &str, &str, &[&str])] = &[
+    ("muster_leases_sent_total", "Leases that this replica sent to executors", "protocol", &["push", "polling"]),
+    (
+        "muster_preemptions_total",
+        "Preemptions that this replica's scheduler decided",
+        "reason",
+        &["urgency", "fair_share", "reservation", "lender", "gang"],
+    ),
+];
+
+const HISTOGRAMS: &[(&str, &str)] = &[
+    ("muster_append_seconds", "From an append to the log's confirmation"),
+    ("muster_fold_seconds", "The time for folding one batch of records"),
+    ("muster_ingest_delay_seconds", "From the append of a batch's first record to the end of its fold"),
+    ("muster_job_wait_seconds", "From a job's submission to its first lease, in the whole cell"),
+    ("muster_round_seconds", "The time for one scheduling round"),
+];
+
+const GAUGES: &[(&str, &str)] = &[
+    ("muster_checkpoint_position", "The last checkpoint that this replica wrote"),
+    ("muster_jobs", "Jobs that have not been pruned"),
+    ("muster_journal_position", "The last record that this replica has folded"),
+];
+
+/// Gives each its help, and starts it at zero, since a rate misses the first step of a series that appears late.
+pub fn announce() {
+    for &(name, help) in COUNTERS {
+        describe_counter!(name, help);
+        counter!(name).increment(0);
+    }
+    for &(name, help, label, values) in LABELLED_COUNTERS {
+        describe_counter!(name, help);
+        values.iter().for_each(|&value| counter!(name, label => value).increment(0));
+    }
+    for &(name, help) in HISTOGRAMS {
+        describe_histogram!(name, help);
+        let _ = histogram!(name);
+    }
+    GAUGES.iter().for_each(|&(name, help)| describe_gauge!(name, help));
+    JobState::ALL.into_iter().for_each(|state| metrics::gauge!("muster_jobs", "state" => state.name()).increment(0));
+}

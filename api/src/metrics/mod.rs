@@ -1,0 +1,109 @@
+//! `/metrics`. Those that describe the state are made anew for each scrape, so a series ends with its queue or cluster.
+
+mod catalogue;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use catalogue::announce;
+use metrics::{Label, describe_gauge, gauge};
+use metrics_exporter_prometheus::PrometheusBuilder;
+use muster_ingester::{Contact, Error, Snapshot};
+use muster_model::Position;
+use muster_model::quantity::UNIT;
+use muster_model::resources::{self, CPU, GPU, MEMORY};
+use muster_proto::v1::{ClusterUse, Overview, QueueLoad};
+use tonic::Status;
+
+use crate::events::MAX_OPEN_STREAMS;
+use crate::{Replica, demand, off_the_runtime};
+
+/// A scrape must succeed while the log is away, since that is when it is needed.
+const LOG_PATIENCE: Duration = Duration::from_secs(2);
+
+/// The busiest have series of their own. The others are added up under an empty name, which none can have.
+const QUEUES_MEASURED: usize = 200;
+const CLUSTERS_MEASURED: usize = 200;
+const SHARES_MEASURED: usize = 500;
+
+/// In Prometheus' text form. `recorded` gives those that are recorded as things happen.
+pub async fn render(replica: &Replica, recorded: fn() -> String) -> Result<String, Status> {
+    let end = tokio::time::timeout(LOG_PATIENCE, replica.journal.end()).await.ok().and_then(Result::ok);
+    let snapshot = replica.journal.snapshot();
+    let overview = replica.observatory.overview(snapshot.clone()).await?;
+    let watchers = MAX_OPEN_STREAMS - replica.streams.available_permits();
+    let render = move || {
+        let recorder = PrometheusBuilder::new().build_recorder();
+        metrics::with_local_recorder(&recorder, || {
+            set("muster_watchers", "Open event streams and waits on this replica", [], watchers as f64);
+            measure_queues(&overview);
+            measure_clusters(&overview.clusters);
+            measure_journal(&snapshot, end)
+        })?;
+        Ok::<_, Error>(recorded() + &recorder.handle().render() + &demand::metrics(&snapshot)?)
+    };
+    Ok(off_the_runtime(render).await??)
+}
+
+/// Adds to the series, so that several values may share one.
+fn set<const N: usize>(name: &'static str, help: &'static str, labels: [(&'static str, &str); N], value: f64) {
+    describe_gauge!(name, help);
+    // The exporter takes a backslash for the start of an escape unless it is doubled.
+    let labels = labels.map(|(label, text)| Label::new(label, text.replace('\\', "\\\\")));
+    gauge!(name, Vec::from(labels)).increment(value);
+}
+
+fn measure_journal(snapshot: &Snapshot, end: Option<Position>) -> Result<(), Error> {
+    set("muster_log_up", "Whether the log answered during this scrape", [], u8::from(end.is_some()).into());
+    if let Some(end) = end {
+        let lag = end.saturating_sub(snapshot.progress.position);
+        set("muster_ingest_lag_records", "Records in the log that this replica has not folded", [], lag as f64);
+    }
+    let executors = snapshot.executors()?;
+    for (contact, name) in [(Contact::Live, "live"), (Contact::Silent, "silent"), (Contact::Lost, "lost")] {
+        let count = executors.values().filter(|executor| executor.contact == contact).count();
+        set("muster_executors", "Executors, by whether they are in touch", [("state", name)], count as f64);
+    }
+    Ok(())
+}
+
+fn measure_queues(overview: &Overview) {
+    let load = |queue: &QueueLoad| queue.jobs.as_ref().map_or([0; 2], |jobs| [jobs.queued, jobs.leased]);
+    let mut queues = Vec::from_iter(&overview.queues);
+    queues.sort_by_key(|queue| Reverse(load(queue).iter().sum::<u64>()));
+    for (rank, queue) in queues.into_iter().enumerate() {
+        let (labels, [queued, leased]) =
+            ([("queue", if rank < QUEUES_MEASURED { &*queue.name } else { "" })], load(queue));
+        set("muster_queue_queued_jobs", "Jobs that wait in a queue", labels, queued as f64);
+        set("muster_queue_leased_jobs", "Jobs of a queue that hold a lease", labels, leased as f64);
+    }
+    let mut shares = Vec::from_iter(&overview.shares);
+    shares.sort_by(|one, other| other.actual.max(other.fair).total_cmp(&one.actual.max(one.fair)));
+    for share in shares.into_iter().take(SHARES_MEASURED) {
+        let labels = [("pool", &*share.pool), ("queue", &*share.queue)];
+        set("muster_queue_share_ratio", "What a queue has of a pool, by its dominant resource", labels, share.actual);
+        set("muster_queue_fair_share_ratio", "What a queue is due of a pool", labels, share.fair);
+    }
+}
+
+fn measure_clusters(clusters: &[ClusterUse]) {
+    let mut clusters = Vec::from_iter(clusters);
+    clusters.sort_by_key(|cluster| Reverse(cluster.nodes));
+    for (rank, cluster) in clusters.into_iter().enumerate() {
+        let (pool, executor) = if rank < CLUSTERS_MEASURED { (&*cluster.pool, &*cluster.executor) } else { ("", "") };
+        let [pool, executor] = [("pool", pool), ("executor", executor)];
+        for (state, nodes) in [("open", cluster.nodes - cluster.closed_nodes), ("closed", cluster.closed_nodes)] {
+            set("muster_nodes", "Nodes, by whether they take jobs", [pool, executor, ("state", state)], nodes.into());
+        }
+        let units = |thousandths: i64| thousandths as f64 / UNIT as f64;
+        let stranded = units(cluster.stranded_gpus);
+        set("muster_stranded_gpus", "Free GPUs that the jobs at hand cannot use", [pool, executor], stranded);
+        for name in [CPU, MEMORY, GPU] {
+            let (labels, of) =
+                ([pool, executor, ("resource", name)], |all: &BTreeMap<_, _>| units(resources::amount(all, name)));
+            set("muster_resource_capacity", "Cores, bytes or GPUs that jobs may use", labels, of(&cluster.capacity));
+            set("muster_resource_allocated", "Cores, bytes or GPUs that runs hold", labels, of(&cluster.allocated));
+        }
+    }
+}

@@ -1,0 +1,70 @@
+# Prometheus' alert rules. They expect a scrape job for each cell, whose name starts with "muster".
+groups:
+  - name: muster
+    rules:
+      - alert: MusterReplicaDown
+        expr: up{job=~"muster.*"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+          description: If it runs, check that the scrape's user has the permission view_cluster.
+      - alert: MusterLogUnreachable
+        expr: muster_log_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the journal."
+          description: It can neither accept nor schedule jobs. Check the brokers and the network to them.
+      - alert: MusterAppendsFailing
+        expr: increase(muster_append_failures_total[5m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Appends of {{ $labels.instance }} keep failing."
+          description: Its log has the cause. Check the topic's replicas, or the disk of an embedded log.
+      - alert: MusterIngestLagging
+        expr: min_over_time(muster_ingest_lag_records[5m]) > 1000
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has been over 1,000 records behind for five minutes."
+          description: Its reads and writes wait for the fold. Check its CPU and its disk.
+      - alert: MusterRoundsSlow
+        expr: histogram_quantile(0.9, rate(muster_round_seconds_bucket[10m])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "A tenth of the rounds on {{ $labels.instance }} take over a second."
+          description: Jobs start that much later. Check its CPU, or lower maxDecisionsPerRound.
+      - alert: MusterNothingScheduled
+        expr: |
+          max by (job) (muster_jobs{state="queued"}) > 0
+          and sum by (job) (muster_queue_leased_jobs) == 0
+          and sum by (job) (increase(muster_placements_total[5m])) == 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "Jobs of {{ $labels.job }} wait, and none runs."
+          description: Run muster explain on one of them, and muster status to see which replica schedules.
+      - alert: MusterExecutorSilent
+        expr: max by (job) (muster_executors{state="silent"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "An executor of {{ $labels.job }} is silent."
+          description: Its nodes take no jobs, and its runs expire after leaseTimeoutSeconds. muster nodes names it.
+      - alert: MusterQueueStarved
+        expr: |
+          max by (job, pool, queue) (muster_queue_share_ratio / muster_queue_fair_share_ratio) < 0.5
+          and on (job, queue) muster_queue_queued_jobs > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Queue {{ $labels.queue }} has waited for an hour with under half of its share of {{ $labels.pool }}."
+          description: Others' jobs may not be preemptible, or its own may not fit. muster explain says which.
+      - alert: MusterCheckpointsFailing
+        expr: increase(muster_checkpoint_failures_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not write a checkpoint."
+          description: A new replica folds more of the journal until one succeeds. The replica's log has the cause.

@@ -1,0 +1,122 @@
+//! The index of jobs by queue, job set, owner, state and node, each in order of submission.
+//!
+//! A put for each job would be too slow. What a submission's jobs have in common takes one row for the submission, and
+//! a state or a node takes one for each page that has such a job. So the index gives pages, whose jobs a reader tests.
+
+use muster_model::job::JobState;
+use muster_model::{JobId, Name, Position, RecordId};
+
+use super::Batch;
+use super::keys::{Key, Table};
+use super::rows::Page;
+
+/// Something that jobs have in common.
+#[derive(Clone, Copy, Debug)]
+pub enum Facet<'a> {
+    All,
+    Queue(&'a str),
+    /// Of whichever queue.
+    JobSet(&'a str),
+    QueueAndJobSet(&'a str, &'a str),
+    Owner(&'a str),
+    State(JobState),
+    /// Where any of its runs was.
+    Node(&'a str),
+}
+
+pub(super) const JOB_SET: u8 = b'j';
+pub(super) const OWNER: u8 = b'o';
+pub(super) const NODE: u8 = b'n';
+
+pub(super) fn rows_of_kind(kind: u8) -> Key {
+    Table::Facets.key().bytes(&[kind])
+}
+
+impl Facet<'_> {
+    pub(super) fn prefix(self) -> Key {
+        match self {
+            Self::All => rows_of_kind(b'a'),
+            Self::Queue(name) => rows_of_kind(b'q').name(name),
+            Self::JobSet(name) => rows_of_kind(JOB_SET).name(name),
+            Self::QueueAndJobSet(queue, job_set) => Table::SetSubmissions.key().name(queue).name(job_set),
+            Self::Owner(name) => rows_of_kind(OWNER).name(name),
+            Self::State(state) => rows_of_kind(b's').bytes(&[state as u8]),
+            Self::Node(name) => rows_of_kind(NODE).name(name),
+        }
+    }
+
+    pub(super) fn has_a_row_for_each_page(self) -> bool {
+        matches!(self, Self::State(_) | Self::Node(_))
+    }
+
+    /// The rows that name a submission. Each holds its record and its number of jobs.
+    pub(crate) fn submission_keys(queue: &str, job_set: &str, owner: &str, position: Position) -> [Key; 5] {
+        let in_set = Facet::QueueAndJobSet(queue, job_set);
+        [Facet::All, Facet::Queue(queue), Facet::JobSet(job_set), in_set, Facet::Owner(owner)]
+            .map(|facet| facet.prefix().number(position))
+    }
+}
+
+/// The newest page sorts first. States leave deleted rows behind, and RocksDB passes those much faster going forward.
+pub(super) fn page_key(prefix: Key, position: Position, page: u32) -> Key {
+    prefix.number(!position).number(!u64::from(page))
+}
+
+/// What the index holds for one page.
+pub(crate) struct PageFacets {
+    /// A bit for each state.
+    states: u16,
+    /// For each job, how many of its runs.
+    runs: [u16; Page::JOBS as usize],
+}
+
+impl Default for PageFacets {
+    fn default() -> Self {
+        Self { states: 0, runs: [0; _] }
+    }
+}
+
+impl PageFacets {
+    pub fn of(page: &Page) -> Self {
+        let mut facets = Self::default();
+        for (slot, job) in page.jobs.iter().enumerate().filter_map(|(slot, job)| Some((slot, job.as_ref()?))) {
+            facets.states |= 1 << job.state as u8;
+            facets.runs[slot] = job.attempts();
+        }
+        facets
+    }
+
+    pub fn write(&self, before: &Self, first: JobId, page: &Page, batch: &mut Batch) {
+        let row: (RecordId, u32) = (first.record(), 0);
+        for state in JobState::ALL.into_iter().filter(|&state| self.has(state) != before.has(state)) {
+            match self.has(state) {
+                true => batch.put(&key_of(Facet::State(state), first, page), &row),
+                false => batch.cancel_put(&key_of(Facet::State(state), first, page)),
+            }
+        }
+        before.later_nodes(page).for_each(|node| batch.put(&key_of(Facet::Node(node), first, page), &row));
+    }
+
+    pub fn delete(first: JobId, page: &Page, batch: &mut Batch) {
+        let facets = Self::of(page);
+        for state in JobState::ALL.into_iter().filter(|&state| facets.has(state)) {
+            batch.cancel_put(&key_of(Facet::State(state), first, page));
+        }
+        Self::default().later_nodes(page).for_each(|node| batch.delete(&key_of(Facet::Node(node), first, page)));
+    }
+
+    fn has(&self, state: JobState) -> bool {
+        self.states >> state as u8 & 1 == 1
+    }
+
+    /// Of the page's runs that came after these facets. Neighbours tend to share a node, which is then given once.
+    fn later_nodes<'a>(&self, page: &'a Page) -> impl Iterator<Item = &'a Name> + use<'a> {
+        let jobs = page.jobs.iter().zip(self.runs).filter_map(|(job, known)| job.as_ref()?.runs.get(known.into()..));
+        let mut last = None;
+        jobs.flatten().filter(move |run| last.replace(run.place.id) != Some(run.place.id)).map(|run| &run.place.node)
+    }
+}
+
+fn key_of(facet: Facet, first: JobId, page: &Page) -> Key {
+    page_key(facet.prefix(), page.position, first.index() / Page::JOBS)
+}

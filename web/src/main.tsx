@@ -1,0 +1,20 @@
+import { QueryClient, QueryClientProvider } from "@tanstack/react-query";
+import { createRoot } from "react-dom/client";
+import "uplot/dist/uPlot.min.css";
+import "./styles/base.css";
+import "./styles/parts.css";
+import "./styles/views.css";
+import { App } from "./shell/App";
+import { finishOpenIdSignIn } from "./shell/openId";
+
+// The server may be on this machine, where it answers although the browser is offline.
+const queries = new QueryClient({
+  defaultOptions: { queries: { networkMode: "always", retry: false }, mutations: { networkMode: "always" } },
+});
+
+const signInFailure = await finishOpenIdSignIn();
+createRoot(document.getElementById("root") as HTMLElement).render(
+  <QueryClientProvider client={queries}>
+    <App signInFailure={signInFailure} />
+  </QueryClientProvider>,
+);

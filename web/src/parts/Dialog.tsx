@@ -1,0 +1,39 @@
+import { useMutation, useQueryClient } from "@tanstack/react-query";
+import { type ReactNode, useEffect, useId, useRef } from "react";
+import { onSubmit, type Values } from "./Field";
+import { Problem } from "./Notices";
+
+interface Props {
+  title: string;
+  /** The text of the button that goes ahead. */
+  confirmation: string;
+  isDestructive?: boolean;
+  act: (values: Values) => Promise<void>;
+  onClose: () => void;
+  children: ReactNode;
+}
+
+/** A form that changes something. It stays open to show a refusal. */
+export function Dialog({ title, confirmation, isDestructive, act, onClose, children }: Props) {
+  const [dialog, heading, queries] = [useRef<HTMLDialogElement>(null), useId(), useQueryClient()];
+  useEffect(() => dialog.current?.showModal(), [dialog]);
+  const close = () => dialog.current?.close();
+  const action = useMutation({ mutationFn: act, onSuccess: close, onSettled: () => void queries.invalidateQueries() });
+  return (
+    <dialog ref={dialog} aria-labelledby={heading} onClose={onClose}>
+      <form onSubmit={onSubmit((values) => action.mutate(values))}>
+        <h2 id={heading}>{title}</h2>
+        {children}
+        {action.error && <Problem>{action.error.message}</Problem>}
+        <div className="buttons">
+          <button type="button" onClick={close}>
+            Go back
+          </button>
+          <button type="submit" className={isDestructive ? "danger" : "primary"} disabled={action.isPending}>
+            {confirmation}
+          </button>
+        </div>
+      </form>
+    </dialog>
+  );
+}

@@ -1,0 +1,112 @@
+// The choice of a moment, and the wait while the server folds its journal up to it.
+
+import { keepPreviousData, useQuery } from "@tanstack/react-query";
+import { type ReactNode, type RefObject, useEffect, useState } from "react";
+import { CallError, stream } from "../api/client";
+import { type Moment, MomentContext, useGet, useMayViewCluster } from "../api/live";
+import type { Rewinding, Trends } from "../api/types";
+import { number, time } from "../format";
+import { Answer } from "../parts/Notices";
+import { change, replace, useRoute } from "../route";
+
+/** Each moment costs the server a fold, so the control waits for the user to settle on one. */
+const SETTLE_MILLISECONDS = 350;
+
+function useMoment(at: string | null) {
+  const [progress, setProgress] = useState(0);
+  const query = useQuery({
+    queryKey: ["moment", at],
+    enabled: at !== null,
+    staleTime: Number.POSITIVE_INFINITY,
+    placeholderData: at === null ? undefined : keepPreviousData,
+    queryFn: async ({ signal }): Promise<Moment> => {
+      const wanted = new Date(at ?? "");
+      if (Number.isNaN(wanted.getTime())) throw new CallError(`"${at}" is not a time.`, 400);
+      setProgress(0);
+      const messages = stream<Rewinding>("v1/muster/rewind", { body: { time: wanted.toISOString() }, signal });
+      for await (const { position = 0, goal = 1, done } of messages) {
+        if (done) return { position, time: wanted.getTime() };
+        setProgress(position / goal);
+      }
+      throw new CallError("The server stopped before it reached that moment.", 0);
+    },
+  });
+  return { query, progress };
+}
+
+export function AtChosenMoment({ main, children }: { main: RefObject<HTMLElement | null>; children: ReactNode }) {
+  const at = useRoute().params.get("at");
+  const { query, progress } = useMoment(at);
+  const mayLookBack = useMayViewCluster();
+  const isPast = at !== null;
+  return (
+    <>
+      {(mayLookBack || isPast) && (
+        <section className="time-control" data-past={isPast} aria-label="Time">
+          <Chooser at={Date.parse(at ?? "") || undefined} />
+          <span className="time-status" role="status">
+            {!isPast && <span className="live">Live</span>}
+            {isPast && query.isFetching && <progress value={progress || undefined} aria-label="Going back" />}
+            {isPast && !query.isFetching && query.data && `As of record ${number(query.data.position)}`}
+          </span>
+          <button type="button" disabled={!isPast} onClick={() => change({ at: "", page: "" })}>
+            Back to now
+          </button>
+        </section>
+      )}
+      <main ref={main} tabIndex={-1}>
+        {isPast ? (
+          <Answer query={query}>{(moment) => <MomentContext value={moment}>{children}</MomentContext>}</Answer>
+        ) : (
+          children
+        )}
+      </main>
+    </>
+  );
+}
+
+/** As a datetime-local field spells it. */
+function localText(milliseconds: number): string {
+  return new Date(milliseconds - new Date(milliseconds).getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
+}
+
+function Chooser({ at }: { at?: number }) {
+  const trends = useGet<Trends>("trends", { seconds: 1 }, { inThePresent: true, pause: 5000 });
+  const now = Math.ceil(Math.max(trends.dataUpdatedAt, at ?? 0, Date.now()) / 1000);
+  const began = Math.ceil(Date.parse(trends.data?.journalBegan ?? "") / 1000) || now - 3600;
+  const [draft, setDraft] = useState<number>();
+  const isPast = at !== undefined;
+  useEffect(() => {
+    if (draft === undefined) return;
+    const settle = () => {
+      const chosen = draft + 1000 > Date.now() ? "" : new Date(draft).toISOString();
+      (isPast ? replace : change)({ at: chosen, page: "" });
+      setDraft(undefined);
+    };
+    const timer = setTimeout(settle, SETTLE_MILLISECONDS);
+    return () => clearTimeout(timer);
+  }, [draft, isPast]);
+  const shown = draft ?? at;
+  return (
+    <>
+      <span className="muted">{time(began * 1000)}</span>
+      <input
+        type="range"
+        aria-label="Go back in time"
+        aria-valuetext={shown ? time(shown) : "now"}
+        min={began}
+        max={now}
+        value={shown ? shown / 1000 : now}
+        onChange={(event) => setDraft(event.target.valueAsNumber * 1000)}
+      />
+      <input
+        type="datetime-local"
+        aria-label="Moment"
+        step={1}
+        max="9999-12-31T23:59:59"
+        value={shown ? localText(shown) : ""}
+        onChange={(event) => setDraft(Date.parse(event.target.value) || undefined)}
+      />
+    </>
+  );
+}

@@ -1,0 +1,36 @@
+// From the address bar to the server's idea of which jobs are meant.
+
+import type { Params } from "../../api/client";
+
+/** By their names in the address bar. */
+export const GROUPINGS = {
+  queue: "Queue",
+  jobSet: "Job set",
+  state: "State",
+  owner: "Owner",
+  node: "Node",
+  annotation: "Annotation",
+};
+
+export const FILTERS = [...Object.keys(GROUPINGS), "cluster"];
+export const ORDERS = [...Object.keys(GROUPINGS), "submitted", "priority", "changed"];
+
+export const fieldNamed = (name: string) => `JOB_FIELD_${name.replace(/[A-Z]/, "_$&").toUpperCase()}`;
+export const statesOf = (params: URLSearchParams) => params.get("state")?.split(",") ?? [];
+
+/** The annotation that has a column: the chosen one, or else the one that is filtered by. */
+export const annotationOf = (params: URLSearchParams) =>
+  params.get("column") ?? params.get("annotation")?.split("=")[0] ?? "";
+
+export function selectionOf(params: URLSearchParams): Params {
+  const get = (name: string) => params.get(name) ?? undefined;
+  return {
+    queue: get("queue"),
+    jobSet: get("jobSet"),
+    states: statesOf(params).map((state) => state.toUpperCase()),
+    "filter.owner": get("owner"),
+    "filter.node": get("node"),
+    "filter.executor": get("cluster"),
+    "filter.annotations": get("annotation"),
+  };
+}

@@ -1,0 +1,10 @@
+import { Empty } from "../../parts/Notices";
+
+export function NoNodes() {
+  return (
+    <Empty title="No nodes yet">
+      Nodes come with executors. This one offers the machine that it runs on:
+      <pre>muster executor local --server {location.protocol === "https:" ? location.origin : location.host}</pre>
+    </Empty>
+  );
+}
