@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -104,6 +105,7 @@ def test_managers_own_conditions_by_type_and_a_json_patch_is_all_or_nothing(serv
     assert applied("one", ("Backup", "True"), ("Drill", "True")).ok and applied("two", ("Patched", "False")).ok
     assert applied("two", ("Backup", "False")).status_code == 409
     since = conditions(server)["Backup"]["lastTransitionTime"]
+    time.sleep(1)  # The times are in whole seconds.
     assert applied("one", ("Backup", "True")).ok and set(conditions(server)) == own | {"Backup", "Patched"}
     assert conditions(server)["Backup"]["lastTransitionTime"] == since
     assert applied("one", ("Backup", "False")).ok and conditions(server)["Backup"]["lastTransitionTime"] != since
@@ -175,7 +177,7 @@ def test_changes_take_effect_at_once_and_are_listed_and_rolled_back(up):
     assert read(up)["spec"] == {} and len(up.json("config", "history")) == 5
     assert "rush" in up.run("config", "get", "--at", second["version"]).stdout
     assert "no version 999999" in up.run("config", "rollback", 999999, status=1).stderr
-    lines = json_lines("history", "--queue", "default", *up.storage)
+    lines = json_lines("history", "queue", "default", *up.storage)
     assert [each["who"] for each in lines if each["action"] == "configured"] == ["anonymous"] * 4
 
 

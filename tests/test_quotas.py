@@ -42,7 +42,7 @@ def test_a_queue_borrows_and_gives_back_and_the_tree_and_explain_say_so(up):
     eventually(lambda: states(up, "b").count("RUNNING") == 3, "the victims to run again")
     up.run("delete", "clusterqueue", "b")
     eventually(lambda: states(up, "b") == ["RUNNING"] * 4, "the queue to be a plain one")
-    actions = [each["action"] for each in json_lines("history", "--queue", "b", *up.storage)]
+    actions = [each["action"] for each in json_lines("history", "queue", "b", *up.storage)]
     assert [each for each in actions if each.startswith("quota")] == ["quota-changed", "quota-deleted"]
 
 
