@@ -175,7 +175,11 @@ def test_kueues_manifests_apply_and_admit(tmp_path: Path) -> None:
             "name": rack,
             "count": count,
             "allocatable": {"cpu": 4, "memory": "16Gi", "ephemeral-storage": "100Gi"},
-            "labels": {f"{prefix}/node-group": "tas-group", f"{prefix}/topology-block": "b", f"{prefix}/topology-rack": rack},
+            "labels": {
+                f"{prefix}/node-group": "tas-group",
+                f"{prefix}/topology-block": "b",
+                f"{prefix}/topology-rack": rack,
+            },
         }
         for rack, count in sizes.items()
     ]
@@ -192,5 +196,7 @@ def test_kueues_manifests_apply_and_admit(tmp_path: Path) -> None:
         queues = [each for each in server.json("queue") if not each.get("isCohort")]
         assert len(queues) == 6 and not any("inactiveReason" in each for each in queues)
         server.run("apply", "-f", folder / "job-indexed-topology.yaml")
-        jobs = eventually(lambda: [each for each in server.json("jobs", "tas-cluster-queue") if each.get("node")], "leases")
+        jobs = eventually(
+            lambda: [each for each in server.json("jobs", "tas-cluster-queue") if each.get("node")], "leases"
+        )
         assert len({each["node"].split("-")[0] for each in jobs}) == 1

@@ -160,7 +160,12 @@ def test_each_setting_of_the_operator_takes_effect_or_is_named(server):
 
 def test_changes_take_effect_at_once_and_are_listed_and_rolled_back(up):
     job = command_job("true", priorityClassName="rush")
-    assert "rush" in up.run("submit", "-", input=json.dumps({"queue": "default", "jobSetId": "set", "jobs": [job]}), status=1).stderr
+    assert (
+        "rush"
+        in up.run(
+            "submit", "-", input=json.dumps({"queue": "default", "jobSetId": "set", "jobs": [job]}), status=1
+        ).stderr
+    )
     rush = "priorityClasses: {rush: {priority: 5}}"
     assert "priorityClasses.rush.priority: unset to 5" in up.run("config", "apply", "-f", "-", input=rush).stdout
     submit(up, job, flags=["--wait"])

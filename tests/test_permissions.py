@@ -328,5 +328,7 @@ def test_settings_are_read_and_written_by_global_permissions(guarded):
         ("PATCH", f"{cohorts}/team", {"spec": {"parentName": "root"}}, dry, {"create_queue"}),
         ("DELETE", f"{cohorts}/team", None, dry, {"delete_queue"}),
     ]:
-        codes = {user: guarded.rest(verb, path, body, headers=signed(user) | merge, **options).status_code for user in USERS}
+        codes = {
+            user: guarded.rest(verb, path, body, headers=signed(user) | merge, **options).status_code for user in USERS
+        }
         assert codes == {user: 200 if user in allowed else 403 for user in USERS}, (verb, path)

@@ -35,7 +35,9 @@ def test_a_queue_borrows_and_gives_back_and_the_tree_and_explain_say_so(up):
         "default open, no quota".split(),
     ]
     eventually(lambda: status(up, "cq/b").get("admittedWorkloads") == 3, "the status")
-    assert status(up, "cq/b")["flavorsUsage"] == [{"name": "any", "resources": [{"name": "cpu", "total": "3", "borrowed": "2"}]}]
+    assert status(up, "cq/b")["flavorsUsage"] == [
+        {"name": "any", "resources": [{"name": "cpu", "total": "3", "borrowed": "2"}]}
+    ]
 
     submit(up, command_job("true", cpu="2"), queue="a", flags=["--wait"])
     assert sum("InCohortReclamation" in str(each) for each in up.history("b")) >= 2

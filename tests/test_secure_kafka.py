@@ -11,6 +11,7 @@ from confluent_kafka import admin
 
 import wire
 from harness import NoStart, Server, command_job, json_lines, lasting_address, muster, submit
+from manifests import CLUSTER
 from rig import JobSet, eventually, job
 from topics import Topics, broker, request
 
@@ -113,6 +114,9 @@ def test_tls_sasl_access_rules_and_an_outage(tmp_path, monkeypatch):
                 assert caught.value.code().name == "UNAVAILABLE"
                 time.sleep(0.2)
             eventually(lambda: "does not serve cell.journal" in one.errors(), "the outage to be logged")
+            conditions = one.rest("GET", CLUSTER, params={"resourceVersion": 0}).json()["status"]["conditions"]
+            failing = {each["type"] for each in conditions if each["status"] == "False"}
+            assert failing >= {"LogAvailable", "Available"} and "Degraded" not in failing
             os.kill(process.pid, signal.SIGCONT)
             assert one.run("run", "echo", "back").stdout == "back\n"
             (tmp_path / "go").touch()

@@ -87,7 +87,7 @@ impl Write {
         stored["metadata"]["generation"] = generation.into();
         manifest.metadata.generation = Some(generation);
         self.hand_over(&mut managers, &manager, &was, &stored)?;
-        let json = self.to_stored(stored, &managers)?;
+        let json = self.to_stored(stored, &managers, current)?;
         Ok(Revision { manifest, json, status: None, changes_spec, warnings: [unknown, remarks.warnings].concat() })
     }
 
@@ -101,7 +101,8 @@ impl Write {
         require!(text.len() <= MAX_BYTES, "the status has {} bytes; the limit is {MAX_BYTES}", text.len());
         self.hand_over(&mut managers, &manager, &json!({"status": was}), &json!({"status": status}))?;
         let stored = serde_json::from_str(&object.manifest).map_err(|error| Invalid(error.to_string()))?;
-        let (manifest, json) = (Manifest::of_stored(self.kind, &object.manifest)?, self.to_stored(stored, &managers)?);
+        let json = self.to_stored(stored, &managers, current)?;
+        let manifest = Manifest::of_stored(self.kind, &object.manifest)?;
         Ok(Revision { manifest, json, status: Some(text), changes_spec: false, warnings })
     }
 
@@ -156,10 +157,12 @@ impl Write {
         if is_refused { Err(Rejection::Conflicts(conflicts)) } else { Ok(()) }
     }
 
-    fn to_stored(&self, mut stored: Value, managers: &Managers) -> Result<String, Invalid> {
+    /// The current text stays if it differs only in the order of keys, so that equal texts mean "unchanged".
+    fn to_stored(&self, mut stored: Value, managers: &Managers, current: Option<&Object>) -> Result<String, Invalid> {
         require!(stored["metadata"].is_object(), "the stored manifest has no metadata");
         stored["metadata"]["managedFields"] = managers.to_json(&self.kind.api_version());
-        let json = stored.to_string();
+        let is_same = |text: &&String| serde_json::from_str(text).is_ok_and(|was: Value| was == stored);
+        let json = current.map(|it| &it.manifest).filter(is_same).cloned().unwrap_or_else(|| stored.to_string());
         require!(json.len() <= MAX_BYTES, "the manifest has {} bytes; the limit is {MAX_BYTES}", json.len());
         Ok(json)
     }

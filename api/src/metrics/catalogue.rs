@@ -24,7 +24,19 @@ const LABELLED_COUNTERS: &[(&str, &str, &str, &[&str])] = &[
         "muster_preemptions_total",
         "Preemptions that this replica's scheduler decided",
         "reason",
-        &["urgency", "fair_share", "reservation", "lender", "gang"],
+        &[
+            "urgency",
+            "fair_share",
+            "reservation",
+            "lender",
+            "gang",
+            "in_cluster_queue",
+            "in_cohort_reclamation",
+            "in_cohort_reclaim_while_borrowing",
+            "in_cohort_fair_sharing",
+            "queue_stopped",
+            "pods_ready_timeout",
+        ],
     ),
 ];
 

@@ -32,7 +32,8 @@ impl Fold {
     /// each other for ever, and this mark is what ends that.
     pub(super) fn count_eviction(&mut self, id: JobId) -> Result<(), Error> {
         let job = self.jobs.edit(id).job;
-        let was_displaced = |run: &&Run| run.notes.as_ref().is_some_and(|it| it.preempted_for.is_some() && it.backoff_until.is_none());
+        let was_displaced =
+            |run: &&Run| run.notes.as_ref().is_some_and(|it| it.preempted_for.is_some() && it.backoff_until.is_none());
         if job.runs.iter().filter(was_displaced).count() + 1 >= OFTEN {
             let shape = job.shape;
             let marked = Shape { is_often_evicted: true, ..Shape::clone(&*self.shape(shape)?) };
