@@ -4,7 +4,6 @@ import gzip
 import json
 import os
 import re
-import resource
 import subprocess
 from pathlib import Path
 
@@ -17,17 +16,14 @@ from harness import BINARY, ROOT, Server, command_job, submit, web
 MIB = 1 << 20
 MEMORY_CAP = 512 * MIB
 
-
 def alias_bomb(leaf, key):
     lines = [f"x-0: &a0 {leaf}"] + [f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]" for n in range(1, 12)]
     return "\n".join([*lines, f"{key}: *a11"])
 
 
-def limit_process():
-    """These end a process that runs away. The peak that it may reach is lower, and is checked afterwards."""
-    resource.setrlimit(resource.RLIMIT_DATA, (4096 * MIB, 4096 * MIB))
-    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
-
+# These end a process that runs away. The peak that it may reach is lower, and is checked afterwards. A program sets
+# them, since gRPC's threads abort a fork of this process that goes on running Python.
+LIMITED = ["prlimit", f"--data={4096 * MIB}", "--cpu=60"]
 
 FILES = {
     "oversized": lambda key: None,
@@ -54,8 +50,8 @@ def test_a_file_is_refused_within_a_memory_cap(tmp_path, up, kind):
         path, text = tmp_path / "file", FILES[kind](key)
         path.write_text(text or "")
         os.truncate(path, len(text) if text else 1 << 40)
-        command = [BINARY, "--server", up.address, *words, path]
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=limit_process) as process:
+        command = [*LIMITED, BINARY, "--server", up.address, *words, path]
+        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
             complaint = process.stderr.read()
             _, status, usage = os.wait4(process.pid, 0)
         assert os.waitstatus_to_exitcode(status) == 1 and str(path) in complaint and len(complaint) < 1000, complaint

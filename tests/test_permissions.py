@@ -300,7 +300,8 @@ def test_a_page_token_names_nothing_that_the_caller_may_not_see(guarded):
         assert b"hidden" not in base64.urlsafe_b64decode(first["nextPageToken"] + "==")
         assert [job["queue"] for job in first["jobs"]] == [QUEUE]
     guarded.client_flags = []
-    assert Counter(job["queue"] for job in guarded.json("jobs", **as_user("watch"))) == {QUEUE: 2501}
+    listed = guarded.json("jobs", "--limit", 0, **as_user("watch"))
+    assert Counter(job["queue"] for job in listed) == {QUEUE: 2501}
 
 
 def test_a_submit_topic_needs_the_verb_too(guarded):
