@@ -84,7 +84,8 @@ pub fn by_state(counts: &JobCounts) -> Map<String, Json> {
 }
 
 pub fn shown(time: Option<prost_types::Timestamp>) -> String {
-    time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok()).unwrap_or_default().to_string()
+    let time = time.and_then(|time| jiff::Timestamp::from_second(time.seconds).ok());
+    time.map(|time| time.to_string()).unwrap_or_default()
 }
 
 fn state(name: &str) -> Result<JobState, String> {
@@ -126,4 +127,15 @@ pub fn cells(job: &JobSummary) -> [String; 7] {
         if job.node.is_empty() { "-".into() } else { job.node.clone() },
         shown(job.changed),
     ]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_absent_time_is_left_blank() {
+        assert_eq!(shown(None), "");
+        assert_eq!(shown(Some(prost_types::Timestamp { seconds: 60, nanos: 0 })), "1970-01-01T00:01:00Z");
+    }
 }
