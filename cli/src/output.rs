@@ -29,6 +29,11 @@ impl Display for ReaderGone {
 
 impl std::error::Error for ReaderGone {}
 
+/// [`ReaderGone`] ends a command as a success, which is wrong while it has more to do or a verdict to give.
+pub fn even_unread(printed: Result<()>) -> Result<()> {
+    printed.or_else(|error| if error.is::<ReaderGone>() { Ok(()) } else { Err(error) })
+}
+
 #[derive(Clone, Copy)]
 pub struct Output {
     pub is_json: bool,
@@ -165,16 +170,22 @@ fn inert(cell: &str) -> String {
     printable(cell).split_inclusive(';').map(guard).collect()
 }
 
-/// A row for each field of objects that have the same ones. Lists are left out.
+/// A row for each field that any of the objects has. Lists are left out.
 pub fn side_by_side(objects: &[Json]) -> Vec<Vec<String>> {
     let mut rows = Vec::<Vec<String>>::new();
-    for object in objects {
+    for (column, object) in objects.iter().enumerate() {
         let scalars = object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_array());
         let mut lines = Vec::new();
         scalars.for_each(|(name, value)| flatten(name, value, &mut lines));
-        for (index, [name, value]) in lines.into_iter().enumerate() {
-            rows.extend((index == rows.len()).then(|| vec![name]));
-            rows[index].push(value);
+        let mut next = 0;
+        for [name, value] in lines {
+            let found = rows.iter().position(|row| row[0] == name);
+            if found.is_none() {
+                rows.insert(next, [vec![name], vec![String::from("-"); objects.len()]].concat());
+            }
+            let index = found.unwrap_or(next);
+            rows[index][column + 1] = value;
+            next = index + 1;
         }
     }
     rows
@@ -237,5 +248,17 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_stay_in_their_rows_when_an_object_lacks_some() {
+        let objects = [json!({"use": {"cpu": 1}, "wait": 2}), json!({"use": {"cpu": 3, "gpu": 4}, "wait": 5})];
+        let rows: Vec<_> = side_by_side(&objects).iter().map(|row| row.join(" ")).collect();
+        assert_eq!(rows, ["use.cpu 1 3", "use.gpu - 4", "wait 2 5"]);
     }
 }

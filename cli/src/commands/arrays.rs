@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 use muster_client::{Client, JobSet, Kind};
 use muster_model::JobId;
 
-use crate::output::{Output, Progress, note};
+use crate::output::{Output, Progress, even_unread, note};
 
 const FAILURES_SHOWN: u32 = 20;
 const CANCELLED_AT_ONCE: usize = 10_000;
@@ -44,7 +44,7 @@ async fn count_ends(client: &Client, set: &JobSet, first: JobId, tasks: u32, out
         let has_failed = event.kind() != Kind::Succeeded;
         (ended, unsuccessful) = (ended + 1, unsuccessful + u32::from(has_failed));
         if output.is_json {
-            output.event(&event)?;
+            even_unread(output.event(&event))?;
         } else if has_failed && unsuccessful <= FAILURES_SHOWN {
             progress.suspend(|| note(&event));
         }

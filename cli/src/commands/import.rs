@@ -13,7 +13,7 @@ use serde_json::json;
 use tonic::Code;
 
 use crate::options::read_file;
-use crate::output::Output;
+use crate::output::{Output, even_unread};
 use crate::target::Target;
 
 #[derive(clap::Subcommand)]
@@ -78,6 +78,10 @@ struct Importer<'a> {
 }
 
 impl Importer<'_> {
+    fn say(&self, text: String, json: serde_json::Value) -> Result<()> {
+        even_unread(self.output.result(text, json))
+    }
+
     /// One that fails does not hold up the others.
     async fn put<T: PartialEq>(
         &mut self,
@@ -93,7 +97,7 @@ impl Importer<'_> {
         };
         self.failures += usize::from(outcome.is_err());
         let (key, words) = outcome.map_or_else(|cause| ("error", cause), |done| ("outcome", done.into()));
-        self.output.result(format_args!("{kind} {name}: {words}"), json!({"kind": kind, "name": name, key: words}))
+        self.say(format!("{kind} {name}: {words}"), json!({"kind": kind, "name": name, key: words}))
     }
 
     async fn queues(&mut self, armada: &Client, muster: &Client) -> Result<()> {
@@ -123,13 +127,13 @@ impl Importer<'_> {
         self.options.config.iter().try_for_each(|path| read_file(path, |bytes| given.add_file(bytes)))?;
         let translation = given.translate().context("the configuration cannot be translated")?;
         for name in &translation.without_effect {
-            self.output.result(
-                format_args!("setting {name}: no effect"),
+            self.say(
+                format!("setting {name}: no effect"),
                 json!({"kind": "setting", "name": name, "outcome": "no effect"}),
             )?;
         }
         for remark in &translation.remarks {
-            self.output.result(format_args!("note: {remark}"), json!({"kind": "note", "outcome": remark}))?;
+            self.say(format!("note: {remark}"), json!({"kind": "note", "outcome": remark}))?;
         }
         self.file(&self.options.config_out, &translation.settings, 0o644).await?;
         match translation.auth {

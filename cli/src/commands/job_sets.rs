@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::jobs::{by_state, shown};
 use crate::options::duration;
-use crate::output::Output;
+use crate::output::{Output, even_unread};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -79,7 +79,7 @@ pub struct Wait {
 impl Wait {
     pub async fn run(self, client: &Client, output: Output) -> Result<()> {
         let set = client.wait_for_job_set(&JobSet::new(self.queue, self.job_set), self.timeout).await?;
-        output.list(std::slice::from_ref(&set), Some(HEADER), cells)?;
+        even_unread(output.list(std::slice::from_ref(&set), Some(HEADER), cells))?;
         let [total, queued, leased, _, others] = numbers(&set);
         ensure!(set.finished, "{} of {total} jobs had not ended at the timeout", queued + leased);
         ensure!(others == 0, "{others} of {total} jobs did not succeed");

@@ -10,7 +10,7 @@ use prost::Message;
 use serde_json::json;
 
 use crate::options::{DEFAULT_QUEUE, read_file};
-use crate::output::{Output, Progress, ReaderGone, note};
+use crate::output::{Output, Progress, even_unread, note};
 use crate::target::Target;
 
 /// With the defaults that the server adds, such a request still fits one record.
@@ -135,7 +135,8 @@ async fn check(client: &Client, documents: Vec<(&PathBuf, JobSubmitRequest)>, ou
                     Some(nodes) => format!("valid, and fits {nodes} of the nodes"),
                     None => "valid".into(),
                 };
-                output.result(format_args!("{}: job {index}: {verdict}", path.display()), to_json(&item)?)?;
+                let text = format!("{}: job {index}: {verdict}", path.display());
+                even_unread(output.result(text, to_json(&item)?))?;
                 (index, total, invalid) = (index + 1, total + 1, invalid + usize::from(!item.error.is_empty()));
             }
         }
@@ -146,11 +147,7 @@ async fn check(client: &Client, documents: Vec<(&PathBuf, JobSubmitRequest)>, ou
 
 fn print_ids(set: &JobSet, ids: &[String], output: Output) -> Result<()> {
     let print = |id| output.result(id, json!({"jobId": id, "queue": set.queue, "jobSetId": set.name}));
-    match ids.iter().try_for_each(print) {
-        // The rest must still be submitted.
-        Err(error) if error.is::<ReaderGone>() => Ok(()),
-        printed => printed,
-    }
+    even_unread(ids.iter().try_for_each(print))
 }
 
 async fn wait(client: &Client, awaited: BTreeMap<JobSet, HashSet<String>>) -> Result<()> {

@@ -7,12 +7,7 @@ use serde_json::{Value, json};
 
 use super::files::{self, Found};
 use super::{Selection, key, metadata};
-use crate::output::{Output, ReaderGone, note};
-
-/// The rest must still be done.
-fn even_unread(printed: Result<()>) -> Result<()> {
-    printed.or_else(|error| if error.is::<ReaderGone>() { Ok(()) } else { Err(error) })
-}
+use crate::output::{Output, even_unread, note};
 
 #[derive(clap::Args)]
 pub struct Apply {
