@@ -40,11 +40,19 @@ fn within(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
+/// A kind's name may end in "List" without its being one.
+fn items(mut document: Value) -> Vec<Value> {
+    if document["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) {
+        match document.get_mut("items") {
+            Some(Value::Array(items)) => return std::mem::take(items),
+            Some(Value::Null) => return Vec::new(),
+            _ => {}
+        }
+    }
+    vec![document]
+}
+
 fn parse(bytes: &[u8], namespace: Option<&str>) -> Result<Vec<(&'static Kind, Value)>, Invalid> {
-    let items = |mut document: Value| match document["kind"].as_str() {
-        Some(kind) if kind.ends_with("List") => serde_json::from_value(document["items"].take()).unwrap_or_default(),
-        _ => vec![document],
-    };
     let place = |mut document: Value| {
         let (kind, own) = (Kind::of_document(&document)?, metadata(&document, "namespace"));
         require!(document["metadata"].is_object(), "a {} has no metadata", kind.name);
@@ -58,4 +66,17 @@ fn parse(bytes: &[u8], namespace: Option<&str>) -> Result<Vec<(&'static Kind, Va
         Ok((kind, document))
     };
     files::parse_values(bytes)?.into_iter().flat_map(items).map(place).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_that_is_only_named_like_a_list_is_refused() {
+        let count = |text: &str| parse(text.as_bytes(), None).map(|found| found.len()).ok();
+        let list = r#"{"kind": "List", "items": [{"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}}]}"#;
+        assert_eq!(count(list), Some(1));
+        assert_eq!(count(r#"{"apiVersion": "example.com/v1", "kind": "AccessList", "metadata": {}}"#), None);
+    }
 }
