@@ -1,5 +1,7 @@
 //! A case's own queues.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail, ensure};
 use muster_client::api::jobs_client::JobsClient;
 use muster_client::api::{GetActiveQueuesRequest, Queue};
@@ -43,9 +45,10 @@ pub async fn assert_present(client: &Client, spec: &TestSpec, made: &[String]) -
             let is_active = pools.get(pool).is_some_and(|active| active.queues.contains(first));
             ensure!(is_active, "queue {first} is not active in pool {pool}");
         }
-        let listed = if *appears_in_stream { Some(client.queues().await?) } else { None };
+        let listed = if *appears_in_stream { client.queues().await? } else { Vec::new() };
+        let listed: HashSet<_> = listed.into_iter().map(|queue| queue.name).collect();
         for name in made {
-            ensure!(listed.iter().all(|all| all.iter().any(|queue| queue.name == *name)), "queue {name} is not listed");
+            ensure!(!*appears_in_stream || listed.contains(name), "queue {name} is not listed");
             if let Some(wanted) = matches {
                 let (actual, wanted) = (client.queue(name).await?, Queue { name: name.clone(), ..wanted.clone() });
                 ensure!(actual == wanted, "the queue is {}, and was to be {}", to_json(&actual)?, to_json(&wanted)?);

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use muster_proto::v1::AssignedSpec;
 use muster_workloads::kinds::Framework;
 use muster_workloads::member::{self, Network};
@@ -20,9 +20,16 @@ pub const LOOPBACK: &str = "127.0.0.1";
 /// Linux takes the ports of outgoing connections from above these.
 const PORTS: Range<u16> = 20_000..32_768;
 
-/// By the workload's uid.
 #[derive(Default)]
-pub struct Gatherings(Mutex<HashMap<String, Gathering>>);
+pub struct Gatherings(Mutex<All>);
+
+#[derive(Default)]
+struct All {
+    /// By the workload's uid.
+    by_uid: HashMap<String, Gathering>,
+    /// Those of every gathering.
+    ports: HashSet<u16>,
+}
 
 #[derive(Default)]
 struct Gathering {
@@ -45,7 +52,7 @@ impl Gatherings {
     pub fn seat(&self, lease: &mut Lease, work: &Path) -> Option<Seat<'_>> {
         let membership = lease.job().membership.as_ref().filter(|it| member::framework_of(it).is_some())?;
         let uid: String = membership.uid.chars().filter(char::is_ascii_alphanumeric).collect();
-        self.0.lock().entry(uid.clone()).or_default().runs += 1;
+        self.0.lock().by_uid.entry(uid.clone()).or_default().runs += 1;
         let mpi_directory = work.join(format!("mpi-{uid}")).display().to_string();
         let seat = Seat { gatherings: self, uid, mpi_directory, marker: None };
         let AssignedSpec { spec, .. } = Arc::make_mut(&mut lease.spec);
@@ -85,15 +92,16 @@ impl Network for Seat<'_> {
     /// If none is free, the member gets the one that it declared, and says itself what is wrong with that.
     fn port(&self, place: u32, declared: u32) -> u32 {
         let mut all = self.gatherings.0.lock();
-        if let Some(&port) = all.get(&self.uid).and_then(|own| own.ports.get(&place)) {
+        if let Some(&port) = all.by_uid.get(&self.uid).and_then(|own| own.ports.get(&place)) {
             return port.into();
         }
-        let is_given = |port: u16| all.values().any(|gathering| gathering.ports.values().any(|&given| given == port));
+        let is_given = |port: u16| all.ports.contains(&port);
         // Other executors on this machine choose too.
         let first = rand::random_range(PORTS);
         let mut candidates = (first..PORTS.end).chain(PORTS.start..first);
         let free = candidates.find(|&port| !is_given(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok());
-        all.entry(self.uid.clone()).or_default().ports.extend(free.map(|port| (place, port)));
+        all.ports.extend(free);
+        all.by_uid.entry(self.uid.clone()).or_default().ports.extend(free.map(|port| (place, port)));
         free.map_or(declared, u32::from)
     }
 
@@ -105,16 +113,35 @@ impl Network for Seat<'_> {
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         let mut all = self.gatherings.0.lock();
-        let left = all.get_mut(&self.uid).map_or(0, |own| {
+        let left = all.by_uid.get_mut(&self.uid).map_or(0, |own| {
             own.runs -= 1;
             own.runs
         });
         // What cannot be removed now goes when the executor next starts.
         if left == 0 {
-            all.remove(&self.uid);
+            for port in all.by_uid.remove(&self.uid).unwrap_or_default().ports.into_values() {
+                all.ports.remove(&port);
+            }
             let _ = std::fs::remove_dir_all(&self.mpi_directory);
         } else if let Some(marker) = &self.marker {
             let _ = std::fs::remove_file(marker);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ports_differ_and_go_with_the_last_seat() {
+        let (gatherings, directory) = (Gatherings::default(), tempfile::tempdir().unwrap());
+        let mpi_directory = directory.path().join("mpi").display().to_string();
+        gatherings.0.lock().by_uid.entry("a".into()).or_default().runs = 1;
+        let seat = Seat { gatherings: &gatherings, uid: "a".into(), mpi_directory, marker: None };
+        let ports: HashSet<u32> = (0..200).chain(0..200).map(|place| seat.port(place, 1)).collect();
+        assert_eq!(ports.len(), 200);
+        drop(seat);
+        assert!(gatherings.0.lock().ports.is_empty());
     }
 }
