@@ -14,7 +14,7 @@ pub struct Context<'a> {
 }
 
 impl Context<'_> {
-    pub fn variables(&self, container: &Container) -> Result<Pairs, String> {
+    pub fn variables(&self, container: &Container, allowance: &mut Allowance) -> Result<Pairs, String> {
         let mut variables = self.lease.variables();
         for variable in &container.env {
             let name = variable.name();
@@ -26,7 +26,7 @@ impl Context<'_> {
                 None => expand(variable.value(), &variables),
                 Some(source) => self.look_up(source, container).ok_or_else(needs_kubernetes)?,
             };
-            variables.insert(name.to_owned(), value);
+            variables.insert(name.to_owned(), allowance.spend(value)?);
         }
         Ok(variables)
     }
@@ -73,17 +73,39 @@ impl Context<'_> {
     }
 }
 
+/// References can make a small pod a huge one, in the executor's memory, which no job's limit covers.
+const MAX_POD_BYTES: usize = 64 << 20;
+
+/// What the variables and arguments of a pod's containers have taken so far.
+#[derive(Default)]
+pub struct Allowance {
+    spent_bytes: usize,
+}
+
+impl Allowance {
+    pub fn spend(&mut self, text: String) -> Result<String, String> {
+        self.spent_bytes += text.len();
+        if self.spent_bytes > MAX_POD_BYTES {
+            return Err(format!("the pod's variables and arguments expand to more than {} MiB", MAX_POD_BYTES >> 20));
+        }
+        Ok(text)
+    }
+}
+
 /// The longest value or argument that Linux passes to a program. It also stops variables that double each other.
 const MAX_EXPANDED_BYTES: usize = 128 << 10;
 
 /// `$(NAME)` gives the variable's value, and stays as it is if there is no such variable. `$$` gives `$`.
 pub fn expand(text: &str, variables: &Pairs) -> String {
     let (mut expanded, mut rest) = (String::new(), text);
+    // No reference starts in this tail, where each search for a bracket would run to the end.
+    let tail_bytes = text.len() - text.rfind(')').unwrap_or(0);
     while expanded.len() <= MAX_EXPANDED_BYTES
         && let Some((before, after)) = rest.split_once('$')
     {
         expanded.push_str(before);
-        if let Some((name, after)) = after.strip_prefix('(').and_then(|inside| inside.split_once(')')) {
+        let opened = after.strip_prefix('(').filter(|inside| inside.len() >= tail_bytes);
+        if let Some((name, after)) = opened.and_then(|inside| inside.split_once(')')) {
             match variables.get(name) {
                 Some(value) => expanded.push_str(value),
                 None => expanded.extend(["$(", name, ")"]),
@@ -109,8 +131,24 @@ mod tests {
             ("$$(B) $$$(B)", "$(B) $b"),
             ("$(date) $B $ $(B", "$(date) $B $ $(B"),
             ("$(echo $$)", "$(echo $$)"),
+            ("$(B)$()$($$", "b$()$($"),
         ] {
             assert_eq!(expand(text, &variables), expanded);
         }
+    }
+
+    #[test]
+    fn references_cannot_fill_the_memory() {
+        let variable = |name: String, value: String| muster_proto::core::EnvVar {
+            name: Some(name),
+            value: Some(value),
+            ..Default::default()
+        };
+        let mut env = vec![variable("A".into(), "a".repeat(MAX_EXPANDED_BYTES))];
+        env.extend((0..1000).map(|index| variable(format!("B{index}"), "$(A)".into())));
+        let lease = Lease { run: muster_model::RunId(1), node: String::new(), device: 0, spec: Default::default() };
+        let (pod, container) = (PodSpec::default(), Container { env, ..Default::default() });
+        let context = Context { lease: &lease, pod: &pod, address: "" };
+        assert!(context.variables(&container, &mut Allowance::default()).is_err());
     }
 }

@@ -9,7 +9,7 @@ use muster_proto::core::{Container, PodSpec};
 use nix::unistd::{Gid, Uid};
 
 use super::Host;
-use super::environment::{Context, expand};
+use super::environment::{Allowance, Context, expand};
 use super::gpus::VISIBLE_DEVICES;
 use super::keeper::protocol::{Exit, Plan, Role, Step};
 use crate::Lease;
@@ -45,8 +45,9 @@ impl Planner<'_> {
         let init =
             self.pod.init_containers.iter().map(|it| (it, if is_sidecar(it) { Role::Sidecar } else { Role::Init }));
         let all = init.chain(self.pod.containers.iter().map(|container| (container, Role::Main))).enumerate();
+        let mut allowance = Allowance::default();
         let step = |(index, (container, role)): (usize, (&Container, Role))| {
-            self.step(index, container, role).map_err(|error| Exit::unstarted(container.name(), error))
+            self.step(index, container, role, &mut allowance).map_err(|error| Exit::unstarted(container.name(), error))
         };
         let seconds = |seconds: i64| Duration::from_secs(seconds.max(0) as u64);
         Ok(Plan {
@@ -56,10 +57,12 @@ impl Planner<'_> {
         })
     }
 
-    fn step(&self, index: usize, container: &Container, role: Role) -> Result<Step, String> {
+    fn step(&self, index: usize, container: &Container, role: Role, allowance: &mut Allowance) -> Result<Step, String> {
         self.check(container)?;
-        let variables = Context { lease: self.lease, pod: self.pod, address: self.address }.variables(container)?;
-        let words = container.command.iter().chain(&container.args).map(|word| expand(word, &variables)).collect();
+        let context = Context { lease: self.lease, pod: self.pod, address: self.address };
+        let variables = context.variables(container, allowance)?;
+        let words = container.command.iter().chain(&container.args);
+        let words = words.map(|word| allowance.spend(expand(word, &variables))).collect::<Result<Vec<_>, _>>()?;
         let (name, directory) = (container.name().into(), self.work.join(container.working_dir()));
         let mut step = Step { name, role, words, variables, directory, ids: self.ids(container)?, container: None };
         match &self.host.runtime {
