@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::AsyncBufReadExt;
+use futures_util::io::AsyncBufRead;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
@@ -44,7 +45,6 @@ pub async fn read(cluster: Arc<Cluster>, run: RunId, query: OutputQuery) -> Resu
     Ok(OutputReply { data: texts.concat(), next_offset, line_times, ..Default::default() })
 }
 
-/// Also gives the time of the first line that there was no room for.
 async fn read_container(
     cluster: &Cluster,
     pod: &Pod,
@@ -55,15 +55,25 @@ async fn read_container(
     // Kubernetes takes whole seconds.
     let since_time = Timestamp::from_second(from / 1_000_000_000).ok().filter(|_| from > 0);
     let options = LogParams { container: Some(container.into()), since_time, timestamps: true, ..Default::default() };
-    let mut stream = std::pin::pin!(cluster.beside::<Pod>(pod).log_stream(&pod.name_any(), &options).await?);
-    let (mut lines, mut bytes, mut latest) = (Vec::<Line>::new(), 0, 0);
+    let (pods, name) = (cluster.beside::<Pod>(pod), pod.name_any());
+    let stream = pods.log_stream(&name, &options).await?;
+    read_lines(stream, from, room).await.map_err(kube::Error::ReadEvents)
+}
+
+/// Also gives the time of the first line that there was no room for.
+async fn read_lines(stream: impl AsyncBufRead, from: i64, room: usize) -> std::io::Result<(Vec<Line>, Option<i64>)> {
+    let mut stream = std::pin::pin!(stream);
+    let (mut lines, mut bytes, mut latest, mut is_cut) = (Vec::<Line>::new(), 0, 0, false);
     loop {
         let mut line = Vec::new();
         let mut limited = futures_util::AsyncReadExt::take(&mut stream, MAX_LINE_BYTES);
-        if limited.read_until(b'\n', &mut line).await.map_err(kube::Error::ReadEvents)? == 0 {
+        if limited.read_until(b'\n', &mut line).await? == 0 {
             return Ok((lines, None));
         }
-        let stamp = line.iter().position(|&byte| byte == b' ').and_then(|end| Some((end, nanoseconds(&line[..end])?)));
+        // The rest of a line is all the job's text, even if it starts with a time.
+        let is_rest = std::mem::replace(&mut is_cut, !line.ends_with(b"\n"));
+        let space = line.iter().position(|&byte| byte == b' ').filter(|_| !is_rest);
+        let stamp = space.and_then(|end| Some((end, nanoseconds(&line[..end])?)));
         line.drain(..stamp.map_or(0, |(end, _)| end + 1));
         line.extend((!line.ends_with(b"\n")).then_some(b'\n'));
         // Standard output and standard error are stamped apart, so times can step back. An offset must not.
@@ -81,4 +91,17 @@ async fn read_container(
 
 fn nanoseconds(text: &[u8]) -> Option<i64> {
     str::from_utf8(text).ok()?.parse::<Timestamp>().ok()?.as_nanosecond().try_into().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn the_rest_of_a_long_line_cannot_set_the_time() {
+        let (stamp, rest) = ("1970-01-01T00:00:01Z ", "2262-04-11T23:47:16.854775807Z rest\n");
+        let log = format!("{stamp}{}{rest}", "x".repeat(MAX_LINE_BYTES as usize - stamp.len()));
+        let (lines, _) = read_lines(log.as_bytes(), 0, usize::MAX).await.unwrap();
+        assert_eq!(lines[1], (1_000_000_001, rest.as_bytes().to_vec()));
+    }
 }
