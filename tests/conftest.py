@@ -12,3 +12,10 @@ def log(request):
 def up(tmp_path):
     with harness.Server(tmp_path / "data", "embedded", "--resource", "cpu=2", command="up") as server:
         yield server
+
+
+@pytest.fixture
+def server(tmp_path):
+    with harness.Server(tmp_path / "data") as running:
+        running.run("queue", "create", "default")
+        yield running

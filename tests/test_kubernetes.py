@@ -35,13 +35,6 @@ def cluster(tmp_path_factory):
 
 
 @pytest.fixture
-def server(tmp_path):
-    with Server(tmp_path / "data") as running:
-        running.run("queue", "create", "default")
-        yield running
-
-
-@pytest.fixture
 def node(cluster):
     with Kubelet(cluster) as running:
         yield running

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import BINARY, Server, command_job, submit
+from harness import BINARY, command_job, submit
 from rig import eventually
 
 # It prints its own id, a child's, and that of a daemon with a session and an environment of its own.
@@ -19,13 +19,6 @@ needs_root = pytest.mark.usefixtures("root")
 @pytest.fixture
 def root():
     assert os.geteuid() == 0, "cgroups, other users and podman are tested as root"
-
-
-@pytest.fixture
-def server(tmp_path):
-    with Server(tmp_path / "data") as running:
-        running.run("queue", "create", "default")
-        yield running
 
 
 def start_executor(server, *flags, **options):

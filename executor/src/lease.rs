@@ -7,7 +7,6 @@ use muster_model::{RunId, gang, spec};
 use muster_proto::v1::{AssignedSpec, JobSpec};
 
 pub const RUN_ID_LABEL: &str = "armada_job_run_id";
-pub const POD_NUMBER_LABEL: &str = "armada_pod_number";
 
 pub type Pairs = BTreeMap<String, String>;
 
@@ -41,7 +40,7 @@ impl Lease {
             (spec::JOB_ID_LABEL, self.run.job().text()),
             (RUN_ID_LABEL, self.run.text()),
             (spec::QUEUE_LABEL, self.spec.queue.clone()),
-            (POD_NUMBER_LABEL, "0".into()),
+            ("armada_pod_number", "0".into()),
         ]))
     }
 

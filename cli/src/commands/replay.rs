@@ -1,6 +1,5 @@
 use anyhow::Result;
 use muster_log::Access;
-
 use muster_model::job::JobState;
 use muster_replay::{Until, to_hex};
 use serde_json::{Map, json};

@@ -2,15 +2,13 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::path::Path;
 
-use muster_model::files::nodes;
+use muster_model::files::nodes::{self, GPU_MODEL_LABEL};
 use muster_model::quantity::{MAX_AMOUNT, UNIT};
 use muster_model::resources::{Amounts, CPU, GPU, MEMORY, STORAGE};
 use muster_proto::v1::Node;
 use sysinfo::System;
 
 use super::gpus::Gpu;
-
-const GPU_MODEL_LABEL: &str = "nvidia.com/gpu.product";
 
 /// This machine as a node: its cores, its memory, its GPUs, and the size of the file system that holds `directory`.
 /// `overrides` replaces those amounts and adds others.
