@@ -26,12 +26,12 @@ impl Tokens {
         let mut by_hash = HashMap::new();
         for (name, user) in users {
             check_name("user's name", &name)?;
-            for hash in user.token_hashes {
+            for hash in user.token_hashes.iter().map(|hash| hash.to_ascii_lowercase()) {
                 require!(
                     hex::decode(&hash).is_ok_and(|bytes| bytes.len() == 32) && hash != hash_token(""),
                     "a token hash of {name:?} is not the SHA-256 of a token, in hex; `muster auth new-token` makes one"
                 );
-                let earlier = by_hash.insert(hash.to_lowercase(), Identity::new(&name, &*user.groups));
+                let earlier = by_hash.insert(hash, Identity::new(&name, &*user.groups));
                 require!(earlier.is_none(), "a token hash of {name:?} is listed twice");
             }
         }
@@ -40,5 +40,22 @@ impl Tokens {
 
     pub fn holder(&self, token: &str) -> Option<Identity> {
         self.by_hash.get(&hash_token(token)).cloned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tokens(hash: &str) -> Result<Tokens, Invalid> {
+        let settings = serde_json::json!({"users": {"ann": {"tokenHashes": [hash]}}});
+        Tokens::new(muster_model::files::parse_one(settings.to_string().as_bytes()).unwrap())
+    }
+
+    #[test]
+    fn a_hash_counts_in_either_case_but_never_that_of_the_empty_token() {
+        assert!(tokens(&hash_token("secret").to_uppercase()).unwrap().holder("secret").is_some());
+        assert!(tokens(&hash_token("")).is_err());
+        assert!(tokens(&hash_token("").to_uppercase()).is_err());
     }
 }
