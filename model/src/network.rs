@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_proto::EncodedPod;
 use muster_proto::api::{IngressConfig, ServiceConfig, ServiceType};
-use muster_proto::core::{PodSpec, Service, ServicePort, ServiceSpec};
+use muster_proto::core::{Container, ContainerPort, PodSpec, Service, ServicePort, ServiceSpec};
 use muster_proto::meta::ObjectMeta;
 use muster_proto::networking::{
     HttpIngressPath, HttpIngressRuleValue, Ingress, IngressBackend, IngressRule, IngressRuleValue,
@@ -11,8 +12,12 @@ use muster_proto::networking::{
 };
 use muster_proto::v1::JobSpec;
 
-use crate::JobId;
 use crate::spec::{JOB_ID_LABEL, JOB_SET_ANNOTATION, OWNER_ANNOTATION, QUEUE_LABEL};
+use crate::{Invalid, JobId, require};
+
+const MAX_OBJECT_BYTES: usize = 16 << 20;
+/// Roughly what an object or one of its ports takes, beyond the names in it.
+const PART_BYTES: usize = 1024;
 
 /// A job whose objects are wanted.
 pub struct Exposure<'a> {
@@ -139,16 +144,48 @@ impl Exposure<'_> {
     }
 }
 
-fn offered_ports(pod: &PodSpec) -> Vec<ServicePort> {
+fn container_ports(pod: &PodSpec) -> impl Iterator<Item = (&Container, &ContainerPort)> {
     let sidecars = pod.init_containers.iter().filter(|container| crate::admission::is_sidecar(container));
     (pod.containers.iter().chain(sidecars))
-        .flat_map(|container| {
-            container.ports.iter().filter(|port| port.host_port() == 0).map(|port| ServicePort {
-                name: Some(format!("{}-{}", container.name(), port.container_port())),
-                port: port.container_port,
-                protocol: port.protocol.clone(),
-                ..Default::default()
-            })
+        .flat_map(|container| container.ports.iter().map(move |port| (container, port)))
+        .filter(|(_, port)| port.host_port() == 0)
+}
+
+fn offered_ports(pod: &PodSpec) -> Vec<ServicePort> {
+    container_ports(pod)
+        .map(|(container, port)| ServicePort {
+            name: Some(format!("{}-{}", container.name(), port.container_port())),
+            port: port.container_port,
+            protocol: port.protocol.clone(),
+            ..Default::default()
         })
         .collect()
+}
+
+/// Each entry repeats the names of the ports that it selects, so a short job could stand for objects of any size.
+pub(crate) fn check_size(
+    pod: &EncodedPod,
+    namespace: &str,
+    services: &[ServiceConfig],
+    ingress: &[IngressConfig],
+) -> Result<(), Invalid> {
+    if services.is_empty() && ingress.is_empty() {
+        return Ok(());
+    }
+    let pod = pod.to_pod_spec().unwrap_or_default();
+    let mut by_number = BTreeMap::<u32, usize>::new();
+    for (container, port) in container_ports(&pod) {
+        let names = container.name().len() + port.protocol().len() + namespace.len();
+        *by_number.entry(port.container_port() as u32).or_default() += PART_BYTES + names;
+    }
+    let wanted = services.iter().flat_map(|it| &it.ports).chain(ingress.iter().flat_map(|it| &it.ports));
+    let selected = wanted.map(|number| by_number.get(number).copied().unwrap_or(PART_BYTES));
+    let entries = (services.len() + ingress.len()) * PART_BYTES;
+    let bytes = selected.chain(by_number.values().copied()).fold(entries, usize::saturating_add);
+    require!(
+        bytes <= MAX_OBJECT_BYTES,
+        "its services and ingresses would take over {} MiB, which is the limit",
+        MAX_OBJECT_BYTES >> 20
+    );
+    Ok(())
 }

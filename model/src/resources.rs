@@ -80,7 +80,10 @@ impl PodTotal {
         if is_sidecar {
             return add(&mut self.sidecars, &amounts);
         }
-        add(&mut amounts, &self.sidecars);
+        // What only sidecars ask for is counted beside the main containers anyway.
+        for (name, own) in &mut amounts {
+            *own = own.saturating_add(amount(&self.sidecars, name));
+        }
         raise(&mut self.init_peak, amounts);
     }
 

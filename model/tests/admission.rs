@@ -1,3 +1,4 @@
+use muster_model::resources::{Amounts, PodTotal};
 use muster_model::{admission, config, files};
 use muster_proto::v1::{Shape, Submit};
 
@@ -46,6 +47,27 @@ fn init_containers_and_sidecars_count_as_in_kubernetes() {
     };
     assert_eq!(cores([&container(4, ""), &sidecar]), 5);
     assert_eq!(cores([&sidecar, &container(4, "")]), 6);
+}
+
+#[test]
+fn an_init_container_costs_nothing_for_each_resource_of_the_sidecars() {
+    let sidecar: Amounts = (0..20_000).map(|index| (format!("resource-{index}"), 1)).collect();
+    let mut total = PodTotal::default();
+    total.add_init(sidecar.clone(), true);
+    for _ in 0..20_000 {
+        total.add_init(Amounts::new(), false);
+    }
+    assert_eq!(total.amounts(), sidecar);
+}
+
+#[test]
+fn services_cannot_multiply_a_short_job() {
+    let job = |name: &str| {
+        let (services, ports) = ("{ports: [80]}, ".repeat(1000), "ports: [{containerPort: 80}]");
+        admit(&format!("{{services: [{services}], podSpec: {{containers: [{{name: {name}, {ports}}}]}}}}"))
+    };
+    assert!(job("main").is_ok());
+    assert!(job(&"a".repeat(50_000)).unwrap_err().contains("services and ingresses would take over"));
 }
 
 #[test]

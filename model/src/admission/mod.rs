@@ -14,7 +14,7 @@ use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem};
 use muster_proto::v1::{Config, GangTerms, JobSpec, Submit, SubmittedJob};
 use prost::Message;
 
-use crate::{Invalid, MAX_NAME_BYTES, array, check_name, dependency, excerpt, gang, job, require, spec};
+use crate::{Invalid, MAX_NAME_BYTES, array, check_name, dependency, excerpt, gang, job, network, require, spec};
 
 pub const MAX_JOBS_PER_REQUEST: usize = 100_000;
 pub const MAX_CLIENT_ID_BYTES: usize = 100;
@@ -131,6 +131,7 @@ impl Admission<'_> {
         require!(pods.next().is_none(), "it has more than one pod; give podSpec or one entry in podSpecs");
         let mut shape = pod::complete(&mut pod, item.required_node_labels, self.config, &self.minimums, self.rules)?;
         pod::check_ingress(&item.ingress)?;
+        network::check_size(&pod, &item.namespace, &item.services, &item.ingress)?;
         annotations::check_price_band(&item.annotations)?;
         shape.requeue_on_preemption = annotations::flag(&item.annotations, spec::REQUEUE_ON_PREEMPTION)?;
         let gang =
