@@ -10,6 +10,10 @@ use crate::manifest::{Message, Remarks, Template, names};
 
 /// Kubernetes' limit too. The status lists them all.
 const MAX_FAILED_INDEXES: u32 = 100_000;
+/// Kubernetes' limits too. A step tries every rule on every member that has ended.
+const MAX_RULES: usize = 20;
+const MAX_POD_CONDITIONS: usize = 20;
+const MAX_EXIT_CODES: usize = 255;
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -163,6 +167,10 @@ impl Spec {
         for (index, rule) in self.pod_failure_policy.iter().flat_map(|policy| &policy.rules).enumerate() {
             let path = format!("spec.podFailurePolicy.rules[{index}]");
             let conditions = rule.on_pod_conditions.as_deref().unwrap_or_default();
+            let codes = rule.on_exit_codes.as_ref().map_or(0, |codes| codes.values.len());
+            require!(index < MAX_RULES, "spec.podFailurePolicy has more than {MAX_RULES} rules");
+            require!(conditions.len() <= MAX_POD_CONDITIONS, "{path} has more than {MAX_POD_CONDITIONS} conditions");
+            require!(codes <= MAX_EXIT_CODES, "{path} has more than {MAX_EXIT_CODES} exit codes");
             require!(restart_policy == "Never", "spec.podFailurePolicy needs the restartPolicy Never");
             require!(
                 rule.on_exit_codes.is_some() == conditions.is_empty(),
@@ -178,6 +186,7 @@ impl Spec {
     fn check_success_rules(&self) -> Result<(), Invalid> {
         for (index, rule) in self.success_policy.iter().flat_map(|policy| &policy.rules).enumerate() {
             let path = format!("spec.successPolicy.rules[{index}]");
+            require!(index < MAX_RULES, "spec.successPolicy has more than {MAX_RULES} rules");
             require!(self.is_indexed(), "spec.successPolicy needs completionMode Indexed");
             let listed =
                 rule.succeeded_indexes.as_deref().map(Indexes::parse).transpose().map_err(|it| it.within(&path))?;

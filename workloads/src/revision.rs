@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::kinds::Family;
 use crate::manifest::{Manifest, Remarks};
-use crate::patch::managers::{Manager, Managers};
+use crate::patch::managers::{Manager, Managers, check_paths};
 use crate::patch::{self, Style};
 use crate::{Kind, cluster, view};
 
@@ -152,6 +152,7 @@ impl Write {
     }
 
     fn hand_over(&self, managers: &mut Managers, manager: &Manager, was: &Value, is: &Value) -> Result<(), Rejection> {
+        check_paths(is)?;
         let conflicts = managers.record(was, is, manager.applies.then_some(&self.body), manager);
         let is_refused = self.verb == (Verb::Apply { force: false }) && !conflicts.is_empty();
         if is_refused { Err(Rejection::Conflicts(conflicts)) } else { Ok(()) }
@@ -171,6 +172,7 @@ impl Write {
         let (bytes, manager) = (self.body.to_string().len(), &self.manager);
         require!(bytes <= MAX_BYTES, "the manifest has {bytes} bytes; the limit is {MAX_BYTES}");
         require!(patch::depth(&self.body) <= patch::MAX_DEPTH, "the manifest nests too deeply");
+        check_paths(&self.body)?;
         require!(self.body.is_object() || self.verb == Verb::Patch(Style::Json), "a manifest must be a map");
         require!(
             (1..=MAX_MANAGER_BYTES).contains(&manager.len()),

@@ -2,12 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_model::{Invalid, require};
 use serde_json::{Map, Value, json};
 
 use super::{list_key, strategic};
 
 /// Steps as `managedFields` spells them: `f:name` for a field, and `k:{"name":"x"}` for an item of a list with keys.
 type Path = Vec<String>;
+
+/// Of all the paths of one document together.
+const MAX_PATH_BYTES: usize = 64 << 20;
 
 const UNOWNED_METADATA: [&str; 7] =
     ["name", "namespace", "generation", "uid", "resourceVersion", "creationTimestamp", "managedFields"];
@@ -134,15 +138,40 @@ fn item_steps(path: &[String], items: &[Value]) -> Option<Vec<String>> {
     (BTreeSet::from_iter(&steps).len() == steps.len()).then_some(steps)
 }
 
+/// Each with the step to it.
+fn children_of<'a>(value: &'a Value, path: &[String]) -> Vec<(String, &'a Value)> {
+    match value {
+        Value::Object(fields) => fields.iter().map(|(name, field)| (format!("f:{name}"), field)).collect(),
+        Value::Array(items) => item_steps(path, items).into_iter().flatten().zip(items).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// A field's path repeats every key above it, so the paths can take the square of the document's size. A document must
+/// pass this before [`Managers`] sees it.
+pub fn check_paths(document: &Value) -> Result<(), Invalid> {
+    fn weigh(value: &Value, path: &mut Path, path_bytes: usize) -> usize {
+        let mut total = path_bytes;
+        for (step, child) in children_of(value, path) {
+            let longer = path_bytes + size_of::<String>() + step.len();
+            path.push(step);
+            total += weigh(child, path, longer);
+            path.pop();
+        }
+        total
+    }
+    let bytes = weigh(document, &mut Vec::new(), 0);
+    require!(bytes <= MAX_PATH_BYTES, "the manifest has too many fields under long or deep keys");
+    Ok(())
+}
+
 /// What can be owned, with its value. An item of a list stands for its presence alone.
 fn fields(document: &Value) -> BTreeMap<Path, &Value> {
     fn walk<'a>(value: &'a Value, path: &mut Path, found: &mut BTreeMap<Path, &'a Value>) {
-        let children: Vec<_> = match value {
-            Value::Null => return,
-            Value::Object(fields) => fields.iter().map(|(name, field)| (format!("f:{name}"), field)).collect(),
-            Value::Array(items) => item_steps(path, items).into_iter().flatten().zip(items).collect(),
-            _ => Vec::new(),
-        };
+        if value.is_null() {
+            return;
+        }
+        let children = children_of(value, path);
         if children.is_empty() || is_item(path) {
             found.insert(path.clone(), if is_item(path) { &Value::Null } else { value });
         }

@@ -1,6 +1,6 @@
 //! Strategic merge patch, which kubectl sends for the kinds that it has built in.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
@@ -13,19 +13,23 @@ pub fn merge(target: &mut Value, patch: &Value) {
         _ => Map::new(),
     };
     if let Some(Value::Array(kept)) = patch.get("$retainKeys") {
-        fields.retain(|name, _| kept.iter().any(|it| it == name));
+        let kept: HashSet<&str> = kept.iter().filter_map(Value::as_str).collect();
+        fields.retain(|name, _| kept.contains(name.as_str()));
     }
-    for (name, value) in patch.iter().filter(|(name, _)| !name.starts_with('$')) {
-        let is_deleted = value.is_null() || value["$patch"] == "delete";
+    // In one pass, since each removal by itself would shift all later fields.
+    fields.retain(|name, _| name.starts_with('$') || !patch.get(name).is_some_and(is_deletion));
+    for (name, value) in patch.iter().filter(|(name, value)| !name.starts_with('$') && !is_deletion(value)) {
         match (list_key(name), value) {
-            _ if is_deleted => drop(fields.shift_remove(name)),
             (Some(key), Value::Array(items)) => merge_list(fields.entry(name).or_insert(Value::Null), items, key),
             _ => merge(fields.entry(name).or_insert(Value::Null), value),
         }
     }
     for (name, listed) in patch.iter().filter_map(|(name, value)| Some((name.split_once('/')?, value.as_array()?))) {
         match (name.0, fields.get_mut(name.1), list_key(name.1)) {
-            ("$deleteFromPrimitiveList", Some(Value::Array(items)), _) => items.retain(|it| !listed.contains(it)),
+            ("$deleteFromPrimitiveList", Some(Value::Array(items)), _) => {
+                let unwanted: HashSet<String> = listed.iter().map(Value::to_string).collect();
+                items.retain(|it| !unwanted.contains(&it.to_string()));
+            }
             ("$setElementOrder", Some(Value::Array(items)), Some(key)) => {
                 let places = places_by(key, listed);
                 items.sort_by_cached_key(|item| places.get(&item[key].to_string()).copied().unwrap_or(usize::MAX));
@@ -34,6 +38,10 @@ pub fn merge(target: &mut Value, patch: &Value) {
         }
     }
     *target = Value::Object(fields);
+}
+
+fn is_deletion(value: &Value) -> bool {
+    value.is_null() || value["$patch"] == "delete"
 }
 
 fn directive(patch: &Map<String, Value>) -> Option<&str> {

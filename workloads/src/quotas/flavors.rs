@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_model::node::HOSTNAME_LABEL;
 use muster_model::{Invalid, admission, excerpt, gang, require};
 use muster_proto::{core, v1};
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,6 @@ use crate::manifest::Message;
 use crate::manifest::names::{check_label_key, check_label_value};
 
 const MAX_ENTRIES: usize = 8;
-const HOSTNAME: &str = "kubernetes.io/hostname";
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -99,8 +99,8 @@ impl Topology {
         );
         levels.iter().try_for_each(|label| check_label_key(label)).map_err(|it| it.within("spec.levels"))?;
         require!(
-            levels.iter().rev().skip(1).all(|label| label != HOSTNAME),
-            "spec.levels: {HOSTNAME} can only be last"
+            levels.iter().rev().skip(1).all(|label| label != HOSTNAME_LABEL),
+            "spec.levels: {HOSTNAME_LABEL} can only be last"
         );
         Ok(v1::Topology { levels })
     }

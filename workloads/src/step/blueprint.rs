@@ -1,11 +1,13 @@
 //! The job that every member of a role is a copy of.
 
 use muster_model::admission::{Rules, admit_under};
-use muster_model::{Invalid, spec};
+use muster_model::node::HOSTNAME_LABEL;
+use muster_model::{Invalid, require, spec};
 use muster_proto::EncodedPod;
 use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem};
 use muster_proto::core::{NodeSelector, NodeSelectorTerm, PodSpec};
 use muster_proto::v1::{Config, Membership, Submit};
+use prost::Message as _;
 
 use super::gangs::Terms;
 use crate::manifest::{Manifest, Spec, Template};
@@ -95,7 +97,7 @@ impl Blueprint {
         pod.restart_policy = Some("Never".into());
         (pod.scheduler_name, pod.scheduling_gates) = (None, Vec::new());
         pod.node_selector
-            .extend(pod.node_name.take().filter(|it| !it.is_empty()).map(|it| ("kubernetes.io/hostname".into(), it)));
+            .extend(pod.node_name.take().filter(|it| !it.is_empty()).map(|it| (HOSTNAME_LABEL.into(), it)));
         let (namespace, labels) = (own.namespace().into(), metadata.labels.clone());
         Self {
             membership: Membership { kind: manifest.kind.name.into(), name: own.name().into(), ..membership },
@@ -104,8 +106,9 @@ impl Blueprint {
         }
     }
 
-    /// Its nodes must match this as well as its own affinity.
-    pub fn confine_to(&mut self, selector: &NodeSelector) {
+    /// Its nodes must match this as well as its own affinity. That takes a term for each pair of theirs, so it gives up
+    /// as soon as they pass what a pod may hold.
+    pub fn confine_to(&mut self, selector: &NodeSelector, max_bytes: usize) -> Result<(), Invalid> {
         let affinity = self.pod.affinity.get_or_insert_default().node_affinity.get_or_insert_default();
         let own = &mut affinity
             .required_during_scheduling_ignored_during_execution
@@ -118,6 +121,31 @@ impl Blueprint {
             match_expressions: [&*own.match_expressions, &other.match_expressions].concat(),
             match_fields: own.match_fields.clone(),
         };
-        *own = own.iter().flat_map(|own| selector.node_selector_terms.iter().map(|other| both(own, other))).collect();
+        let (mut terms, mut bytes) = (Vec::new(), 0);
+        for term in own.iter().flat_map(|own| selector.node_selector_terms.iter().map(|other| both(own, other))) {
+            // Even an empty term has a key and a length.
+            bytes += 2 + term.encoded_len();
+            require!(
+                bytes <= max_bytes,
+                "with its PodGroup's nodeSelector, the pod spec passes the limit of {max_bytes} bytes"
+            );
+            terms.push(term);
+        }
+        *own = terms;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_long_selectors_are_refused_before_they_are_multiplied() {
+        let selector = NodeSelector { node_selector_terms: vec![NodeSelectorTerm::default(); 30_000] };
+        let (membership, item, pod) = Default::default();
+        let mut blueprint = Blueprint { membership, item, pod };
+        assert!(blueprint.confine_to(&selector, 65_535).is_ok());
+        assert!(blueprint.confine_to(&selector, 65_535).is_err());
     }
 }

@@ -89,7 +89,9 @@ impl Turn<'_> {
             _ => (spec.min_member, ((pod_group::deadline(group, &spec).0 - self.now.0) / 1000).max(1) as u32),
         };
         for blueprint in blueprints {
-            spec.node_selector().filter(|it| !it.node_selector_terms.is_empty()).inspect(|it| blueprint.confine_to(it));
+            if let Some(selector) = spec.node_selector().filter(|it| !it.node_selector_terms.is_empty()) {
+                blueprint.confine_to(selector, self.situation.config.max_pod_spec_size_bytes() as usize)?;
+            }
             let class = spec.priority_class_name.clone().filter(|name| !name.is_empty());
             blueprint.pod.priority_class_name = class.or(blueprint.pod.priority_class_name.take());
         }
