@@ -9,14 +9,14 @@ use foldhash::{HashMap, HashSet};
 use muster_ingester::{Folded, Snapshot};
 use muster_model::change::{Change, LiveRun, NodeState};
 use muster_model::gang::{GangId, GangStatus};
-use muster_model::job::{NodeId, ShapeId};
+use muster_model::job::NodeId;
 use muster_model::resources::GPU;
 use muster_model::{JobId, Name, RunId};
 use muster_proto::api::Queue;
-use muster_proto::v1::{Round, Shape, decision::Action};
+use muster_proto::v1::{Round, decision::Action};
 
 use super::Finding;
-use super::limits::{Fleet, Limits};
+use super::limits::{Fleet, Held, Limits};
 use crate::Error;
 
 const WHOLE_GPU: i64 = 1000;
@@ -56,18 +56,15 @@ struct Gang {
     runs: HashSet<RunId>,
 }
 
-/// A node's pool, a queue and a shape.
-type Holding = (Name, Name, ShapeId);
-
 #[derive(Default)]
 pub struct Ledger {
     hosts: HashMap<NodeId, Host>,
     live: HashMap<JobId, RunId>,
     gangs: HashMap<GangId, Gang>,
-    holdings: HashMap<Holding, (Arc<Shape>, i128)>,
+    pub held: Held,
     limited_queues: HashSet<String>,
-    /// Absent after a node has changed.
-    fleet: Option<Arc<Fleet>>,
+    /// It is copied only when a node changes between a round's reading and its landing.
+    fleet: Arc<Fleet>,
 }
 
 fn broken(field: &'static str, job: JobId, cause: String) -> Finding {
@@ -94,7 +91,7 @@ impl Ledger {
                 if let Action::Preemption(it) = decision.action.as_ref()? { it.run.map(RunId::from) } else { None }
             })
             .collect();
-        let (mut started, mut preempted) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
+        let (mut started, mut preempted) = (BTreeMap::<GangId, Vec<RunId>>::new(), BTreeMap::new());
         for change in &folded.changes {
             match change {
                 Change::RunStarted(run @ LiveRun { gang: Some(gang), .. }) => {
@@ -112,7 +109,8 @@ impl Ledger {
             }
         }
         for (gang, victim) in preempted {
-            let is_older = |run: &&RunId| started.get(&gang).is_none_or(|runs| !runs.contains(run));
+            let newer: HashSet<RunId> = started.get(&gang).map_or(&[][..], Vec::as_slice).iter().copied().collect();
+            let is_older = |run: &&RunId| !newer.contains(*run);
             if let Some(left) = self.gangs.get(&gang).and_then(|gang| gang.runs.iter().filter(is_older).min()) {
                 return Ok(Some(broken(
                     "whole gang",
@@ -133,11 +131,9 @@ impl Ledger {
 
     fn apply(&mut self, change: &Change) -> Result<(), Finding> {
         match change {
-            Change::NodePut(state) => {
-                (self.hosts.entry(state.place.id).or_default().state, self.fleet) = (Some(state.clone()), None)
-            }
+            Change::NodePut(state) => self.replace_node(state.place.id, Some(state)),
             Change::NodeRemoved(place) => {
-                (self.hosts.entry(place.id).or_default().state, self.fleet) = (None, None);
+                self.replace_node(place.id, None);
                 self.forget_if_gone(place.id);
             }
             Change::QueuePut(queue) if has_limits(queue) => drop(self.limited_queues.insert(queue.name.clone())),
@@ -150,6 +146,17 @@ impl Ledger {
         Ok(())
     }
 
+    fn replace_node(&mut self, node: NodeId, now: Option<&NodeState>) {
+        let (host, fleet) = (self.hosts.entry(node).or_default(), Arc::make_mut(&mut self.fleet));
+        if let Some(before) = &host.state {
+            fleet.count(before, -1);
+        }
+        if let Some(now) = now {
+            fleet.count(now, 1);
+        }
+        host.state = now.cloned();
+    }
+
     fn forget_if_gone(&mut self, node: NodeId) {
         if self.hosts.get(&node).is_some_and(|host| host.state.is_none() && host.runs == 0) {
             self.hosts.remove(&node);
@@ -157,12 +164,7 @@ impl Ledger {
     }
 
     fn count(&mut self, run: &LiveRun, sign: i64) -> &Host {
-        let key = (run.place.pool.clone(), run.queue.clone(), run.shape_id);
-        let (_, runs) = self.holdings.entry(key.clone()).or_insert_with(|| (run.shape.clone(), 0));
-        *runs += i128::from(sign);
-        if *runs == 0 {
-            self.holdings.remove(&key);
-        }
+        self.held.add(&run.place.pool, &run.queue, &run.shape, sign.into());
         let host = self.hosts.entry(run.place.id).or_default();
         host.runs = host.runs.saturating_add_signed(sign);
         host.used.add(&run.shape.requests, sign.into());
@@ -226,19 +228,13 @@ impl Ledger {
     }
 
     /// What a round that reads this state must keep to, if anything is limited.
-    pub fn limits(&mut self, state: &Arc<Snapshot>) -> Option<Limits> {
+    pub fn limits(&self, state: &Arc<Snapshot>) -> Option<Limits> {
         let config = state.config.as_ref()?;
         let has_limits = !self.limited_queues.is_empty()
             || !config.floating_resources.is_empty()
             || config.priority_classes.values().any(|class| !class.maximum_resource_fraction_per_queue.is_empty())
             || config.pools.iter().any(|pool| !pool.maximum_resource_fraction_per_queue.is_empty());
-        has_limits.then(|| {
-            let nodes = self.hosts.values().filter_map(|host| host.state.as_ref());
-            let mut limits =
-                Limits::new(state.clone(), self.fleet.get_or_insert_with(|| Arc::new(Fleet::of(nodes))).clone());
-            self.holdings.iter().for_each(|((pool, queue, _), (shape, runs))| limits.hold(pool, queue, shape, *runs));
-            limits
-        })
+        has_limits.then(|| Limits::new(state.clone(), self.fleet.clone()))
     }
 }
 
@@ -257,9 +253,9 @@ fn was_preempted(state: &Snapshot, run: RunId) -> Result<bool, Error> {
 mod tests {
     use muster_ingester::{Fold, Store, encode_record};
     use muster_log::Entry;
-    use muster_model::job::Place;
+    use muster_model::job::{Place, ShapeId};
     use muster_model::{RecordId, Time, files};
-    use muster_proto::v1::record::Body;
+    use muster_proto::v1::{Shape, record::Body};
 
     use super::*;
 

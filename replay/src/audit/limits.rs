@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use muster_ingester::Snapshot;
-use muster_model::change::NodeState;
+use muster_model::change::{Change, NodeState};
 use muster_model::{JobId, Name, RunId, quantity};
 use muster_proto::api::Queue;
 use muster_proto::v1::{Config, Round, Shape, decision::Action};
@@ -19,7 +19,7 @@ use crate::Error;
 /// A fraction is kept to nine places.
 const ROUNDING: f64 = 1e-9;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Fleet {
     /// By executor and node.
     pools: HashMap<(Name, Name), Name>,
@@ -28,25 +28,46 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn of<'a>(nodes: impl Iterator<Item = &'a NodeState>) -> Self {
-        let mut fleet = Self::default();
-        for NodeState { place, node, cordoned, executor_cordoned, executor_silent } in nodes {
-            fleet.pools.insert((place.executor.clone(), place.node.clone()), place.pool.clone());
-            let counts = !(node.unschedulable || *cordoned || *executor_cordoned || *executor_silent);
-            fleet.totals.entry(place.pool.clone()).or_default().add(&node.capacity, counts.into());
+    /// `sign` is 1 for a node that comes, and -1 for one that goes.
+    pub fn count(&mut self, state: &NodeState, sign: i128) {
+        let NodeState { place, node, cordoned, executor_cordoned, executor_silent } = state;
+        let name = (place.executor.clone(), place.node.clone());
+        if sign > 0 {
+            self.pools.insert(name, place.pool.clone());
+        } else {
+            self.pools.remove(&name);
         }
-        fleet
+        if !(node.unschedulable || *cordoned || *executor_cordoned || *executor_silent) {
+            self.totals.entry(place.pool.clone()).or_default().add(&node.capacity, sign);
+        }
     }
 }
 
 /// A pool, then a queue or all of them, then a priority class or all of them.
 type Account = (Name, Option<Name>, Option<Name>);
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
+pub struct Held(HashMap<Account, Sums>);
+
+impl Held {
+    pub fn add(&mut self, nodes_pool: &Name, queue: &Name, shape: &Shape, runs: i128) {
+        for account in accounts(nodes_pool, queue, shape) {
+            let sums = self.0.entry(account).or_default();
+            sums.add(&shape.requests, runs);
+            sums.add(&shape.floating, runs);
+        }
+    }
+
+    fn of(&self, account: &Account, resource: &str) -> i128 {
+        self.0.get(account).map_or(0, |sums| sums.of(resource))
+    }
+}
+
 pub struct Limits {
     state: Arc<Snapshot>,
     fleet: Arc<Fleet>,
-    held: HashMap<Account, Sums>,
+    /// What was held in `state`, less what is held now. So a round costs what has changed, and not all that runs.
+    correction: Held,
 }
 
 fn accounts(nodes_pool: &Name, queue: &Name, shape: &Shape) -> [Account; 3] {
@@ -57,19 +78,22 @@ fn accounts(nodes_pool: &Name, queue: &Name, shape: &Shape) -> [Account; 3] {
 
 impl Limits {
     pub fn new(state: Arc<Snapshot>, fleet: Arc<Fleet>) -> Self {
-        Self { state, fleet, held: HashMap::default() }
+        Self { state, fleet, correction: Held::default() }
     }
 
-    pub fn hold(&mut self, nodes_pool: &Name, queue: &Name, shape: &Shape, runs: i128) {
-        for account in accounts(nodes_pool, queue, shape) {
-            let sums = self.held.entry(account).or_default();
-            sums.add(&shape.requests, runs);
-            sums.add(&shape.floating, runs);
+    /// Takes in a batch that came after its state.
+    pub fn follow(&mut self, changes: &[Change]) {
+        for change in changes {
+            match change {
+                Change::RunStarted(run) => self.correction.add(&run.place.pool, &run.queue, &run.shape, -1),
+                Change::RunEnded(run) => self.correction.add(&run.place.pool, &run.queue, &run.shape, 1),
+                _ => {}
+            }
         }
     }
 
     /// Goes through the decisions in order. What the fold would refuse anyway is passed over.
-    pub fn check(&self, round: &Round) -> Result<Option<Finding>, Error> {
+    pub fn check(&self, now: &Held, round: &Round) -> Result<Option<Finding>, Error> {
         let subject = |action: &Action| match action {
             Action::Lease(lease) => lease.job.map(JobId::from),
             Action::Preemption(preemption) => preemption.run.map(|run| RunId::from(run).job()),
@@ -77,7 +101,8 @@ impl Limits {
         };
         let actions = || round.decisions.iter().filter_map(|decision| decision.action.as_ref());
         let jobs = self.state.jobs(actions().filter_map(subject).collect())?;
-        let (mut after, mut shape_of, mut queues) = (self.clone(), self.state.shape_reader(), HashMap::default());
+        let (mut after, mut shape_of, mut queues) =
+            (self.correction.clone(), self.state.shape_reader(), HashMap::default());
         let pool_of =
             |node: &muster_proto::v1::NodeName| self.fleet.pools.get(&((*node.executor).into(), (*node.name).into()));
         let pools: Vec<_> = round.nodes.iter().map(pool_of).collect();
@@ -88,7 +113,7 @@ impl Limits {
             let listed = &jobs[index];
             match (action, listed.job.live_run()) {
                 (Action::Preemption(_), Some(run)) => {
-                    after.hold(&run.place.pool, &listed.queue, &*shape_of(run.shape)?, -1)
+                    after.add(&run.place.pool, &listed.queue, &*shape_of(run.shape)?, -1)
                 }
                 (Action::Lease(lease), _) => {
                     let (own, Some(Some(pool))) = (shape_of(listed.job.shape)?, pools.get(lease.node as usize)) else {
@@ -96,12 +121,12 @@ impl Limits {
                     };
                     let shape =
                         lease.shape.checked_sub(1).and_then(|index| round.shapes.get(index as usize)).unwrap_or(&own);
-                    after.hold(pool, &listed.queue, shape, 1);
+                    after.add(pool, &listed.queue, shape, 1);
                     if !queues.contains_key(&listed.queue) {
                         queues.insert(listed.queue.clone(), self.state.queue(&listed.queue)?.unwrap_or_default());
                     }
                     if let Some(cause) =
-                        after.passed(accounts(pool, &listed.queue, shape), &queues[&listed.queue], shape)
+                        self.passed([now, &after], accounts(pool, &listed.queue, shape), &queues[&listed.queue], shape)
                     {
                         return Ok(Some(Finding { job: Some(listed.id), field: "limit", cause }));
                     }
@@ -112,7 +137,8 @@ impl Limits {
         Ok(None)
     }
 
-    fn passed(&self, accounts: [Account; 3], queue: &Queue, shape: &Shape) -> Option<String> {
+    /// What is held is the sum of `parts`.
+    fn passed(&self, parts: [&Held; 2], accounts: [Account; 3], queue: &Queue, shape: &Shape) -> Option<String> {
         let (config, pool) = (self.state.config.as_ref()?, &*accounts[0].0);
         let mut asked = shape.requests.iter().chain(&shape.floating).filter(|(_, amount)| **amount > 0);
         asked.find_map(|(resource, _)| {
@@ -125,7 +151,7 @@ impl Limits {
             accounts.iter().zip(fractions).find_map(|(account, fraction)| {
                 let (fraction, total) =
                     (fraction?, floating.unwrap_or_else(|| self.total(config, pool, resource)) as f64);
-                let held = self.held[account].of(resource);
+                let held: i128 = parts.iter().map(|part| part.of(account, resource)).sum();
                 (held as f64 > total * (fraction + ROUNDING)).then(|| {
                     let holder = match account {
                         (_, None, _) => "the pool".into(),

@@ -164,10 +164,13 @@ impl Auditor {
         // A refused round has no effect, whatever it holds.
         let took_effect = is_round(last) && step.accepted().any(|(entry, _)| entry.position == last.position);
         let wrong_decision = if took_effect { self.check_round(&round, last.position)? } else { None };
+        self.readings.retain(|_, reading| reading.needed_until > last.position);
+        for limits in self.readings.values_mut().filter_map(|reading| reading.limits.as_mut()) {
+            limits.follow(&step.folded.changes);
+        }
         let broken =
             self.ledger.follow(&step.folded, &round)?.map(|finding| finding.at(Check::Invariant, last.position));
         self.report.difference = wrong_decision.or(broken);
-        self.readings.retain(|_, reading| reading.needed_until > last.position);
         Ok(true)
     }
 
@@ -220,7 +223,8 @@ impl Auditor {
                 self.report.other_policies.entry(round.policy_version).or_insert_with(first).rounds += 1;
             }
         }
-        let passed = reading.limits.as_ref().map(|limits| limits.check(round)).transpose()?.flatten();
+        let passed =
+            reading.limits.as_ref().map(|limits| limits.check(&self.ledger.held, round)).transpose()?.flatten();
         Ok(passed.map(|finding| finding.at(Check::Invariant, position)))
     }
 }

@@ -169,6 +169,29 @@ fn a_round_of_another_policy_is_counted_and_held_to_the_invariants() {
     }
 }
 
+#[test]
+fn a_limit_binds_a_round_as_of_the_state_that_it_read() {
+    let mut world = World::with("", &[node("n", 2, "")]);
+    world.write(Body::Claim(v1::Claim::default())).unwrap();
+    world.put_queue("{name: a, priorityFactor: 1, resourceLimits: {cpu: 0.5}}");
+    let running = world.submit("a", vec![cores(1, "N")]);
+    world.settle();
+    let waiting = world.submit("a", vec![cores(1, "N")])[0];
+    world.submit("b", vec![cores(1, "N")]);
+    let decisions = world.decide();
+    let Body::Round(mut round) = world.round_record(&decisions) else { panic!("it is no round") };
+    lease_instead(&mut round, waiting.into());
+    round.policy_version += 1;
+
+    // Either of these would make room under the limit. Another round makes the audit stop after them.
+    world.succeed(&running);
+    world.put_nodes(&node("m", 8, ""));
+    world.write(Body::Round(Round { decisions: Vec::new(), ..round.clone() })).unwrap();
+    world.write(Body::Round(round)).unwrap();
+    let difference = audit(&world.entries, &[]).difference.unwrap();
+    assert_eq!((difference.field, difference.job), ("limit", Some(waiting)));
+}
+
 /// After a change of policy, raise `POLICY_VERSION` and run this once with `KEEP_JOURNALS=1`.
 #[test]
 fn the_kept_journals_are_decided_as_they_were() {
