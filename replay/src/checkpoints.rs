@@ -168,6 +168,11 @@ impl Checkpoints {
                 let image = self.read(&checkpoint)?;
                 match chain::mismatch(log, &image.progress)? {
                     Some(cause) => Err(self.failure(format_args!("it is not of this journal: {cause}"))),
+                    None if (image.progress.position, image.progress.time)
+                        != (checkpoint.position, checkpoint.time) =>
+                    {
+                        Err(self.failure("it is not of the moment that its name gives"))
+                    }
                     None => Ok(image.restore(directory)?),
                 }
             };

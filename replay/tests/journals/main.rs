@@ -1,6 +1,7 @@
 //! What is read from whole journals, which the ingester's rig writes.
 
 mod audit;
+mod checkpoints;
 #[allow(dead_code, reason = "the ingester's tests use the rest")]
 #[path = "../../../ingester/tests/fold/random.rs"]
 mod random;
