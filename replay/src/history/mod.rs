@@ -297,7 +297,7 @@ impl History {
 
 /// From a checkpoint, if there is one that does not have the job yet.
 fn before_job(log: &dyn Log, checkpoints: Option<&Checkpoints>, job: JobId) -> Result<Replayer, Error> {
-    let written = Time((job.0 >> 80) as i64);
+    let written = job.record().made();
     let replayer = Replayer::near(log, checkpoints, Until::Time(written.plus_seconds(-CLOCK_SKEW_SECONDS)))?;
     let is_too_late = replayer.position() > log.base() && replayer.state().job(job)?.is_some();
     if is_too_late { Replayer::near(log, None, Until::End) } else { Ok(replayer) }
