@@ -3,7 +3,7 @@
 use muster_ingester::{Fold, Snapshot, Store, encode_record};
 use muster_log::Entry;
 use muster_model::change::Change;
-use muster_model::{Invalid, RecordId, Time, admission};
+use muster_model::{Invalid, RecordId, Time, admission, require};
 use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem, Queue};
 use muster_proto::v1::{Config, NodeChanges, PutQueue, Submit, record::Body};
 use muster_scheduler::{Decisions, View};
@@ -71,10 +71,11 @@ pub struct Cell {
 }
 
 pub fn admit(config: &Config, queue: &str, job_request_items: Vec<JobSubmitRequestItem>) -> Result<Submit, Invalid> {
-    admission::admit(
-        JobSubmitRequest { queue: queue.into(), job_set_id: "simulated".into(), job_request_items },
-        config,
-    )
+    let request = JobSubmitRequest { queue: queue.into(), job_set_id: "simulated".into(), job_request_items };
+    let submit = admission::admit(request, config)?;
+    // Its tasks would be jobs that the workload does not list.
+    require!(submit.array.is_none(), "a simulated job cannot be an array; give its template a number");
+    Ok(submit)
 }
 
 impl Cell {

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use foldhash::HashMap;
 use muster_model::change::Change;
 use muster_model::job::JobState;
-use muster_model::{Invalid, JobId, RecordId, RunId, Time, gang, spec};
+use muster_model::{Invalid, JobId, RecordId, RunId, Time, admission, gang, require, spec};
 use muster_proto::v1::{RunReport, RunReports, Tick, record::Body, run_report::Kind};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -17,6 +17,9 @@ use super::{Outcome, Policy, Scenario};
 use crate::Error;
 
 const JOBS_PER_RECORD: u32 = 10_000;
+
+/// Any run time or delay can still be added to this.
+const HORIZON: Time = Time(i64::MAX / 2);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
@@ -70,6 +73,7 @@ pub fn simulate(scenario: &Scenario, policy: Policy, mut report: impl FnMut(u64,
             engine.meter.advance_to(Time(until));
             break;
         }
+        require!(now <= HORIZON, "the simulation would take more than 100 million years; pass --until");
         engine.step(now)?;
         report(engine.succeeded, total);
     }
@@ -113,6 +117,9 @@ impl Engine<'_> {
     fn submit(&mut self, index: usize) -> Result<(), Error> {
         let Scenario { config, workload, seed, .. } = self.scenario;
         let (batch, mut random) = (&workload.batches[index], StdRng::seed_from_u64(seed ^ (index as u64 + 1) << 32));
+        let within = |error: Invalid| error.within(format_args!("entry {}", index + 1));
+        // A gang is one request, so its size must be refused before its members are made.
+        admission::check_job_count(batch.members as usize).map_err(within)?;
         let mut job = batch.job.clone();
         job.annotations.insert(spec::REQUEUE_ON_PREEMPTION.into(), "true".into());
         for first in (0..batch.units).step_by((JOBS_PER_RECORD / batch.members).max(1) as usize) {
@@ -126,8 +133,7 @@ impl Engine<'_> {
                 let run_time = batch.run_time.unwrap_or_default().draw(&mut random);
                 self.meter.submitted(Unit::new(index, batch, self.cell.now, run_time));
             }
-            let submit = cell::admit(config, &workload.queues[batch.queue].0, items)
-                .map_err(|error| error.within(format_args!("entry {}", index + 1)))?;
+            let submit = cell::admit(config, &workload.queues[batch.queue].0, items).map_err(within)?;
             self.submissions.insert(self.cell.append(Body::Submit(submit)), first_unit);
             let changes = self.cell.fold_if_long()?;
             self.follow(&changes);
@@ -184,5 +190,36 @@ impl Engine<'_> {
                 self.events.push(Reverse((Time(ready.max(batch.earliest)), Event::Submit(next))));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulate::inputs::{Grouping, read_fleet, read_workload};
+
+    fn scenario(counts: &str, annotations: &str) -> Scenario {
+        let needs = format!("{{resourceRequirements: {{requests: {{cpu: 1}}}}, annotations: {{{annotations}}}}}");
+        let template = format!("{{{counts}, priorityClassName: armada-preemptible, requirements: {needs}}}");
+        let jobs = format!("queues: [{{name: q, weight: 1, jobTemplates: [{template}]}}]");
+        Scenario {
+            config: muster_model::config::defaults(),
+            fleet: read_fleet(b"nodes: [{name: n, allocatable: {cpu: 4, memory: 8Gi}}]").unwrap(),
+            workload: read_workload(jobs.as_bytes(), Grouping::User).unwrap(),
+            ..Default::default()
+        }
+    }
+
+    fn refusal(scenario: &Scenario) -> String {
+        simulate(scenario, Policy::Muster, |_, _| ()).err().unwrap().to_string()
+    }
+
+    #[test]
+    fn what_cannot_be_played_is_refused() {
+        assert!(refusal(&scenario("number: 1", "muster/array: '1-5'")).contains("cannot be an array"));
+        assert!(refusal(&scenario("number: 50000000, gangCardinality: 50000000", "")).contains("the limit is"));
+        let mut endless = scenario("number: 1, runtimeDistribution: {minimum: 1h}", "");
+        endless.workload.batches[0].earliest = i64::MAX - 1;
+        assert!(refusal(&endless).contains("million years"));
     }
 }

@@ -7,6 +7,7 @@ mod html;
 pub mod inputs;
 mod measures;
 mod packing;
+mod queues;
 mod recording;
 mod what_if;
 
@@ -17,6 +18,7 @@ pub use measures::{Outcome, QueueSummary, Spread, Summary};
 use muster_proto::api::JobSubmitRequestItem;
 use muster_proto::v1::{Config, Node};
 pub use packing::{Packed, pack};
+pub use queues::Queues;
 use rand::RngExt;
 use rand::rngs::StdRng;
 pub use recording::Recording;
@@ -46,8 +48,7 @@ pub struct Fleet {
 #[derive(Default)]
 #[non_exhaustive]
 pub struct Workload {
-    /// Each with its priority factor.
-    pub queues: Vec<(String, f64)>,
+    pub queues: Queues,
     pub batches: Vec<Batch>,
     /// The fleet that the file itself describes, if it does.
     pub fleet: Option<Fleet>,

@@ -13,9 +13,9 @@ use muster_proto::api::Queue;
 use muster_proto::v1::{Cancel, Config, DeleteQueue, Node, NodeChanges, PutQueue, Record, Shape, Submit, record::Body};
 use prost::Message;
 
-use super::Outcome;
 use super::inputs::MAX_JOBS;
 use super::measures::{Ending, Meter, Unit};
+use super::{Outcome, Queues};
 use crate::{Checkpoints, Error, Period, Step, Until};
 
 /// The others may change the fleet or the settings, and end a batch so that the change has its own time.
@@ -27,7 +27,7 @@ const FALLBACK_RUN_TIME: i64 = 60_000;
 #[derive(Default)]
 pub struct Recording {
     /// Each with its latest priority factor.
-    pub(super) queues: Vec<(String, f64)>,
+    pub(super) queues: Queues,
     /// In order. A submission keeps its id, and so its jobs keep theirs.
     pub(super) timeline: Vec<(Time, Option<RecordId>, Body)>,
     pub(super) jobs: Vec<RecordedJob>,
@@ -102,13 +102,6 @@ impl Recording {
         self.index.get(&job).copied()
     }
 
-    fn queue_index(&mut self, name: &str) -> usize {
-        self.queues.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
-            self.queues.push((name.into(), 1.0));
-            self.queues.len() - 1
-        })
-    }
-
     fn take(&mut self, step: &Step) -> Result<(), Error> {
         let state = &step.folded.snapshot;
         for (entry, outcome) in step.accepted() {
@@ -157,7 +150,9 @@ impl Recording {
         mut submit: Submit,
         duplicates: &[(u32, JobId)],
     ) -> Result<(), Error> {
-        let jobs = state.jobs((0..muster_model::array::job_count(&submit)).map(|index| id.job(index)).collect())?;
+        // A topic's message counts as accepted also when its submission was refused, so this may be out of range.
+        let count = muster_model::array::job_count(&submit).min(RecordId::MAX_JOBS);
+        let jobs = state.jobs((0..count).map(|index| id.job(index)).collect())?;
         require!(
             ((self.jobs.len() + jobs.len()) as u64) <= MAX_JOBS,
             "the period has more than {MAX_JOBS} jobs; choose a shorter one"
@@ -174,7 +169,7 @@ impl Recording {
         submit.jobs.iter_mut().for_each(|job| job.client_id.clear());
         duplicates.iter().for_each(|&(index, _)| submit.jobs[index as usize].gang = 0);
         let (queue, holes) =
-            (self.queue_index(&submit.queue), duplicates.iter().map(|&(index, _)| id.job(index).into()));
+            (self.queues.index_of(&submit.queue), duplicates.iter().map(|&(index, _)| id.job(index).into()));
         let cancel = Cancel { queue: submit.queue.clone(), jobs: holes.collect(), ..Default::default() };
         self.timeline.push((submitted, Some(id), Body::Submit(submit)));
         self.timeline.extend((!duplicates.is_empty()).then_some((submitted, None, Body::Cancel(cancel))));
@@ -195,8 +190,7 @@ impl Recording {
                 Change::Config(config) => Body::Configure(Config::clone(config)),
                 Change::Quota(change) => Body::ChangeQuota(change.as_ref().clone()),
                 Change::QueuePut(queue) => {
-                    let index = self.queue_index(&queue.name);
-                    self.queues[index].1 = queue.priority_factor;
+                    self.queues.set_factor(&queue.name, queue.priority_factor);
                     Body::PutQueue(PutQueue { queue: Some(Queue::clone(queue)), only_if_absent: false })
                 }
                 Change::QueueDeleted(name) => Body::DeleteQueue(DeleteQueue { name: name.to_string() }),

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use muster_ingester::Snapshot;
 use muster_model::change::{Change, NodeState};
 use muster_model::job::ShapeId;
@@ -12,6 +12,7 @@ use muster_model::resources::{self, CPU, GPU, MEMORY};
 use muster_model::{JobId, matching, require};
 use muster_proto::v1::Shape;
 use muster_scheduler::{Decision, Decisions};
+use prost::Message;
 
 use crate::Error;
 use crate::simulate::Scenario;
@@ -36,7 +37,7 @@ pub struct Packer {
     has_gangs: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 struct Ask {
     cpu: i64,
     memory: i64,
@@ -88,16 +89,17 @@ impl Packer {
     }
 
     pub fn fgd(scenario: &Scenario) -> Result<Self, Error> {
-        let mut counts = Vec::<(Ask, Shape, u32)>::new();
+        let (mut counts, mut indexes) = (Vec::<(Ask, Shape, u32)>::new(), HashMap::<_, usize>::default());
         for batch in &scenario.workload.batches {
             let Shape { requests, node_selector, affinity, .. } =
                 cell::admit(&scenario.config, "any", vec![batch.job.clone()])?.shapes.remove(0);
             let (ask, choice) =
                 (Ask { memory: 0, ..Ask::of(&requests) }, Shape { node_selector, affinity, ..Default::default() });
-            match counts.iter_mut().find(|(known, its_choice, _)| *known == ask && *its_choice == choice) {
-                Some((.., count)) => *count += batch.units,
-                None => counts.push((ask, choice, batch.units)),
+            let index = *indexes.entry((ask.cpu, ask.gpu, choice.encode_to_vec())).or_insert(counts.len());
+            if index == counts.len() {
+                counts.push((ask, choice, 0));
             }
+            counts[index].2 += batch.units;
         }
         counts.sort_by_key(|&(.., count)| std::cmp::Reverse(count));
         let (all, mut covered) = (counts.iter().map(|&(.., count)| f64::from(count)).sum::<f64>(), 0.0);
@@ -152,7 +154,7 @@ impl Packer {
     fn place(&mut self, job: JobId, shape_id: ShapeId, shape: &Shape) -> Option<Decision> {
         let allowed = || self.nodes.iter().map(|(state, _)| matching::allows(shape, &state.node)).collect();
         self.allowed.entry(shape_id).or_insert_with(allowed);
-        let (ask, mut seen) = (Ask::of(&shape.requests), foldhash::HashSet::default());
+        let (ask, mut seen) = (Ask::of(&shape.requests), HashSet::default());
         let fitting = self
             .nodes
             .iter()
@@ -205,10 +207,11 @@ impl Scheduler for Packer {
 
     fn decide(&mut self, _: &Snapshot) -> Result<Decisions, Error> {
         require!(!self.has_gangs, "this policy places no gangs");
-        let (mut list, mut misfits, mut waiting) = (Vec::new(), Vec::new(), std::mem::take(&mut self.waiting));
+        let (mut list, mut misfits, mut waiting) =
+            (Vec::new(), HashSet::<ShapeId>::default(), std::mem::take(&mut self.waiting));
         waiting.retain(|(job, shape_id, shape)| {
             let decision = if misfits.contains(shape_id) { None } else { self.place(*job, *shape_id, shape) };
-            misfits.extend((decision.is_none() && !misfits.contains(shape_id)).then_some(*shape_id));
+            misfits.extend(decision.is_none().then_some(*shape_id));
             decision.map(|decision| list.push(decision)).is_none()
         });
         self.waiting = waiting;

@@ -29,7 +29,7 @@ pub fn workload(table: &Table) -> Result<Workload, Invalid> {
             [(CPU.into(), row.count("cpu_milli")?.into()), (MEMORY.into(), memory), (GPU.into(), devices * part)];
         let (earliest, run_time) = times(&row)?.unzip();
         let batch = Batch {
-            queue: workload.queue_named(quality_of_service(&row)?),
+            queue: workload.queues.index_of(quality_of_service(&row)?),
             job: job(
                 resources::to_quantities(&requests.into()),
                 PodSpec { affinity: models(row.text("gpu_spec")), ..Default::default() },

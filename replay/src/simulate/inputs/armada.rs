@@ -1,6 +1,6 @@
 //! The cluster and workload files of Armada's simulator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use muster_model::files::nodes::{self, MAX_NODES};
@@ -8,12 +8,25 @@ use muster_model::{Invalid, check_name, excerpt, gang, node, require, resources}
 use muster_proto::core::PodSpec;
 use muster_proto::v1::workload_file::JobTemplate;
 use muster_proto::v1::{self, ClusterFile, WorkloadFile};
+use prost::Message;
 
 use super::{MAX_MILLISECONDS, job};
 use crate::simulate::{Batch, Distribution, Fleet, Workload};
 
 const CLUSTER_LABEL: &str = "armadaproject.io/clusterName";
 const MAX_BATCHES: usize = 1_000_000;
+
+/// Pairs of a batch and one that it waits for.
+const MAX_LINKS: usize = 50_000_000;
+
+/// Of all copies of a file's templates, as protobuf.
+const MAX_COPIED_BYTES: usize = 1 << 30;
+
+fn count_copies(copied_bytes: &mut usize, template: &impl Message, copies: u32) -> Result<(), Invalid> {
+    *copied_bytes += template.encoded_len() * copies as usize;
+    require!(*copied_bytes <= MAX_COPIED_BYTES, "the templates' copies take more than {} MiB", MAX_COPIED_BYTES >> 20);
+    Ok(())
+}
 
 fn milliseconds(text: &str) -> Result<i64, Invalid> {
     if matches!(text, "" | "0") {
@@ -36,18 +49,16 @@ pub fn fleet(file: ClusterFile) -> Result<Fleet, Invalid> {
     let (start_delay, dependency_delay) =
         (distribution(&file.pending_delay_distribution)?, distribution(&file.workflow_manager_delay_distribution)?);
     let mut fleet = Fleet { nodes: Vec::new(), start_delay, dependency_delay };
-    for (index, cluster) in file.clusters.iter().enumerate() {
+    let (mut names, mut copied_bytes) = (BTreeSet::new(), 0);
+    for cluster in &file.clusters {
         check_name("cluster's name", &cluster.name)?;
-        require!(
-            file.clusters[..index].iter().all(|it| it.name != cluster.name),
-            "two clusters are named {:?}",
-            excerpt(&cluster.name)
-        );
+        require!(names.insert(&cluster.name), "two clusters are named {:?}", excerpt(&cluster.name));
         for (template_index, template) in cluster.node_templates.iter().enumerate() {
             require!(
                 fleet.nodes.len() + template.number as usize <= MAX_NODES,
                 "the file has more than {MAX_NODES} nodes"
             );
+            count_copies(&mut copied_bytes, template, template.number)?;
             let capacity = resources::capacity_from(&template.total_resources.clone().unwrap_or_default().resources)?;
             require!(!capacity.is_empty(), "cluster {:?}: a node template has no totalResources", cluster.name);
             for number in 0..template.number {
@@ -74,17 +85,17 @@ pub fn workload(file: WorkloadFile) -> Result<Workload, Invalid> {
         ..Default::default()
     };
     let heaviest = file.queues.iter().map(|queue| queue.weight).fold(0.0, f64::max);
-    let (mut by_id, mut templates) = (BTreeMap::new(), Vec::new());
+    let (mut by_id, mut templates, mut copied_bytes) = (BTreeMap::new(), Vec::new(), 0);
     for (index, queue) in file.queues.iter().enumerate() {
         check_name("queue name", &queue.name)?;
-        require!(workload.queue_named(&queue.name) == index, "two queues are named {:?}", queue.name);
+        require!(workload.queues.index_of(&queue.name) == index, "two queues are named {:?}", queue.name);
         require!(queue.weight > 0.0 && queue.weight.is_finite(), "queue {:?} needs a weight above 0", queue.name);
-        workload.queues[index].1 = heaviest / queue.weight;
+        workload.queues.set_factor(&queue.name, heaviest / queue.weight);
         for template in &queue.job_templates {
             let within = |error: Invalid| {
                 error.within(format_args!("queue {:?}, template {:?}", queue.name, excerpt(&template.id)))
             };
-            let batches = add_batches(&mut workload, index, template).map_err(within)?;
+            let batches = add_batches(&mut workload, index, template, &mut copied_bytes).map_err(within)?;
             require!(
                 template.id.is_empty() || by_id.insert(&template.id, batches.clone()).is_none(),
                 "two templates have the id {:?}",
@@ -93,6 +104,7 @@ pub fn workload(file: WorkloadFile) -> Result<Workload, Invalid> {
             templates.push((template, batches));
         }
     }
+    let (mut links, mut link_count) = (Vec::new(), 0);
     for (template, batches) in templates {
         for id in &template.dependencies {
             let earlier = by_id.get(id).ok_or_else(|| Invalid(format!("no template has the id {:?}", excerpt(id))))?;
@@ -101,14 +113,24 @@ pub fn workload(file: WorkloadFile) -> Result<Workload, Invalid> {
                 "template {:?} and its dependency repeat too often",
                 excerpt(&template.id)
             );
-            workload.batches[batches.clone()].iter_mut().for_each(|batch| batch.after.0.extend(earlier.clone()));
+            link_count += batches.len() * earlier.len();
+            require!(link_count <= MAX_LINKS, "the repetitions have more than {MAX_LINKS} dependencies in all");
+            links.push((batches.clone(), earlier.clone()));
         }
+    }
+    for (batches, earlier) in links {
+        workload.batches[batches].iter_mut().for_each(|batch| batch.after.0.extend(earlier.clone()));
     }
     check_acyclic(&workload.batches).map(|()| workload)
 }
 
 /// One for each repetition.
-fn add_batches(workload: &mut Workload, queue: usize, template: &JobTemplate) -> Result<Range<usize>, Invalid> {
+fn add_batches(
+    workload: &mut Workload,
+    queue: usize,
+    template: &JobTemplate,
+    copied_bytes: &mut usize,
+) -> Result<Range<usize>, Invalid> {
     let (members, first) = (template.gang_cardinality.max(1), workload.batches.len());
     require!(
         template.number > 0 && template.number.is_multiple_of(members),
@@ -142,6 +164,7 @@ fn add_batches(workload: &mut Workload, queue: usize, template: &JobTemplate) ->
     let repeat = template.repeat.clone().unwrap_or_default();
     let (times, period) = (repeat.num_times.max(1), milliseconds(&repeat.period)?);
     require!(first + times as usize <= MAX_BATCHES, "the file has more than {MAX_BATCHES} templates and repetitions");
+    count_copies(copied_bytes, template, times)?;
     workload
         .batches
         .extend((0..times).map(|time| Batch { earliest: batch.earliest + i64::from(time) * period, ..batch.clone() }));

@@ -68,11 +68,31 @@ fn job(requests: muster_model::resources::Quantities, pod: PodSpec) -> JobSubmit
     }
 }
 
-impl Workload {
-    fn queue_named(&mut self, name: &str) -> usize {
-        self.queues.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
-            self.queues.push((name.into(), 1.0));
-            self.queues.len() - 1
-        })
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(templates: &str) -> String {
+        let file = format!("queues: [{{name: q, weight: 1, jobTemplates: [{templates}]}}]");
+        read_workload(file.as_bytes(), Grouping::User).err().unwrap().0
+    }
+
+    #[test]
+    fn a_small_file_cannot_stand_for_more_than_memory_holds() {
+        let (repeated, ids) = ("number: 1, repeat: {numTimes: 1000}", ["a"; 100].join(", "));
+        let linked = format!("{{id: a, {repeated}}}, {{{repeated}, dependencies: [{ids}]}}");
+        assert!(refusal(&linked).contains("dependencies in all"));
+
+        let large = format!("{{a: {}}}", "x".repeat(50_000));
+        let copied = format!("{{number: 1, repeat: {{numTimes: 1000000}}, requirements: {{annotations: {large}}}}}");
+        assert!(refusal(&copied).contains("copies"));
+        let fleet = format!("clusters: [{{name: c, nodeTemplates: [{{number: 1000000, labels: {large}}}]}}]");
+        assert!(read_fleet(fleet.as_bytes()).err().unwrap().0.contains("copies"));
+    }
+
+    #[test]
+    fn only_the_last_processor_count_of_a_log_makes_a_fleet() {
+        let log = "; MaxProcs: 1000000\n".repeat(1000) + "; MaxProcs: 2\n1 0 0 1 1 0 0 1 1 0 1 1 1 0 0 0 0 0\n";
+        assert_eq!(read_workload(log.as_bytes(), Grouping::User).unwrap().fleet.unwrap().nodes.len(), 2);
     }
 }

@@ -47,15 +47,11 @@ pub fn is_swf(text: &str) -> bool {
 
 /// A job on several processors is a gang of one-processor jobs. The time that it requested is its deadline.
 pub fn workload(text: &str, grouping: Grouping) -> Result<Workload, Invalid> {
-    let (mut workload, mut skipped, mut cut) = (Workload::default(), 0, 0);
+    let (mut workload, mut machine, mut skipped, mut cut) = (Workload::default(), None, 0, 0);
     for (number, line) in lines(text) {
         let (fields, comment) = line.split_once(';').unwrap_or((line, ""));
         if let Some(("MaxProcs", count)) = comment.trim().split_once(':') {
-            let count = count.trim().parse().ok().filter(|count| (1..=MAX_NODES).contains(count));
-            let node = |index| {
-                nodes::named(format!("processor-{index}"), [(CPU.into(), UNIT), (MEMORY.into(), UNIT << 40)].into())
-            };
-            workload.fleet = count.map(|count| one_cluster((0..count).map(node).collect()));
+            machine = count.trim().parse::<usize>().ok().filter(|count| (1..=MAX_NODES).contains(count));
         }
         if fields.is_empty() {
             continue;
@@ -85,7 +81,7 @@ pub fn workload(text: &str, grouping: Grouping) -> Result<Workload, Invalid> {
             Grouping::Nothing => "all".into(),
         };
         let batch = Batch {
-            queue: workload.queue_named(&queue),
+            queue: workload.queues.index_of(&queue),
             job: job(
                 [(CPU.into(), "1".into())].into(),
                 PodSpec { active_deadline_seconds: Some(requested as i64), ..Default::default() },
@@ -98,6 +94,10 @@ pub fn workload(text: &str, grouping: Grouping) -> Result<Workload, Invalid> {
         };
         workload.batches.push(batch);
     }
+    let node = |index: usize| {
+        nodes::named(format!("processor-{index}"), [(CPU.into(), UNIT), (MEMORY.into(), UNIT << 40)].into())
+    };
+    workload.fleet = machine.map(|count: usize| one_cluster((0..count).map(node).collect()));
     workload
         .notes
         .extend((skipped > 0).then(|| format!("jobs left out for lack of a time or a processor count: {skipped}")));
