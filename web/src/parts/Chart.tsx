@@ -49,9 +49,10 @@ export function Chart({ title, data, lines, format, height = 150, top = 0 }: Pro
       dash: look === "dashed" ? [5, 4] : undefined,
       width: 1.5,
       points: { show: look === "dotted", size: 3, fill: colour(name) },
-      // With the cursor elsewhere, the legend has the latest value.
+      // With the cursor elsewhere, the legend has the value at the page's moment.
       value: (plot, value, line, index) => {
-        const shown = index === null ? plot.data[line]?.at(-1) : value;
+        const { moment } = latest.current;
+        const shown = index === null ? plot.data[line]?.at(moment ? plot.valToIdx(moment / 1000) : -1) : value;
         return typeof shown === "number" ? format(shown) : "–";
       },
     });

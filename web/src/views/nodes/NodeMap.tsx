@@ -49,7 +49,9 @@ const Cell = memo(({ status, resource, isSelected, isTabStop, isNamed }: CellPro
       className={[used === undefined && "has-none", closed && "closed", strandedGpus && "strands"]
         .filter(Boolean)
         .join(" ")}
-      style={{ "--used": used ?? 0, "--stranded-part": stranded } as CSSProperties}
+      style={
+        { "--used": used ?? 0, "--stranded-part": stranded, "--stranded-gpus": strandedGpus / 1000 } as CSSProperties
+      }
       onClick={() => replace({ node: node.name, of: executor })}
     >
       {isNamed && <span>{node.name}</span>}
