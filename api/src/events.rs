@@ -36,11 +36,12 @@ impl Watcher {
     async fn next_events(&mut self) -> Result<Vec<EventStreamMessage>, Error> {
         loop {
             tokio::task::coop::consume_budget().await;
-            let snapshot = self.api.journal.snapshot();
             let watch = match &mut self.end {
-                End::At(position) => return self.cursor.read(&snapshot, *position, EVENTS_PER_READ),
+                End::At(position) => return self.cursor.read(&self.api.journal.snapshot(), *position, EVENTS_PER_READ),
                 End::Never(watch) => watch,
             };
+            watch.take_turn().await;
+            let snapshot = self.api.journal.snapshot();
             let events = self.cursor.read(&snapshot, snapshot.progress.position, EVENTS_PER_READ)?;
             if !events.is_empty() {
                 return Ok(events);

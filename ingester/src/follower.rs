@@ -13,6 +13,7 @@ use muster_model::{Name, Position, RecordId, Time};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, oneshot, watch};
 
+use crate::set_watch::WatchedSets;
 use crate::{Error, Fold, Folded, Journal, Snapshot, Store, Verdict, chain};
 
 /// How long the thread may take to notice that it should stop.
@@ -40,7 +41,7 @@ pub(crate) struct Shared {
     pub waiters: Mutex<HashMap<RecordId, oneshot::Sender<Verdict>>>,
     /// The position of the latest change of an object.
     pub objects_changed: watch::Sender<Position>,
-    job_sets: Mutex<HashMap<(Name, Name), watch::Sender<()>>>,
+    pub job_sets: Arc<WatchedSets>,
     stop: AtomicBool,
 }
 
@@ -68,7 +69,7 @@ impl Follower {
             feed: Mutex::new(Some(broadcast::Sender::new(FEED_COMMITS))),
             waiters: Mutex::default(),
             objects_changed: watch::Sender::default(),
-            job_sets: Mutex::default(),
+            job_sets: Arc::default(),
             stop: AtomicBool::new(false),
         });
         Ok((Self { fold, reader, log: log.clone(), latest, shared: shared.clone() }, Journal::new(log, shared)))
@@ -121,9 +122,7 @@ impl Follower {
             let _ = waiters.remove(&id).map(|waiter| waiter.send(outcome));
         }
         drop(waiters);
-        let watched = self.shared.job_sets.lock();
-        job_sets.iter().filter_map(|job_set| watched.get(job_set)).for_each(|watchers| watchers.send_replace(()));
-        drop(watched);
+        self.shared.job_sets.wake(&job_sets);
         let latest = snapshot.progress.objects_changed;
         self.shared.objects_changed.send_if_modified(|known| std::mem::replace(known, latest) != latest);
 
@@ -140,41 +139,12 @@ impl Drop for Follower {
         self.shared.stop();
         self.shared.feed.lock().take();
         self.shared.waiters.lock().clear();
-        self.shared.job_sets.lock().clear();
+        self.shared.job_sets.end_all();
     }
 }
 
 impl Shared {
     pub fn stop(&self) {
         self.stop.store(true, Ordering::Relaxed);
-    }
-
-    pub fn watch_job_set(self: &Arc<Self>, queue: &str, job_set: &str) -> SetWatch {
-        let key = (queue.into(), job_set.into());
-        let changed = self.job_sets.lock().entry(key.clone()).or_default().subscribe();
-        SetWatch { shared: self.clone(), key, changed: Some(changed) }
-    }
-}
-
-/// Wakes one watcher when its job set has new events, and for nothing else.
-pub struct SetWatch {
-    shared: Arc<Shared>,
-    key: (Name, Name),
-    changed: Option<watch::Receiver<()>>,
-}
-
-impl SetWatch {
-    pub async fn changed(&mut self) -> Result<(), Error> {
-        self.changed.as_mut().expect("only dropping takes it").changed().await.map_err(|_| Error::Stopping)
-    }
-}
-
-impl Drop for SetWatch {
-    fn drop(&mut self) {
-        let mut watched = self.shared.job_sets.lock();
-        self.changed = None;
-        if watched.get(&self.key).is_some_and(watch::Sender::is_closed) {
-            watched.remove(&self.key);
-        }
     }
 }

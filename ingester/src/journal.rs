@@ -99,7 +99,7 @@ impl Journal {
 
     /// Call this before taking the snapshot that events are read from, so that none is missed.
     pub fn watch_job_set(&self, queue: &str, job_set: &str) -> SetWatch {
-        self.shared.watch_job_set(queue, job_set)
+        self.shared.job_sets.watch(queue, job_set)
     }
 
     /// Wakes when an object changes. Call this before taking the snapshot too.

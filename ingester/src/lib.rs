@@ -10,6 +10,7 @@ mod journal;
 pub mod leader;
 pub mod retention;
 pub mod retries;
+mod set_watch;
 mod store;
 pub mod timekeeping;
 pub mod units;
@@ -17,8 +18,9 @@ pub mod workloads;
 
 pub use error::Error;
 pub use fold::{Fold, Folded, Outcome, Refusal, Verdict};
-pub use follower::{Commit, Feed, Follower, SetWatch};
+pub use follower::{Commit, Feed, Follower};
 pub use journal::{Author, Journal, encode_record};
+pub use set_watch::SetWatch;
 pub use store::{
     Answer, ClusterRow, Contact, ExecutorRow, Gang, Image, JobCounts, JobMark, JobSetRow, Lead, ListedJob, NodeUse,
     ObjectEvent, Progress, Snapshot, Store, Submission, remove_directory,

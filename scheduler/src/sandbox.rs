@@ -2,14 +2,13 @@
 
 use muster_model::resources::GPU;
 use muster_model::usage::UsageHistory;
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use muster_model::change::{Change, Lane, LiveRun, NodeState, Ticket};
 use muster_model::job::{NodeId, Place, ShapeId};
-use muster_model::{JobId, Name, Position, RecordId, RunId, Time};
+use muster_model::{JobId, Name, Position, RecordId, Time};
 use muster_proto::api::Queue;
 use muster_proto::v1::{Config, Node, QuotaChange, Shape};
 
@@ -23,21 +22,31 @@ pub struct Sandbox {
     nodes: u64,
     shapes: Vec<Arc<Shape>>,
     submissions: Submissions,
-    runs: HashMap<RunId, LiveRun>,
     usage_half_life_seconds: u32,
     /// By pool and queue, with whether the view has yet to be told.
     usage: HashMap<(Name, Name), (UsageHistory, bool)>,
 }
 
+/// A record's id holds its index here, so that the bookkeeping adds little to a round's time.
 #[derive(Default)]
-struct Submissions(BTreeMap<RecordId, Submission>);
+struct Submissions {
+    all: Vec<Submission>,
+    /// The indexes of each lane's, in the order of their tickets.
+    lanes: HashMap<Name, HashMap<ShapeId, Vec<usize>>>,
+}
+
+impl Submissions {
+    fn of(&mut self, job: JobId) -> &mut Submission {
+        &mut self.all[(job.0 >> 32) as usize - 1]
+    }
+}
 
 struct Submission {
     lane: Lane,
     first: Ticket,
     count: u32,
     /// A submission's jobs are alike, so they are leased in order.
-    leased: u32,
+    runs: Vec<Option<LiveRun>>,
 }
 
 impl Sandbox {
@@ -77,11 +86,14 @@ impl Sandbox {
     pub fn submit(&mut self, queue: &str, shape: &Shape, priority: u32, count: u32) -> RecordId {
         let known = self.number_shape(shape);
         self.step += 1;
-        let record = RecordId(u128::from(self.step) << 32);
+        let record = RecordId((self.submissions.all.len() as u128 + 1) << 32);
         let lane = Lane { queue: queue.into(), shape_id: ShapeId(known as u64), shape: self.shapes[known].clone() };
         let first = Ticket { priority, position: self.step, job: record.job(0) };
         self.view.apply(&Change::Queued { lane: lane.clone(), first, count });
-        self.submissions.0.insert(record, Submission { lane, first, count, leased: 0 });
+        let Submissions { all, lanes } = &mut self.submissions;
+        let in_lane = lanes.entry(lane.queue.clone()).or_default().entry(lane.shape_id).or_default();
+        in_lane.insert(in_lane.partition_point(|&other| all[other].first < first), all.len());
+        all.push(Submission { lane, first, count, runs: Vec::new() });
         record
     }
 
@@ -89,8 +101,8 @@ impl Sandbox {
     pub fn learn_mix(&mut self) {
         let mut counts = vec![0; self.shapes.len()];
         self.submissions
-            .0
-            .values()
+            .all
+            .iter()
             .for_each(|submission| counts[submission.lane.shape_id.0 as usize] += submission.count);
         let mix = self.shapes.iter().cloned().zip(counts).filter(|(shape, _)| shape.requests.contains_key(GPU));
         self.view.apply(&Change::Mix(mix.collect()));
@@ -115,8 +127,7 @@ impl Sandbox {
                     let number = *numbers.entry(Arc::as_ptr(shape)).or_insert_with(|| self.number_shape(shape));
                     (ShapeId(number as u64), shape.clone())
                 });
-                let submission = self.submissions.0.get_mut(&job.record()).expect("a submitted job");
-                submission.leased += 1;
+                let submission = self.submissions.of(job);
                 let Lane { queue, shape_id, shape } = submission.lane.clone();
                 let ticket = submission.first.plus(job.index());
                 self.view.apply(&Change::Dequeued { queue: queue.clone(), shape: shape_id, ticket });
@@ -134,16 +145,20 @@ impl Sandbox {
                     submitted: ticket.position,
                     is_ready: true,
                 };
-                self.view.apply(&Change::RunStarted(run.clone()));
                 self.record_usage(&run, 1);
-                self.runs.insert(run.id, run);
+                let started = Change::RunStarted(run);
+                self.view.apply(&started);
+                if let (Change::RunStarted(run), Submission { runs, count, .. }) = (started, self.submissions.of(job)) {
+                    runs.reserve_exact(*count as usize - runs.len());
+                    runs.push(Some(run));
+                }
             }
         }
         decisions.list
     }
 
     pub fn finish(&mut self, job: JobId) {
-        let run = self.runs.remove(&job.run(1)).expect("a running job");
+        let run = self.submissions.of(job).runs[job.index() as usize].take().expect("a running job");
         self.record_usage(&run, -1);
         self.view.apply(&Change::RunEnded(run));
     }
@@ -162,7 +177,7 @@ impl Sandbox {
 
     /// In no particular order.
     pub fn runs(&self) -> impl Iterator<Item = &LiveRun> {
-        self.runs.values()
+        self.submissions.all.iter().flat_map(|submission| &submission.runs).flatten()
     }
 }
 
@@ -176,12 +191,11 @@ impl Backlog for Submissions {
         after: Option<Ticket>,
         limit: usize,
     ) -> Result<Vec<Ticket>, Infallible> {
-        let mut in_lane: Vec<_> =
-            self.0.values().filter(|each| each.lane.shape_id == shape && *each.lane.queue == *queue).collect();
-        in_lane.sort_by_key(|submission| submission.first);
-        let reaches_past = |submission: &&Submission| Some(submission.first.plus(submission.count)) > after;
-        let tickets = (in_lane.into_iter().filter(reaches_past))
-            .flat_map(|submission| (submission.leased..submission.count).map(|offset| submission.first.plus(offset)));
+        let is_behind = |&index: &usize| Some(self.all[index].first.plus(self.all[index].count)) <= after;
+        let in_lane = &self.lanes[queue][&shape];
+        let tickets = in_lane[in_lane.partition_point(is_behind)..].iter().map(|&index| &self.all[index]).flat_map(
+            |submission| (submission.runs.len() as u32..submission.count).map(|offset| submission.first.plus(offset)),
+        );
         Ok(tickets.filter(|&ticket| Some(ticket) > after).take(limit).collect())
     }
 }

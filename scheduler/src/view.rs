@@ -24,8 +24,9 @@ pub struct View {
 impl View {
     /// If not, a round would decide nothing.
     pub fn has_work(&self) -> bool {
-        let Ledger { pools, quotas, .. } = &self.ledger;
-        !self.waiting.is_empty() || self.gangs.may_be_waiting() || pools.has_reservations() || quotas.may_evict()
+        let Ledger { pools, quotas, fleet, .. } = &self.ledger;
+        let may_place_jobs = !self.waiting.is_empty() && fleet.hosts().next().is_some();
+        may_place_jobs || self.gangs.may_be_waiting() || pools.has_reservations() || quotas.may_evict()
     }
 
     /// For a cold start: the lane has this many jobs, which rounds will page in.

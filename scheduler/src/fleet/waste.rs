@@ -90,8 +90,9 @@ impl Waste {
     pub fn on_node(&self, [gpu, cpu, memory]: [i64; 3], whole: i64, on_devices: i64, price: i64) -> i64 {
         let usable = bounded(gpu) - on_devices;
         let stranded = |slices: &[i64; SLICES], free: i64| {
-            slices.iter().map(|per_unit| (usable - ((bounded(free) * per_unit) >> PLACES)).max(0)).sum::<i64>()
-                / SLICES as i64
+            // The slices rise, so none strands anything after the first that does not.
+            let each = slices.iter().map(|per_unit| usable - ((bounded(free) * per_unit) >> PLACES));
+            each.take_while(|&stranded| stranded > 0).sum::<i64>() / SLICES as i64
         };
         let stranded =
             stranded(&self.gpu_per_unit[0], cpu).max(stranded(&self.gpu_per_unit[1], memory >> MEMORY_SHIFT));
