@@ -129,6 +129,7 @@ def test_mistakes_have_their_exit_status_and_cause(up):
     "workload",
     [
         "burst",
+        "burst-armada",
         "burst-varied",
         "latency",
         "backlog",
@@ -138,17 +139,30 @@ def test_mistakes_have_their_exit_status_and_cause(up):
         "array",
         "chain",
         "window",
+        "load-jobs",
+        "load-nodes",
+        "load-queues",
+        "load-shapes",
+        "load-gang",
+        "load-watchers",
+        "load-cancel",
         "round-fill",
         "round-steady",
         "round-reclaim",
     ],
 )
 def test_each_benchmark_passes_its_own_check(workload):
-    count = {"latency": 3, "idle": 1, "processes": 100, "chain": 30}.get(workload, 2600)
+    usual = 120 if workload.startswith("load-") else 2600
+    count = {"latency": 3, "idle": 1, "processes": 100, "chain": 30}.get(workload, usual)
     report = json_lines(
         "bench", workload, "--count", count, "--runs", 1, "--config", ROOT / "benches" / "everything.yaml"
     )[0]
     assert report["workload"] == workload and len(report) > 3
+
+
+def test_the_soak_prunes_and_loses_no_job():
+    (report,) = json_lines("bench", "soak", "--count", 3, "--runs", 1)
+    assert report["jobs"] == 6000 and report["jobs_pruned"] > 0
 
 
 @pytest.mark.parametrize("workload", ["kafka", "failover"])

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use muster_model::{JobId, array};
 
-use crate::fleet::{self, Fleet, NODES};
+use crate::fleet::{self, Fleet, NODES, STALL};
 use crate::ledger::Ledger;
 use crate::subject::Subject;
 use crate::{Figures, Settings, percentile};
@@ -13,7 +13,6 @@ use crate::{Figures, Settings, percentile};
 const SAMPLES: usize = 31;
 /// Lets every thread go back to sleep between samples.
 const PAUSE: Duration = Duration::from_millis(50);
-const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(settings: &Settings) -> Result<Figures> {
     let tasks = settings.count.unwrap_or(1_000_000);
@@ -38,7 +37,7 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
     let (mut watch, mut ledger, start) = (client.watch(&sets[1]), Ledger::default(), Instant::now());
     let first: JobId = client.submit(&sets[1], [array()]).await?.concat().parse()?;
     while ledger.succeeded < tasks as usize {
-        ledger.add(&tokio::time::timeout(PATIENCE, watch.next()).await??.context("the watch ended")?)?;
+        ledger.add(&tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?)?;
         (settings.progress)(ledger.succeeded as u64, tasks.into());
     }
     let rate = f64::from(tasks) / start.elapsed().as_secs_f64();

@@ -5,22 +5,21 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use muster_client::api::JobSubmitRequestItem;
-use muster_client::{Client, Job, JobSet, Watch};
+use muster_client::core::{Container, EnvVar};
+use muster_client::{Client, JobSet, Watch};
 use muster_model::JobId;
 use muster_model::resources::{CPU, MEMORY};
 use tokio::task::JoinSet;
 
-use crate::fleet::{self, Fleet, JOBS_PER_REQUEST, NODES, QUEUES};
+use crate::fleet::{self, JOBS_PER_REQUEST, NODES, QUEUES, STALL};
 use crate::ledger::{Ledger, Size};
 use crate::subject::{Subject, cpu_seconds};
 use crate::{Figures, Settings};
 
 const REQUESTS_IN_FLIGHT: usize = 4;
-
-/// A run in which no job ends for this long has failed.
-pub const STALL: Duration = Duration::from_secs(120);
 
 #[derive(Clone, Copy)]
 pub enum Jobs {
@@ -37,16 +36,22 @@ impl Jobs {
     }
 
     pub fn items(self, indexes: std::ops::Range<usize>) -> Vec<JobSubmitRequestItem> {
+        let mut by_size = HashMap::<Size, JobSubmitRequestItem>::default();
         let varied = |index: usize| {
-            let [cpu, memory] = self.size(index);
-            let job = Job::command(["process".into(), format!("--input=part-{index}")]).image("alpine:3.20");
-            job.env("PART", index.to_string())
-                .resource(CPU, &format!("{cpu}m"))
-                .resource(MEMORY, &format!("{memory}Mi"))
+            let of_size = |&[cpu, memory]: &Size| {
+                let job = fleet::job(["process"]).resource(CPU, &format!("{cpu}m"));
+                job.resource(MEMORY, &format!("{memory}Mi")).into()
+            };
+            let mut item = by_size.entry(self.size(index)).or_insert_with_key(of_size).clone();
+            let part = EnvVar { name: Some("PART".into()), value: Some(index.to_string()), value_from: None };
+            let own =
+                Container { command: vec![format!("--input=part-{index}")], env: vec![part], ..Default::default() };
+            item.pod_spec.get_or_insert_default().patch_containers(&[Some(own)], &[]);
+            item
         };
         match self {
             Self::Equal => vec![fleet::standard_job().into(); indexes.len()],
-            Self::Varied => indexes.map(|index| varied(index).into()).collect(),
+            Self::Varied => indexes.map(varied).collect(),
         }
     }
 
@@ -67,10 +72,17 @@ pub async fn run(settings: &Settings, jobs: Jobs) -> Result<Figures> {
     drive(&Subject::start(settings).await?, settings, jobs).await
 }
 
+/// The executors limit the rate of a fast server, so the figure to compare is CPU time.
+pub async fn polled(settings: &Settings) -> Result<Figures> {
+    let mut subject = Subject::start(settings).await?;
+    subject.executor_api.get_or_insert_with(|| subject.address.clone());
+    drive(&subject, settings, Jobs::Equal).await
+}
+
 pub async fn drive(subject: &Subject<'_>, settings: &Settings, jobs: Jobs) -> Result<Figures> {
-    let total = settings.count.unwrap_or(1_000_000) as usize;
+    let total = settings.count.unwrap_or(if subject.executor_api.is_some() { 100_000 } else { 1_000_000 }) as usize;
     let client = subject.client().await?;
-    let (sets, fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject.address, NODES).await?);
+    let (sets, fleet) = subject.queues_and_fleet(&client, NODES).await?;
     let (mut watchers, succeeded) = (JoinSet::new(), Arc::new(AtomicU64::new(0)));
     for (index, set) in sets.iter().enumerate() {
         let its_requests = (index * JOBS_PER_REQUEST..total).step_by(QUEUES * JOBS_PER_REQUEST);

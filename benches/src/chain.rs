@@ -1,24 +1,22 @@
 //! Jobs that each wait for the one before. If no step scans the rest, a link of a long chain takes as long as one of a
 //! short chain.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use muster_client::{Client, JobSet, Kind};
 use muster_model::dependency;
 
-use crate::fleet::{self, Fleet, NODES};
+use crate::fleet::{self, NODES, STALL};
 use crate::ledger::Ledger;
 use crate::subject::Subject;
 use crate::{Figures, Settings};
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(settings: &Settings) -> Result<Figures> {
     let links = settings.count.unwrap_or(10_000);
     let subject = Subject::start(settings).await?;
     let client = subject.client().await?;
-    let (sets, fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject.address, NODES).await?);
+    let (sets, fleet) = subject.queues_and_fleet(&client, NODES).await?;
     let short = ms_per_link(&client, &sets[0], links.div_ceil(10), settings).await?;
     let long = ms_per_link(&client, &sets[1], links, settings).await?;
     fleet.leave(&client).await?;
@@ -38,7 +36,7 @@ async fn ms_per_link(client: &Client, set: &JobSet, links: u32, settings: &Setti
     let (mut watch, mut ledger, start) = (client.watch(set), Ledger::default(), Instant::now());
     let ids = client.submit(set, (0..links).map(link)).await?;
     while ledger.succeeded < ids.len() {
-        let event = tokio::time::timeout(PATIENCE, watch.next()).await??.context("the watch ended")?;
+        let event = tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?;
         ensure!(event.kind() != Kind::Leased || event.job_id() == ids[ledger.succeeded], "out of turn: {event}");
         ledger.add(&event)?;
         (settings.progress)(ledger.succeeded as u64, links.into());

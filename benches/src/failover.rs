@@ -8,8 +8,8 @@ use muster_client::{Client, JobSet, Kind, Watch};
 use muster_log::Location;
 use muster_model::{EventId, JobId, Position};
 
-use crate::burst::{Jobs, STALL};
-use crate::fleet::{self, Fleet, JOBS_PER_REQUEST, NODES};
+use crate::burst::Jobs;
+use crate::fleet::{self, Fleet, JOBS_PER_REQUEST, NODES, STALL};
 use crate::ledger::Ledger;
 use crate::subject::Subject;
 use crate::{Figures, Settings};

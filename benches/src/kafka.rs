@@ -12,8 +12,8 @@ use prost::Message as _;
 use rdkafka::producer::{FutureProducer, FutureRecord};
 use rdkafka::{Message, Offset};
 
-use crate::burst::{Jobs, STALL};
-use crate::fleet::{self, Fleet, JOBS_PER_REQUEST, NODES};
+use crate::burst::Jobs;
+use crate::fleet::{JOBS_PER_REQUEST, NODES, STALL};
 use crate::ledger::Ledger;
 use crate::subject::{Subject, cpu_seconds};
 use crate::{Figures, Settings};
@@ -26,7 +26,7 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
     let cluster =
         subject.log.cluster(&Default::default()).context("this workload needs --log kafka://HOST:PORT/PREFIX")?;
     let client = subject.client().await?;
-    let (sets, fleet) = (fleet::job_sets(&client).await?, Fleet::connect(&subject.address, NODES).await?);
+    let (sets, fleet) = subject.queues_and_fleet(&client, NODES).await?;
 
     let cpu = || anyhow::Ok([subject.cpu_seconds()?.unwrap_or_default(), cpu_seconds(std::process::id())?]);
     let (before, start, (source, progress)) = (cpu()?, Instant::now(), (cluster.clone(), settings.progress.clone()));

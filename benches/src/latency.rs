@@ -6,27 +6,29 @@ use anyhow::{Context, Result};
 use muster_client::Kind;
 use muster_log::Access;
 
-use crate::fleet::{self, Fleet, NODES};
+use crate::fleet::{self, NODES, STALL};
 use crate::ledger::Ledger;
 use crate::subject::{Subject, fresh};
 use crate::{Figures, Settings, percentile};
 
 /// Lets every thread go back to sleep between samples.
 const PAUSE: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(settings: &Settings) -> Result<Figures> {
     let samples = settings.count.unwrap_or(300);
     let subject = Subject::start(settings).await?;
     let client = subject.client().await?;
-    let (set, fleet) = (fleet::job_sets(&client).await?.remove(0), Fleet::connect(&subject.address, NODES).await?);
+    let (mut sets, fleet) = subject.queues_and_fleet(&client, NODES).await?;
+    let set = sets.remove(0);
     let (mut watch, mut ledger, mut ids, mut times) = (client.watch(&set), Ledger::default(), Vec::new(), Vec::new());
     for sample in 0..samples {
-        tokio::time::sleep(PAUSE).await;
+        // A server that polls works in cycles, with which the samples must not fall into step.
+        let spread = subject.executor_api.as_ref().map_or(0, |_| u64::from(sample) * 309 % 500);
+        tokio::time::sleep(PAUSE + Duration::from_millis(spread)).await;
         let start = Instant::now();
         ids.push(client.submit(&set, [fleet::standard_job()]).await?.concat().parse()?);
         while ledger.succeeded < ids.len() {
-            let event = tokio::time::timeout(PATIENCE, watch.next()).await??.context("the watch ended")?;
+            let event = tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?;
             if event.kind() == Kind::Leased {
                 times.push(start.elapsed().as_secs_f64() * 1e3);
             }

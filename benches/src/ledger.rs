@@ -1,6 +1,6 @@
 //! Checks a run from its events: each job succeeded exactly once, and no node was ever over capacity.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 use muster_client::api::event_message::Events;
 use muster_client::{Event, Kind};
@@ -10,35 +10,42 @@ use crate::fleet::{NODE_CORES, NODE_GIB, NODES};
 
 const LIFE: [Kind; 6] = [Kind::Submitted, Kind::Queued, Kind::Leased, Kind::Pending, Kind::Running, Kind::Succeeded];
 
+/// Jobs with consecutive ids share an entry, since an entry for each would miss the cache at every event.
+const NEIGHBOURS: usize = 32;
+
 /// Thousandths of a core, and MiB.
 pub type Size = [i32; 2];
 
 #[derive(Default)]
 pub struct Ledger {
-    lives: HashMap<JobId, Life>,
+    lives: HashMap<u128, Box<[Life; NEIGHBOURS]>>,
     pub succeeded: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Life {
-    events: usize,
-    node: usize,
+    events: u32,
+    node: u32,
     /// Milliseconds, by the server's clock.
     leased: i64,
     ended: i64,
 }
 
 impl Ledger {
+    fn life(&mut self, id: JobId) -> &mut Life {
+        &mut self.lives.entry(id.0 / NEIGHBOURS as u128).or_default()[id.0 as usize % NEIGHBOURS]
+    }
+
     pub fn add(&mut self, event: &Event) -> Result<()> {
-        let life = self.lives.entry(event.job_id().parse()?).or_default();
-        ensure!(LIFE.get(life.events) == Some(&event.kind()), "an event is out of place: {event}");
+        let life = self.life(event.job_id().parse()?);
+        ensure!(LIFE.get(life.events as usize) == Some(&event.kind()), "an event is out of place: {event}");
         life.events += 1;
         let time = || event.created().map(|time| time.as_millisecond()).context("an event has no time");
         match event.body() {
             Some(Events::Leased(_)) => life.leased = time()?,
             Some(Events::Running(running)) => {
                 let index = running.node_name.strip_prefix("node-").and_then(|index| index.parse().ok());
-                life.node = index.filter(|&index| index < NODES).context("a job ran outside the fleet")?;
+                life.node = index.filter(|&index| index < NODES as u32).context("a job ran outside the fleet")?;
             }
             Some(Events::Succeeded(_)) => {
                 life.ended = time()?;
@@ -50,19 +57,23 @@ impl Ledger {
     }
 
     pub fn merge(&mut self, other: Self) {
-        self.lives.extend(other.lives);
+        for (key, lives) in other.lives {
+            // Another server's neighbouring ids may be of two job sets.
+            let seen = (key * NEIGHBOURS as u128..).zip(*lives).filter(|(_, life)| life.events > 0);
+            seen.for_each(|(id, life)| *self.life(JobId(id)) = life);
+        }
     }
 
     pub fn check(mut self, submitted: impl Iterator<Item = (JobId, Size)>) -> Result<()> {
         let mut steps = vec![Vec::new(); NODES];
         for (id, size) in submitted {
-            let Some(life) = self.lives.remove(&id).filter(|life| life.events == LIFE.len()) else {
-                bail!("job {id} did not succeed exactly once");
-            };
+            let life = std::mem::take(self.life(id));
+            ensure!(life.events as usize == LIFE.len(), "job {id} did not succeed exactly once");
             // Within one millisecond, what ends sorts before what starts.
-            steps[life.node].extend([(life.leased, size), (life.ended, size.map(|amount| -amount))]);
+            steps[life.node as usize].extend([(life.leased, size), (life.ended, size.map(|amount| -amount))]);
         }
-        ensure!(self.lives.is_empty(), "{} jobs have events but were not submitted", self.lives.len());
+        let strangers = self.lives.values().flat_map(|lives| &**lives).filter(|life| life.events > 0).count();
+        ensure!(strangers == 0, "{strangers} jobs have events but were not submitted");
         for (node, mut steps) in steps.into_iter().enumerate() {
             steps.sort_unstable();
             let mut used = [0_i64; 2];
@@ -81,8 +92,10 @@ mod tests {
 
     /// Finished jobs of a whole node each, with their leased and ended times.
     fn check(spans: &[(i64, i64)], submitted: u128) -> Result<(), String> {
-        let life = |&(leased, ended)| Life { events: LIFE.len(), node: 0, leased, ended };
-        let ledger = Ledger { lives: (0..).map(JobId).zip(spans.iter().map(life)).collect(), succeeded: spans.len() };
+        let mut ledger = Ledger::default();
+        for (id, &(leased, ended)) in (0..).zip(spans) {
+            *ledger.life(JobId(id)) = Life { events: LIFE.len() as u32, node: 0, leased, ended };
+        }
         ledger.check((0..submitted).map(|id| (JobId(id), [32_000, 1]))).map_err(|error| error.to_string())
     }
 

@@ -11,9 +11,12 @@ mod kafka;
 mod latency;
 mod ledger;
 mod listing;
+mod load;
+mod polling;
 mod processes;
 mod replay;
 mod rounds;
+mod soak;
 mod subject;
 mod window;
 
@@ -22,6 +25,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use load::Direction;
 use muster_log::Location;
 use muster_model::config;
 use muster_replay::simulate::{Fleet, Workload as Jobs};
@@ -32,11 +36,13 @@ use serde_json::{Map, Value as Json};
 pub enum Workload {
     /// 1,000,000 equal jobs through 1,000 nodes, with every event watched
     Burst,
+    /// As burst, with 100,000 jobs and executors that poll over Armada's protocol
+    BurstArmada,
     /// As burst, with 100 shapes and no two commands alike
     BurstVaried,
     /// One job at a time, from the submit call to its "leased" event
     Latency,
-    /// 1,000,000 waiting jobs: the server's peak memory, and the time from kill -9 to the next lease
+    /// 10,000,000 waiting jobs: the server's peak memory, and the time from kill -9 to the next lease
     Backlog,
     /// The server's CPU with the fleet connected and nothing queued
     Idle,
@@ -57,6 +63,22 @@ pub enum Workload {
     Window,
     /// The first page of jobs by each indexed filter, among 1,000,000 jobs beside 10,000
     Listing,
+    /// 10,000,000 jobs are submitted, and wait. Each load runs beside a tenth of itself, and beside another user
+    LoadJobs,
+    /// 100,000 nodes connect, and each gets a job
+    LoadNodes,
+    /// 10,000 queues have ten jobs each
+    LoadQueues,
+    /// 100,000 jobs have a shape each
+    LoadShapes,
+    /// A gang of 10,000 runs
+    LoadGang,
+    /// 10,000 watchers, of which a tenth never read
+    LoadWatchers,
+    /// A job set of 1,000,000 is cancelled
+    LoadCancel,
+    /// 2,000 jobs a second for 30 minutes, with pruning: memory, the state's size and latency in each third
+    Soak,
     /// In memory: rounds that fill 1,000 empty nodes from 320,000 queued jobs
     RoundFill,
     /// In memory: on a full fleet of preemptible jobs, one ends and one is placed
@@ -75,6 +97,10 @@ pub struct Settings {
     pub log: Location,
     /// A running server to use instead.
     pub against: Option<String>,
+    /// Where that server takes Armada's executors. If it is set, the fleet polls.
+    pub executor_api: Option<String>,
+    /// For `Backlog` on that server: the process whose memory counts, and that is killed.
+    pub kill: Option<u32>,
     /// Other processes whose CPU time counts.
     pub pids: Vec<u32>,
     pub count: Option<u32>,
@@ -100,6 +126,7 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
     for _ in 0..runs {
         all.push(match workload {
             Workload::Burst => burst::run(&settings, burst::Jobs::Equal).await?,
+            Workload::BurstArmada => burst::polled(&settings).await?,
             Workload::BurstVaried => burst::run(&settings, burst::Jobs::Varied).await?,
             Workload::Latency => latency::run(&settings).await?,
             Workload::Backlog => backlog::run(&settings).await?,
@@ -112,6 +139,14 @@ pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Resul
             Workload::Chain => chain::run(&settings).await?,
             Workload::Window => window::run(&settings).await?,
             Workload::Listing => listing::run(&settings).await?,
+            Workload::LoadJobs => load::run(&settings, Direction::Jobs).await?,
+            Workload::LoadNodes => load::run(&settings, Direction::Nodes).await?,
+            Workload::LoadQueues => load::run(&settings, Direction::Queues).await?,
+            Workload::LoadShapes => load::run(&settings, Direction::Shapes).await?,
+            Workload::LoadGang => load::run(&settings, Direction::Gang).await?,
+            Workload::LoadWatchers => load::run(&settings, Direction::Watchers).await?,
+            Workload::LoadCancel => load::run(&settings, Direction::Cancel).await?,
+            Workload::Soak => soak::run(&settings).await?,
             Workload::RoundFill => rounds::fill(&config)?,
             Workload::RoundSteady => rounds::steady(&settings, &config)?,
             Workload::RoundReclaim => rounds::reclaim(&config)?,

@@ -5,14 +5,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use muster_client::api::{JobState, Queue};
+use muster_client::api::JobState;
 use muster_client::v1::{CountJobsRequest, JobField, JobFilter, ListJobsRequest};
 use muster_client::{Client, Credentials, Job, JobSet, Security};
 use muster_model::resources::{CPU, MEMORY};
 use serde_json::json;
 
-use crate::burst::{Jobs, STALL};
-use crate::fleet::{self, Fleet};
+use crate::burst::Jobs;
+use crate::fleet::{self, Fleet, STALL};
 use crate::subject::Subject;
 use crate::{Figures, Settings, percentile};
 
@@ -82,12 +82,12 @@ async fn fill(settings: &Settings, total: usize) -> Result<Filled<'_>> {
         "permissionGroupMapping": serde_json::Map::from_iter(permissions.map(|it| (it.into(), json!(["everyone"])))),
     });
     std::fs::write(&auth, users.to_string())?;
-    let subject = Subject::start_with(settings, Some(auth)).await?;
+    let subject = Subject::start_with(settings, Some(("--auth", auth))).await?;
     let (client, fleet) = (subject.client().await?, Fleet::connect(&subject.address, NODES).await?);
 
     let mut security = Security::default();
     security.credentials = Some(Credentials::Token(token));
-    client.create_queue(Queue { name: RARE.into(), priority_factor: 1.0, ..Default::default() }).await?;
+    fleet::create_queue(&client, RARE).await?;
     let lasting = Job::command(["sleep", "infinity"]).resource(CPU, "250m").resource(MEMORY, "2Gi");
     let owner = Client::connect_with(&subject.address, &security).await?;
     owner.submit(&JobSet::new(RARE, RARE), vec![lasting; RARE_JOBS]).await?;

@@ -9,8 +9,7 @@ use muster_model::resources::{CPU, MEMORY, STORAGE};
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::burst::STALL;
-use crate::fleet::{self, JOBS_PER_REQUEST};
+use crate::fleet::{self, JOBS_PER_REQUEST, STALL};
 use crate::subject::Subject;
 use crate::{Figures, Settings};
 

@@ -9,7 +9,7 @@ use serde_json::Value as Json;
 use tokio::process::Command;
 
 use crate::burst::{self, Jobs};
-use crate::subject::{Subject, peak_memory_bytes};
+use crate::subject::{Memory, Subject, memory_bytes};
 use crate::{Figures, Settings};
 
 pub async fn run(settings: &Settings) -> Result<Figures> {
@@ -37,12 +37,12 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
 }
 
 /// Gives the command's result, its seconds and its peak memory.
-async fn measure(settings: &Settings, subject: &Subject<'_>, name: &str) -> Result<(Json, f64, f64)> {
+pub async fn measure(settings: &Settings, subject: &Subject<'_>, name: &str) -> Result<(Json, f64, f64)> {
     let (mut command, start, mut peak) = (Command::new(&settings.binary), Instant::now(), 0.0);
     command.args([name, "--output", "json", "--log", &subject.log.to_string(), "--data"]).arg(subject.data.path());
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
     while child.try_wait()?.is_none() {
-        peak = child.id().and_then(|pid| peak_memory_bytes(pid).ok()).unwrap_or(peak);
+        peak = child.id().and_then(|pid| memory_bytes(pid, Memory::Peak).ok()).unwrap_or(peak);
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let (seconds, output) = (start.elapsed().as_secs_f64(), child.wait_with_output().await?);

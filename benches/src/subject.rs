@@ -3,22 +3,26 @@
 use std::process::Stdio;
 
 use anyhow::{Context, Result, anyhow};
-use muster_client::{Client, unique_id};
+use muster_client::{Client, JobSet, unique_id};
 use muster_log::Location;
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::{NamedTempFile, TempDir};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::Settings;
+use crate::fleet::{self, Fleet};
 
 pub struct Subject<'a> {
     settings: &'a Settings,
     pub address: String,
+    /// If set, the fleet polls this address over Armada's protocol.
+    pub executor_api: Option<String>,
     /// Absent for a server that somebody else started.
     child: Option<Child>,
     pub log: Location,
     pub data: TempDir,
-    auth: Option<NamedTempFile>,
+    file: Option<(&'static str, NamedTempFile)>,
 }
 
 /// A log of the same kind that nothing has used.
@@ -34,11 +38,11 @@ impl<'a> Subject<'a> {
         Self::start_with(settings, None).await
     }
 
-    /// `auth` holds its users and permissions.
-    pub async fn start_with(settings: &'a Settings, auth: Option<NamedTempFile>) -> Result<Self> {
+    /// The server also gets this flag, with this file.
+    pub async fn start_with(settings: &'a Settings, file: Option<(&'static str, NamedTempFile)>) -> Result<Self> {
         let address = settings.against.clone().unwrap_or_else(|| "127.0.0.1:0".into());
-        let mut subject =
-            Self { settings, address, child: None, log: fresh(&settings.log), data: TempDir::new()?, auth };
+        let (executor_api, log, data) = (settings.executor_api.clone(), fresh(&settings.log), TempDir::new()?);
+        let mut subject = Self { settings, address, executor_api, child: None, log, data, file };
         if settings.against.is_none() {
             subject.spawn().await?;
         }
@@ -52,7 +56,8 @@ impl<'a> Subject<'a> {
             child: None,
             log: self.log.clone(),
             data: TempDir::new()?,
-            auth: None,
+            executor_api: None,
+            file: None,
             ..*self
         };
         sibling.spawn().await.map(|()| sibling)
@@ -64,7 +69,7 @@ impl<'a> Subject<'a> {
             .args(["serve", "--listen", &self.address, "--log", &self.log.to_string(), "--data"])
             .arg(self.data.path());
         command.args(self.settings.config.iter().flat_map(|path| ["--config".as_ref(), path.as_os_str()]));
-        command.args(self.auth.iter().flat_map(|file| ["--auth".as_ref(), file.path().as_os_str()]));
+        command.args(self.file.iter().flat_map(|(flag, file)| [flag.as_ref(), file.path().as_os_str()]));
         command.args(self.settings.roles.iter().flat_map(|roles| ["--roles", roles]));
         let mut child = command.env("MUSTER_LOG_LEVEL", "error").stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
         let line = BufReader::new(child.stdout.take().expect("it is piped")).lines().next_line().await?;
@@ -79,7 +84,16 @@ impl<'a> Subject<'a> {
         Ok(Client::connect(&self.address).await?)
     }
 
-    fn pid(&self) -> Result<u32> {
+    pub async fn queues_and_fleet(&self, client: &Client, nodes: usize) -> Result<(Vec<JobSet>, Fleet)> {
+        let sets = fleet::job_sets(client).await?;
+        let fleet = match &self.executor_api {
+            Some(address) => Fleet::poll(address, nodes, client, &sets).await?,
+            None => Fleet::connect(&self.address, nodes).await?,
+        };
+        Ok((sets, fleet))
+    }
+
+    pub fn pid(&self) -> Result<u32> {
         self.child.as_ref().and_then(Child::id).ok_or_else(|| anyhow!("this workload needs a server of its own"))
     }
 
@@ -88,13 +102,17 @@ impl<'a> Subject<'a> {
         Ok(self.child.take().expect("it has a pid").kill().await?)
     }
 
+    /// A process that somebody else started is theirs to start again.
     pub async fn kill_and_restart(&mut self) -> Result<()> {
+        if let Some(pid) = self.settings.kill {
+            return Ok(kill_process(Pid::from_raw(pid.try_into()?).context("0 is no process")?, Signal::KILL)?);
+        }
         self.kill().await?;
         self.spawn().await
     }
 
     pub fn peak_memory_bytes(&self) -> Result<f64> {
-        peak_memory_bytes(self.pid()?)
+        memory_bytes(self.settings.kill.map_or_else(|| self.pid(), Ok)?, Memory::Peak)
     }
 
     /// Of the server and the processes that count with it. Absent if none is known.
@@ -109,11 +127,18 @@ impl<'a> Subject<'a> {
     }
 }
 
-pub fn peak_memory_bytes(pid: u32) -> Result<f64> {
+/// Of what is resident.
+pub enum Memory {
+    Peak,
+    Now,
+}
+
+pub fn memory_bytes(pid: u32, which: Memory) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
+    let name = if matches!(which, Memory::Peak) { "VmHWM:" } else { "VmRSS:" };
     let kibibytes =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok());
-    Ok(kibibytes.context("the system does not report peak memory")? * 1024.0)
+        status.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<f64>().ok());
+    Ok(kibibytes.context("the system does not report a process's memory")? * 1024.0)
 }
 
 pub fn cpu_seconds(pid: u32) -> Result<f64> {

@@ -9,13 +9,12 @@ use muster_model::JobId;
 use muster_model::object::Key;
 use serde_json::{Value, json};
 
-use crate::fleet::{self, Fleet, NODES};
+use crate::fleet::{self, Fleet, NODES, STALL};
 use crate::ledger::Ledger;
 use crate::subject::Subject;
 use crate::{Figures, Settings};
 
 const PARALLELISM: u32 = 1000;
-const PATIENCE: Duration = Duration::from_secs(60);
 
 pub async fn run(settings: &Settings) -> Result<Figures> {
     let completions = settings.count.unwrap_or(100_000);
@@ -37,14 +36,14 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
     let (mut ledger, mut ids, start) = (Ledger::default(), Vec::new(), Instant::now());
     client.apply_object(manifest.to_string(), false).await?;
     while ledger.succeeded < completions as usize {
-        let event = tokio::time::timeout(PATIENCE, watch.next()).await??.context("the watch ended")?;
+        let event = tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?;
         ids.extend((event.kind() == Kind::Submitted).then(|| event.job_id().parse::<JobId>()).transpose()?);
         ledger.add(&event)?;
         ensure!(ids.len() - ledger.succeeded <= PARALLELISM as usize, "the window was too wide");
         (settings.progress)(ledger.succeeded as u64, completions.into());
     }
     while serde_json::from_str::<Value>(&client.object(key.clone()).await?)?["status"]["succeeded"] != completions {
-        ensure!(start.elapsed() < 10 * PATIENCE, "the Job's status does not count every member");
+        ensure!(start.elapsed() < 5 * STALL, "the Job's status does not count every member");
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let rate = f64::from(completions) / start.elapsed().as_secs_f64();

@@ -35,6 +35,12 @@ impl Job {
         self
     }
 
+    /// Armada requires one.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.item.namespace = namespace.into();
+        self
+    }
+
     pub fn working_directory(mut self, directory: impl Into<String>) -> Self {
         self.container.working_dir = Some(directory.into());
         self

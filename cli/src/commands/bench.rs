@@ -19,6 +19,12 @@ pub struct Bench {
     /// Load this running server instead. The queues, jobs and events stay in its journal
     #[arg(long, value_name = "HOST:PORT", conflicts_with = "log")]
     against: Option<String>,
+    /// Where that server takes Armada's executors. burst, latency and backlog then poll it, and also work on Armada
+    #[arg(long, value_name = "HOST:PORT", requires = "against")]
+    executor_api: Option<String>,
+    /// For backlog on that server: the process to measure and to kill. Something else must start it again
+    #[arg(long, value_name = "PID", requires = "against")]
+    kill: Option<u32>,
     /// Settings for the server or the scheduler that is measured
     #[arg(long, value_name = "FILE", conflicts_with = "against")]
     config: Option<PathBuf>,
@@ -28,7 +34,7 @@ pub struct Bench {
     /// Other processes whose CPU time counts as the server's, such as the Kafka broker
     #[arg(long, value_delimiter = ',', value_name = "PID")]
     pids: Vec<u32>,
-    /// Instead of the workload's own number of jobs, or of seconds for "idle"
+    /// Instead of the workload's own number of jobs, or of seconds for idle and soak
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     count: Option<u32>,
     /// Each figure is the median of this many runs
@@ -44,7 +50,7 @@ pub struct Bench {
 
 impl Bench {
     pub async fn run(self, output: Output) -> Result<()> {
-        let Self { workload, log, against, config, roles, pids, count, runs, nodes, jobs } = self;
+        let Self { workload, log, against, executor_api, kill, config, roles, pids, count, runs, nodes, jobs } = self;
         let read = |(nodes, jobs): (PathBuf, PathBuf)| {
             anyhow::Ok((
                 read_file(&nodes, inputs::read_fleet)?,
@@ -54,8 +60,19 @@ impl Bench {
         let trace = nodes.zip(jobs).map(read).transpose()?;
         let shown = Mutex::new(Progress::new("measuring"));
         let progress = Arc::new(move |done, total| shown.lock().iter_mut().for_each(|shown| shown.set(done, total)));
-        let settings =
-            Settings { binary: std::env::current_exe()?, log, against, pids, count, config, roles, trace, progress };
+        let settings = Settings {
+            binary: std::env::current_exe()?,
+            log,
+            against,
+            executor_api,
+            kill,
+            pids,
+            count,
+            config,
+            roles,
+            trace,
+            progress,
+        };
         let stop = stop_signal()?;
         let figures = tokio::select! {
             figures = muster_bench::measure(workload, settings, runs) => figures?,
