@@ -1,4 +1,4 @@
-.PHONY: demo test lint faults bench
+.PHONY: demo test lint faults fuzz bench release
 
 # Builds Muster, runs a few real jobs on it, and stops it.
 demo:
@@ -14,7 +14,8 @@ test: lint
 lint:
 	scripts/setup.sh test
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+	target/cargo-deny/cargo-deny --locked check licenses sources
 	target/venv/bin/ruff check
 	target/venv/bin/ruff format --check
 	target/venv/bin/mypy
@@ -27,6 +28,15 @@ faults:
 	cargo build --locked --release
 	SEEDS=0..5000 scripts/kafka.sh with cargo test --locked --release --workspace --test simulation
 	target/release/muster-faults --binary target/release/muster --rounds 10 --seed $$$$
+
+# Ten minutes of libFuzzer on each parser, and on the fold.
+fuzz:
+	scripts/setup.sh
+	scripts/fuzz.sh 600
+
+# An archive that needs no Rust to install.
+release:
+	scripts/release.sh
 
 # Every figure of docs/performance.md.
 bench:

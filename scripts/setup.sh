@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs what the build needs and is missing. With "test", also what the tests need.
+# Installs what the build needs and is missing. With "test", also what the tests need, and with "release" what
+# an archive does.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
@@ -64,19 +65,19 @@ install_python_tools() {
     cp "$requirements" "$venv/requirements.txt"
 }
 
-install_kubernetes() {
-    local version=1.34.3 conda
-    local prefix=$cache/kubernetes-$version
-    if [[ ! -e $prefix/bin/kube-apiserver ]]; then
+# Arguments: a folder's name in the cache, the name of the link to its programs in target, and packages.
+install_from_conda() {
+    local prefix=$cache/$1 link=$2 conda
+    shift 2
+    if [[ ! -d $prefix/bin ]]; then
         if ! conda=$(command -v micromamba || command -v conda); then
-            say "The tests take Kubernetes from conda-forge. Install micromamba or conda, then run this again."
+            say "The tests take $link from conda-forge. Install micromamba or conda, then run this again."
             exit 1
         fi
-        say "Installing Kubernetes $version and etcd from conda-forge into $prefix"
-        "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge \
-            "kubernetes-server=$version" "kubernetes-client=$version" etcd >/dev/null
+        say "Installing $* from conda-forge into $prefix"
+        "$conda" create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >/dev/null
     fi
-    ln -sfn "$prefix/bin" target/kubernetes
+    ln -sfn "$prefix/bin" "target/$link"
 }
 
 # Installing the package that has it would also start a Prometheus server, so it is only unpacked.
@@ -102,6 +103,9 @@ use_prebuilt_rocksdb
 # proto/build.rs reads a package that is locked but that no target compiles.
 cargo fetch --locked --quiet
 
+if [[ ${1:-} == test || ${1:-} == release ]]; then
+    install_packages patchelf jq
+fi
 if [[ ${1:-} == test ]]; then
     command -v shellcheck >/dev/null || install_packages shellcheck
     python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
@@ -114,7 +118,8 @@ if [[ ${1:-} == test ]]; then
     install_python_tools tests/requirements.txt target/venv
     install_python_tools tests/clients/older-requirements.txt target/venv-older-client
     install_python_tools tests/clients/airflow-requirements.txt target/venv-airflow
-    install_kubernetes
+    install_from_conda kubernetes-1.34.3 kubernetes kubernetes-{server,client}=1.34.3 etcd
+    install_from_conda cargo-deny-0.19.0 cargo-deny cargo-deny=0.19.0
     install_promtool
     [[ -n ${MUSTER_CHROMIUM:-} ]] || command -v chromium chromium-browser >/dev/null || install_packages chromium
     scripts/kafka.sh fetch

@@ -16,6 +16,7 @@ from harness import BINARY, ROOT, Server, command_job, submit, web
 MIB = 1 << 20
 MEMORY_CAP = 512 * MIB
 
+
 def alias_bomb(leaf, key):
     lines = [f"x-0: &a0 {leaf}"] + [f"x-{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]" for n in range(1, 12)]
     return "\n".join([*lines, f"{key}: *a11"])

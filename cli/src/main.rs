@@ -15,8 +15,8 @@ use std::sync::LazyLock;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    actions, audit, auth, bench, cell, config, demand, executor, explain, history, import, job_sets, jobs, log, logs,
-    nodes, objects, queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
+    actions, audit, auth, bench, cell, config, demand, doctor, executor, explain, history, import, job_sets, jobs, log,
+    logs, nodes, objects, queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
 };
 use options::At;
 use output::{Format, Output};
@@ -151,6 +151,8 @@ enum Command {
     Test(test::Test),
     /// Show the journal's end, and which replicas lead
     Status(cell::Status),
+    /// Check the log, Kafka's topics, the disk, the server and its executors
+    Doctor(doctor::Doctor),
     /// Fill the events topic again
     #[command(subcommand)]
     Events(cell::Events),
@@ -169,6 +171,8 @@ enum Command {
     Simulate(simulate::Simulate),
     /// Measure a workload
     Bench(bench::Bench),
+    /// Print a shell's completions. For bash: source <(muster completions bash)
+    Completions { shell: clap_complete::Shell },
 }
 
 fn refuse_to_change_the_past() -> ! {
@@ -216,6 +220,7 @@ async fn dispatch(Arguments { command, target, output, .. }: Arguments) -> anyho
         Command::Import(import) => import.run(&target, output).await,
         Command::Test(test) => test.run(&target, output).await,
         Command::Status(status) => status.run(&client().await?, output).await,
+        Command::Doctor(doctor) => doctor.run(&target, output).await,
         Command::Events(events) => events.run(&client().await?, output).await,
         Command::Log(log) => log.run(output),
         Command::Replay(replay) => replay.run(output),
@@ -224,6 +229,11 @@ async fn dispatch(Arguments { command, target, output, .. }: Arguments) -> anyho
         Command::Usage(usage) => usage.run(output),
         Command::Simulate(simulate) => simulate.run(output),
         Command::Bench(bench) => bench.run(output).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "muster", &mut script);
+            output.bytes(&script)
+        }
     }
 }
 
@@ -252,4 +262,19 @@ async fn run_command() -> ExitCode {
 #[test]
 fn the_arguments_are_consistent() {
     Arguments::command().debug_assert();
+}
+
+#[test]
+fn the_manual_names_every_flag() {
+    fn flags(command: &clap::Command) -> Vec<String> {
+        let own = command.get_arguments().filter(|it| !it.is_hide_set()).filter_map(clap::Arg::get_long);
+        let inner = command.get_subcommands().filter(|it| !it.is_hide_set()).flat_map(flags);
+        own.map(|flag| format!("--{flag}")).chain(inner).collect()
+    }
+    let pages = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
+    let manual: String = pages.filter_map(|page| std::fs::read_to_string(page.unwrap().path()).ok()).collect();
+    let words: std::collections::BTreeSet<_> = manual.split(|it: char| !it.is_alphanumeric() && it != '-').collect();
+    let mut missing = flags(&Arguments::command());
+    missing.retain(|flag| !words.contains(&**flag));
+    assert_eq!(missing, [""; 0]);
 }

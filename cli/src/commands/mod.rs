@@ -6,6 +6,7 @@ pub mod bench;
 pub mod cell;
 pub mod config;
 pub mod demand;
+pub mod doctor;
 pub mod dump;
 pub mod executor;
 pub mod explain;

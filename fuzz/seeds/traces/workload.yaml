@@ -1,0 +1,1 @@
+../../../examples/workload.yaml
