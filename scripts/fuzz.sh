@@ -6,7 +6,7 @@ set -euo pipefail
 if [[ -n ${MUSTER_FUZZ_WRAPS_RUSTC:-} ]]; then
     [[ " $* " == *" --crate-name muster_"* ]] || exec "$@"
     exec "$@" -C opt-level=1 -C debug-assertions=on -C passes=sancov-module \
-        -C llvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares}
+        -Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares}
 fi
 
 cd "$(dirname "$0")/.."
@@ -26,7 +26,7 @@ for target in "${targets[@]}"; do
     say "Fuzzing $target for $seconds s"
     mkdir -p "target/fuzz/$target"
     FUZZ_TARGET=$target target/debug/muster-fuzz "target/fuzz/$target" "fuzz/seeds/$target" -max_total_time="$seconds" \
-        -max_len=2048 -timeout=60 -rss_limit_mb=4096 -verbosity=0 -print_final_stats=1 \
+        -max_len=2048 -timeout=60 -rss_limit_mb=4096 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
         -artifact_prefix="target/fuzz/$target-" || status=1
 done
 exit "$status"

@@ -1,14 +1,22 @@
 //! `api.Event`. Events are made as the client takes them, so a slow watcher holds little and delays nobody.
 
+use axum::http;
+use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use muster_auth::Verb;
 use muster_ingester::events::Cursor;
-use muster_ingester::{Error, SetWatch};
+use muster_ingester::{Error, SetWatch, Snapshot};
 use muster_model::{Position, excerpt};
+use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::api::event_server::Event;
 use muster_proto::api::{EventStreamMessage, HealthCheckResponse, JobSetRequest, WatchRequest};
+use muster_proto::raw::RawCodec;
+use prost::Message;
 use tokio::sync::OwnedSemaphorePermit;
+use tonic::body::Body;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::server::Grpc;
 use tonic::{Request, Status};
 
 use crate::{Api, Reply, invalid, reply, serving};
@@ -16,7 +24,8 @@ use crate::{Api, Reply, invalid, reply, serving};
 pub const MAX_OPEN_STREAMS: usize = 20_000;
 const EVENTS_PER_READ: usize = 128;
 
-type EventStream = BoxStream<'static, Result<EventStreamMessage, Status>>;
+type EventStream<T = EventStreamMessage> = BoxStream<'static, Result<T, Status>>;
+type Read<T> = fn(&mut Cursor, &Snapshot, Position, usize) -> Result<Vec<T>, Error>;
 
 struct Watcher {
     api: Api,
@@ -33,16 +42,18 @@ enum End {
 
 impl Watcher {
     /// Nothing at the end of the stream.
-    async fn next_events(&mut self) -> Result<Vec<EventStreamMessage>, Error> {
+    async fn next_events<T>(&mut self, read: Read<T>) -> Result<Vec<T>, Error> {
         loop {
             tokio::task::coop::consume_budget().await;
             let watch = match &mut self.end {
-                End::At(position) => return self.cursor.read(&self.api.journal.snapshot(), *position, EVENTS_PER_READ),
+                End::At(position) => {
+                    return read(&mut self.cursor, &self.api.journal.snapshot(), *position, EVENTS_PER_READ);
+                }
                 End::Never(watch) => watch,
             };
             watch.take_turn().await;
             let snapshot = self.api.journal.snapshot();
-            let events = self.cursor.read(&snapshot, snapshot.progress.position, EVENTS_PER_READ)?;
+            let events = read(&mut self.cursor, &snapshot, snapshot.progress.position, EVENTS_PER_READ)?;
             if !events.is_empty() {
                 return Ok(events);
             }
@@ -57,15 +68,22 @@ impl Api {
         let full = |_| format!("this server has reached its limit of {MAX_OPEN_STREAMS} open event streams and waits");
         self.streams.clone().try_acquire_owned().map_err(full).map_err(Status::resource_exhausted)
     }
-}
 
-#[tonic::async_trait]
-impl Event for Api {
-    type GetJobSetEventsStream = EventStream;
-    type WatchStream = EventStream;
+    /// `GetJobSetEvents`, without the structs that the generated service would need.
+    pub(crate) async fn answer_with_encoded_events(self, request: http::Request<Body>) -> http::Response<Body> {
+        let service = tower::service_fn(move |request: Request<Bytes>| {
+            let (api, request) = (self.clone(), JobSetRequest::decode(request.into_inner()));
+            async move {
+                let request = request.map_err(|error| Status::internal(error.to_string()))?;
+                api.open_events(request, Cursor::read_encoded).await
+            }
+        });
+        let mut grpc = Grpc::new(RawCodec).accept_compressed(Gzip).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        grpc.server_streaming(service, request).await
+    }
 
-    async fn get_job_set_events(&self, request: Request<JobSetRequest>) -> Reply<EventStream> {
-        let JobSetRequest { queue, id, watch, from_message_id: from, error_if_missing, .. } = request.into_inner();
+    async fn open_events<T: Send + 'static>(&self, request: JobSetRequest, read: Read<T>) -> Reply<EventStream<T>> {
+        let JobSetRequest { queue, id, watch, from_message_id: from, error_if_missing, .. } = request;
         let permit = self.stream_permit()?;
         let after = Some(from).filter(|from| !from.is_empty()).map(|from| from.parse()).transpose().map_err(invalid)?;
         let set = self.job_set(Verb::Watch, queue, id).await?;
@@ -79,14 +97,24 @@ impl Event for Api {
             return Err(Status::not_found(format!("could not find job set {:?}", excerpt(&set.job_set))));
         }
         let watcher = Watcher { api: self.clone(), cursor, queue: set.queue, end, _permit: permit };
-        let batches = stream::try_unfold(watcher, |mut watcher| async move {
-            let events = watcher.next_events().await?;
+        let batches = stream::try_unfold(watcher, move |mut watcher| async move {
+            let events = watcher.next_events(read).await?;
             // The permission may have been taken away since the stream began.
             watcher.api.allow(Verb::Watch, &watcher.queue).await?;
             metrics::counter!("muster_events_sent_total").increment(events.len() as u64);
             Ok::<_, Status>((!events.is_empty()).then(|| (stream::iter(events).map(Ok), watcher)))
         });
         reply(batches.try_flatten().boxed())
+    }
+}
+
+#[tonic::async_trait]
+impl Event for Api {
+    type GetJobSetEventsStream = EventStream;
+    type WatchStream = EventStream;
+
+    async fn get_job_set_events(&self, request: Request<JobSetRequest>) -> Reply<EventStream> {
+        self.open_events(request.into_inner(), Cursor::read).await
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<EventStream> {

@@ -93,6 +93,9 @@ impl Admitted {
         match service {
             "api.Submit" => serve!(api::submit_server::SubmitServer, api),
             "api.QueueService" => serve!(api::queue_service_server::QueueServiceServer, api),
+            "api.Event" if request.uri().path() == muster_proto::raw::JOB_SET_EVENTS => {
+                api.answer_with_encoded_events(request).await
+            }
             "api.Event" => serve!(api::event_server::EventServer, api),
             "api.Jobs" => serve!(api::jobs_server::JobsServer, api),
             "api.Executor" => serve!(api::executor_server::ExecutorServer, api),

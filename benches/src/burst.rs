@@ -7,12 +7,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use muster_client::api::JobSubmitRequestItem;
+use muster_client::api::{JobSetRequest, JobSubmitRequestItem};
 use muster_client::core::{Container, EnvVar};
-use muster_client::{Client, JobSet, Watch};
+use muster_client::{Client, JobSet};
 use muster_model::JobId;
 use muster_model::resources::{CPU, MEMORY};
+use muster_proto::raw::{JOB_SET_EVENTS, RawCodec};
+use prost::Message;
 use tokio::task::JoinSet;
+use tonic::Request;
+use tonic::client::Grpc;
 
 use crate::fleet::{self, JOBS_PER_REQUEST, NODES, QUEUES, STALL};
 use crate::ledger::{Ledger, Size};
@@ -87,7 +91,7 @@ pub async fn drive(subject: &Subject<'_>, settings: &Settings, jobs: Jobs) -> Re
     for (index, set) in sets.iter().enumerate() {
         let its_requests = (index * JOBS_PER_REQUEST..total).step_by(QUEUES * JOBS_PER_REQUEST);
         let count = its_requests.map(|first| JOBS_PER_REQUEST.min(total - first)).sum();
-        watchers.spawn(watch(subject.client().await?.watch(set), count, succeeded.clone()));
+        watchers.spawn(watch(subject.client().await?, set.clone(), count, succeeded.clone()));
     }
 
     let (cpu_before, own_before) = (subject.cpu_seconds()?, cpu_seconds(std::process::id())?);
@@ -125,12 +129,16 @@ pub async fn drive(subject: &Subject<'_>, settings: &Settings, jobs: Jobs) -> Re
     Ok(figures)
 }
 
-async fn watch(mut watch: Watch, count: usize, succeeded: Arc<AtomicU64>) -> Result<Ledger> {
-    let mut ledger = Ledger::default();
+async fn watch(client: Client, set: JobSet, count: usize, succeeded: Arc<AtomicU64>) -> Result<Ledger> {
+    let request = JobSetRequest { queue: set.queue, id: set.name, watch: true, ..Default::default() };
+    let (mut grpc, mut ledger) = (Grpc::new(client.channel()), Ledger::default());
+    grpc.ready().await.map_err(anyhow::Error::from_boxed)?;
+    let (request, path) = (Request::new(request.encode_to_vec().into()), JOB_SET_EVENTS.parse()?);
+    let mut events = grpc.server_streaming(request, path, RawCodec).await?.into_inner();
     while ledger.succeeded < count {
-        let event = watch.next().await?.context("the watch ended")?;
-        ledger.add(&event)?;
-        if event.is_final() {
+        let before = ledger.succeeded;
+        ledger.add_encoded(&events.message().await?.context("the watch ended")?)?;
+        if ledger.succeeded > before {
             succeeded.fetch_add(1, Ordering::Relaxed);
         }
     }

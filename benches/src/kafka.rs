@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use muster_client::api::{EventStreamMessage, JobSubmitRequest};
+use muster_client::JobSet;
+use muster_client::api::JobSubmitRequest;
 use muster_client::v1::Receipt;
-use muster_client::{Event, JobSet};
 use muster_log::kafka::{Cluster, Topic, Topics, Witness, assign};
 use muster_model::JobId;
 use prost::Message as _;
@@ -80,7 +80,7 @@ fn consume(cluster: &Cluster, total: usize, progress: &dyn Fn(u64, u64)) -> Resu
         };
         let payload = message.payload().unwrap_or_default();
         if message.topic() == events {
-            ledger.add(&Event(EventStreamMessage::decode(payload)?))?;
+            ledger.add_encoded(payload)?;
         } else {
             let receipt = Receipt::decode(payload)?;
             ensure!(receipt.error.is_empty(), "a request was refused: {}", receipt.error);

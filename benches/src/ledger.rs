@@ -2,13 +2,26 @@
 
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
-use muster_client::api::event_message::Events;
-use muster_client::{Event, Kind};
-use muster_model::JobId;
+use muster_client::Event;
+use muster_client::api::EventStreamMessage;
+use muster_model::{JobId, Time};
+use muster_proto::fields;
+use prost::Message;
+use prost_types::Timestamp;
 
 use crate::fleet::{NODE_CORES, NODE_GIB, NODES};
 
-const LIFE: [Kind; 6] = [Kind::Submitted, Kind::Queued, Kind::Leased, Kind::Pending, Kind::Running, Kind::Succeeded];
+/// Fields of `EventMessage`. A life starts with `submitted` and `queued`, and `pending` comes before `running`.
+const LIFE: [u32; 6] = [1, 2, LEASED, 6, RUNNING, SUCCEEDED];
+const LEASED: u32 = 3;
+const RUNNING: u32 = 7;
+const SUCCEEDED: u32 = 10;
+
+/// Of `EventStreamMessage`, of every event, and of `running`.
+const MESSAGE: u32 = 2;
+const JOB_ID: u32 = 1;
+const CREATED: u32 = 4;
+const NODE_NAME: u32 = 7;
 
 /// Jobs with consecutive ids share an entry, since an entry for each would miss the cache at every event.
 const NEIGHBOURS: usize = 32;
@@ -31,23 +44,38 @@ struct Life {
     ended: i64,
 }
 
+fn field(message: &[u8], tag: u32) -> Option<&[u8]> {
+    fields(message).find(|field| field.tag == tag).map(|field| field.payload)
+}
+
 impl Ledger {
     fn life(&mut self, id: JobId) -> &mut Life {
         &mut self.lives.entry(id.0 / NEIGHBOURS as u128).or_default()[id.0 as usize % NEIGHBOURS]
     }
 
     pub fn add(&mut self, event: &Event) -> Result<()> {
-        let life = self.life(event.job_id().parse()?);
-        ensure!(LIFE.get(life.events as usize) == Some(&event.kind()), "an event is out of place: {event}");
+        self.add_encoded(&event.0.encode_to_vec())
+    }
+
+    /// An `EventStreamMessage`. Decoding all of it would cost the driver more than making it has cost the server.
+    pub fn add_encoded(&mut self, message: &[u8]) -> Result<()> {
+        let whole = || EventStreamMessage::decode(message).map_or_else(|it| it.to_string(), |it| Event(it).to_string());
+        let event = field(message, MESSAGE).and_then(|message| fields(message).next()).context("an event is empty")?;
+        let text = |tag| str::from_utf8(field(event.payload, tag).unwrap_or_default());
+        let life = self.life(text(JOB_ID)?.parse()?);
+        ensure!(LIFE.get(life.events as usize) == Some(&event.tag), "an event is out of place: {}", whole());
         life.events += 1;
-        let time = || event.created().map(|time| time.as_millisecond()).context("an event has no time");
-        match event.body() {
-            Some(Events::Leased(_)) => life.leased = time()?,
-            Some(Events::Running(running)) => {
-                let index = running.node_name.strip_prefix("node-").and_then(|index| index.parse().ok());
+        let time = || {
+            let created = Timestamp::decode(field(event.payload, CREATED).context("an event has no time")?)?;
+            anyhow::Ok(Time::from(created).0)
+        };
+        match event.tag {
+            LEASED => life.leased = time()?,
+            RUNNING => {
+                let index = text(NODE_NAME)?.strip_prefix("node-").and_then(|index| index.parse().ok());
                 life.node = index.filter(|&index| index < NODES as u32).context("a job ran outside the fleet")?;
             }
-            Some(Events::Succeeded(_)) => {
+            SUCCEEDED => {
                 life.ended = time()?;
                 self.succeeded += 1;
             }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use muster_model::RunId;
 use muster_proto::v1::{AssignedSpec, OutputQuery, run_report::Kind};
+use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Lease, Output, Reporter, Runner};
@@ -46,7 +47,10 @@ impl Runner for Simulated {
 }
 
 fn run_time(spec: &AssignedSpec) -> Option<Duration> {
-    let pod = spec.spec.as_ref()?.pod.as_ref()?.to_pod_spec().ok()?;
+    let encoded = spec.spec.as_ref()?.pod.as_ref()?;
+    // Decoding every pod would make this the slowest part of a benchmark.
+    let mentions_sleep = encoded.encode_to_vec().array_windows().any(|word| word == b"sleep");
+    let pod = mentions_sleep.then(|| encoded.to_pod_spec())?.ok()?;
     let container = pod.containers.first()?;
     sleep_in(container.command.iter().chain(&container.args).map(String::as_str))
 }

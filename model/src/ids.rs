@@ -100,8 +100,11 @@ impl JobId {
 
     /// The same text as `to_string`, without the formatting machinery, which shows in the cost of an event.
     pub fn text(self) -> String {
-        let digits = (0..26).rev().map(|place| ULID_DIGITS[(self.0 >> (5 * place)) as usize & 31]);
-        String::from_utf8(digits.collect()).expect("the digits are ASCII")
+        String::from_utf8(self.digits().into()).expect("the digits are ASCII")
+    }
+
+    pub fn digits(self) -> [u8; 26] {
+        std::array::from_fn(|index| ULID_DIGITS[(self.0 >> (5 * (25 - index))) as usize & 31])
     }
 
     /// The name of the job's pod in every run.
@@ -123,6 +126,12 @@ impl RunId {
 
     pub fn text(self) -> String {
         Uuid::from_u128(self.0).into()
+    }
+
+    pub fn digits(self) -> [u8; 36] {
+        let mut digits = [0; 36];
+        Uuid::from_u128(self.0).hyphenated().encode_lower(&mut digits);
+        digits
     }
 }
 

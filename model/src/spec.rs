@@ -21,13 +21,17 @@ pub const OWNER_ANNOTATION: &str = "armada_owner";
 /// Labels or annotations with `{JobId}` in their values filled in. `{{JobId}}` gives `JobId`, as in Armada.
 pub fn fill_templates(values: &BTreeMap<String, String>, job: JobId) -> BTreeMap<String, String> {
     let fill = |value: &String| {
-        if !value.contains("{JobId}") {
+        if !is_template(value) {
             return value.clone();
         }
         let pieces: Vec<_> = value.split("{{JobId}}").map(|piece| piece.replace("{JobId}", &job.text())).collect();
         pieces.join("JobId")
     };
     values.iter().map(|(key, value)| (key.clone(), fill(value))).collect()
+}
+
+pub fn is_template(value: &str) -> bool {
+    value.contains("{JobId}")
 }
 
 pub fn fails_fast(spec: &JobSpec) -> bool {

@@ -128,7 +128,8 @@ pub(crate) fn field_numbers(message: &[u8]) -> impl Iterator<Item = u32> {
 }
 
 /// Ends at the first malformed field. A pod that was admitted has none.
-pub(crate) fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
+#[inline]
+pub fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {
         let start = rest;
         let (tag, wire_type) = encoding::decode_key(&mut rest).ok()?;
@@ -143,7 +144,7 @@ pub(crate) fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
     })
 }
 
-pub(crate) struct Field<'a> {
+pub struct Field<'a> {
     pub tag: u32,
     pub is_delimited: bool,
     whole: &'a [u8],

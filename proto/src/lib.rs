@@ -2,11 +2,12 @@
 
 mod encoded_pod;
 pub mod json;
+pub mod raw;
 mod weight;
 
 use std::sync::LazyLock;
 
-pub use encoded_pod::{EncodedPod, count_field};
+pub use encoded_pod::{EncodedPod, Field, count_field, fields};
 pub use generated::{api, armadaevents, binoculars, executorapi, jobservice, k8s, muster::v1, schedulerobjects};
 pub use k8s::io::api::core::v1 as core;
 pub use k8s::io::api::networking::v1 as networking;

@@ -7,7 +7,7 @@ use prost::{Message, Name};
 use prost_reflect::MessageDescriptor;
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder};
-use tonic_prost::{ProstCodec, ProstDecoder, ProstEncoder};
+use tonic_prost::{ProstCodec, ProstEncoder};
 
 use crate::encoded_pod::fields;
 
@@ -66,11 +66,11 @@ impl<T: Message + 'static, U: Name + Default + 'static> Codec for WeighingCodec<
     }
 
     fn decoder(&mut self) -> Self::Decoder {
-        WeighingDecoder(ProstCodec::<T, U>::new().decoder())
+        WeighingDecoder(PhantomData)
     }
 }
 
-pub struct WeighingDecoder<U>(ProstDecoder<U>);
+pub struct WeighingDecoder<U>(PhantomData<U>);
 
 impl<U: Name + Default> Decoder for WeighingDecoder<U> {
     type Item = U;
@@ -79,6 +79,9 @@ impl<U: Name + Default> Decoder for WeighingDecoder<U> {
     fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
         check_weight(|| crate::descriptors().get_message_by_name(&U::full_name()), buffer.chunk())
             .map_err(|error| Status::resource_exhausted(error.to_string()))?;
-        self.0.decode(buffer)
+        // The buffer is in one piece, and a slice is much quicker to walk.
+        let message = U::decode(buffer.chunk()).map_err(|error| Status::internal(error.to_string()))?;
+        buffer.advance(buffer.remaining());
+        Ok(Some(message))
     }
 }

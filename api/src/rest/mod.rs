@@ -15,14 +15,14 @@ use axum::http::request::Parts;
 use axum::http::{HeaderName, HeaderValue, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, on};
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 pub use errors::{error, http_status};
 use futures_util::{FutureExt, StreamExt};
 use muster_proto::json::{Lenient, encoded_to_json};
+use muster_proto::raw::RawCodec;
 use muster_proto::{Dialect, MAX_MESSAGE_BYTES};
 use routes::Route;
 use serde_json::{Value as Json, json};
-use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::{Status, Streaming};
 
 use crate::{Gate, invalid, off_the_runtime};
@@ -112,7 +112,7 @@ async fn call(
         request.metadata_mut().as_mut().insert(header::AUTHORIZATION, credentials);
     }
     let rpc = route.rpc_path.parse().expect("an RPC's name is a path");
-    Ok(client.server_streaming(request, rpc, Verbatim).await?.into_inner())
+    Ok(client.server_streaming(request, rpc, RawCodec).await?.into_inner())
 }
 
 fn too_long() -> Status {
@@ -149,41 +149,4 @@ fn lines(route: Arc<Route>, messages: Streaming<Bytes>) -> Response {
     };
     let chunks = messages.map(line).ready_chunks(LINES_AT_ONCE).map(|lines| Ok::<_, Infallible>(lines.concat()));
     ([(header::CONTENT_TYPE, JSON_LINES)], Body::from_stream(chunks)).into_response()
-}
-
-/// For messages that are encoded already.
-struct Verbatim;
-
-impl Codec for Verbatim {
-    type Encode = Bytes;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for Verbatim {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn encode(&mut self, message: Bytes, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put(message);
-        Ok(())
-    }
-}
-
-impl Decoder for Verbatim {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
-    }
 }

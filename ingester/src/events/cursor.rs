@@ -1,12 +1,14 @@
 use std::sync::Arc;
 
+use bytes::Bytes;
 use muster_model::{EventId, JobId, Position, RecordId};
 use muster_proto::Dialect;
-use muster_proto::api::{EventMessage, EventStreamMessage};
+use muster_proto::api::EventStreamMessage;
 
+use super::encode::Encoder;
 use super::older::{self, PRELUDE};
 use super::render::Renderer;
-use super::{FactBlock, Happening};
+use super::{Fact, FactBlock, Happening};
 use crate::store::keys::{Key, Table};
 use crate::{Error, Snapshot, Submission};
 
@@ -23,6 +25,7 @@ pub struct Cursor {
     /// How far the state had been pruned at the last read.
     pruned_through: Position,
     submission: LastSubmission,
+    encoder: Encoder,
     dialect: Dialect,
     /// The reader has the `unableToSchedule` of `next`'s fact.
     has_prelude: bool,
@@ -54,7 +57,7 @@ impl Cursor {
     }
 
     pub(super) fn from_event(queue: String, job_set: String, next: EventId) -> Self {
-        let (submission, dialect, has_prelude) = Default::default();
+        let (submission, encoder, dialect, has_prelude) = Default::default();
         Self {
             queue,
             job_set,
@@ -63,6 +66,7 @@ impl Cursor {
             resumes_after: None,
             pruned_through: 0,
             submission,
+            encoder,
             dialect,
             has_prelude,
         }
@@ -102,6 +106,27 @@ impl Cursor {
         until: Position,
         limit: usize,
     ) -> Result<Vec<EventStreamMessage>, Error> {
+        self.read_as(snapshot, until, limit, |renderer, fact, id| renderer.message(fact, id))
+    }
+
+    /// The same in protobuf, and much quicker than encoding them afterwards.
+    pub fn read_encoded(&mut self, snapshot: &Snapshot, until: Position, limit: usize) -> Result<Vec<Bytes>, Error> {
+        let mut encoder = std::mem::take(&mut self.encoder);
+        let events = self.read_as(snapshot, until, limit, |renderer, fact, id| encoder.event(renderer, fact, id))?;
+        // A watcher that waits keeps no buffer.
+        if !events.is_empty() {
+            self.encoder = encoder;
+        }
+        Ok(events)
+    }
+
+    fn read_as<T>(
+        &mut self,
+        snapshot: &Snapshot,
+        until: Position,
+        limit: usize,
+        mut make: impl FnMut(&mut Renderer, &Fact, EventId) -> Result<Option<T>, Error>,
+    ) -> Result<Vec<T>, Error> {
         self.check_pruning(snapshot)?;
         let (mut events, mut blocks) = (Vec::new(), None);
         while events.len() < limit && self.next.position <= until {
@@ -113,7 +138,7 @@ impl Cursor {
                 self.next = self.next.max(EventId { position, fact: 0, sub: 0 });
                 self.block = Some(block);
             }
-            self.render_block(snapshot, limit, &mut events)?;
+            self.render_block(snapshot, limit, &mut events, &mut make)?;
         }
         if events.is_empty() {
             self.resumes_after = None;
@@ -122,15 +147,22 @@ impl Cursor {
         Ok(events)
     }
 
-    fn render_block(
+    fn render_block<T>(
         &mut self,
         snapshot: &Snapshot,
         limit: usize,
-        events: &mut Vec<EventStreamMessage>,
+        events: &mut Vec<T>,
+        mut make: impl FnMut(&mut Renderer, &Fact, EventId) -> Result<Option<T>, Error>,
     ) -> Result<(), Error> {
         let block = self.block.as_ref().expect("the block was read");
-        let mut renderer =
-            Renderer { queue: &self.queue, job_set: &self.job_set, block, snapshot, submission: &mut self.submission };
+        let mut renderer = Renderer {
+            queue: &self.queue,
+            job_set: &self.job_set,
+            block,
+            snapshot,
+            submission: &mut self.submission,
+            dialect: self.dialect,
+        };
         while let Some(fact) = block.facts.get(self.next.fact as usize) {
             let (subs, is_older) = (fact.happening.subs(self.dialect), self.dialect == Dialect::Older);
             let owes_prelude = is_older && self.next.sub == 0 && !self.has_prelude && older::was_stuck(fact, snapshot)?;
@@ -138,14 +170,12 @@ impl Cursor {
                 if events.len() == limit {
                     return Ok(());
                 }
-                let (id, event) = (EventId { sub, ..self.next }, renderer.event(fact, sub)?);
+                let id = EventId { sub, ..self.next };
+                let event = make(&mut renderer, fact, id)?;
                 (self.next.sub, self.has_prelude) = (sub.wrapping_add(1), sub == PRELUDE);
-                if let Some(event) = if is_older { older::adapt(fact, event) } else { Some(event) } {
+                if let Some(event) = event {
                     self.resumes_after = Some(id);
-                    events.push(EventStreamMessage {
-                        id: id.text(),
-                        message: Some(EventMessage { events: Some(event) }),
-                    });
+                    events.push(event);
                 }
             }
             (self.next, self.has_prelude) = (EventId { fact: self.next.fact + 1, sub: 0, ..self.next }, false);

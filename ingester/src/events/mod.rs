@@ -3,6 +3,7 @@
 
 mod cursor;
 mod deeds;
+mod encode;
 mod older;
 mod render;
 mod tail;
@@ -102,6 +103,16 @@ pub(crate) enum Happening {
     Withdrawn {
         reason: String,
     },
+}
+
+impl Fact {
+    /// The one that its event with this `sub` is about.
+    fn job(&self, sub: u32) -> JobId {
+        match self.happening {
+            Happening::Submitted { .. } => JobId(self.run.0 + u128::from(sub / 2)),
+            _ => self.run.job(),
+        }
+    }
 }
 
 impl Happening {

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use muster_model::network::Exposure;
 use muster_model::resources::{self, Quantities};
-use muster_model::{JobId, dependency, failure, spec};
-use muster_proto::api::{self, event_message::Events};
+use muster_model::{EventId, JobId, dependency, failure, spec};
+use muster_proto::Dialect;
+use muster_proto::api::{self, EventMessage, EventStreamMessage, event_message::Events};
 use muster_proto::core::ResourceRequirements;
+use muster_proto::v1::Shape;
 
 use super::cursor::LastSubmission;
-use super::older::PRELUDE;
+use super::older::{self, PRELUDE};
 use super::{Fact, FactBlock, Happening};
 use crate::store::rows::Proto;
 use crate::{Error, Snapshot, Submission};
@@ -20,16 +22,20 @@ pub(super) struct Renderer<'a> {
     pub block: &'a FactBlock,
     pub snapshot: &'a Snapshot,
     pub submission: &'a mut LastSubmission,
+    pub dialect: Dialect,
 }
 
 impl Renderer<'_> {
+    /// Nothing if the dialect has no such event.
+    pub fn message(&mut self, fact: &Fact, id: EventId) -> Result<Option<EventStreamMessage>, Error> {
+        let event = self.event(fact, id.sub)?;
+        let event = if self.dialect == Dialect::Older { older::adapt(fact, event) } else { Some(event) };
+        Ok(event.map(|event| EventStreamMessage { id: id.text(), message: Some(EventMessage { events: Some(event) }) }))
+    }
+
     #[allow(clippy::needless_update, reason = "one macro builds every kind of event")]
-    pub fn event(&mut self, fact: &Fact, sub: u32) -> Result<Events, Error> {
-        let job = match fact.happening {
-            Happening::Submitted { .. } => JobId(fact.run.0 + u128::from(sub / 2)),
-            _ => fact.run.job(),
-        };
-        let block = self.block;
+    fn event(&mut self, fact: &Fact, sub: u32) -> Result<Events, Error> {
+        let (job, block) = (fact.job(sub), self.block);
         let place = || &block.places[fact.place as usize];
         let (cluster, node) = (|| String::from(&*place().executor), || String::from(&*place().node));
         let (pool, requestor) = (|| String::from(&*place().pool), || block.requestor.clone());
@@ -206,6 +212,12 @@ fn quantities(texts: &BTreeMap<String, String>) -> Quantities {
     texts.iter().map(|(name, text)| (name.clone(), text.as_str().into())).collect()
 }
 
+pub(super) fn requirements(shape: &Shape) -> ResourceRequirements {
+    let mut requests = resources::to_quantities(&shape.requests);
+    requests.extend(resources::to_quantities(&shape.floating));
+    ResourceRequirements { limits: requests.clone(), requests, ..Default::default() }
+}
+
 impl Submission {
     pub fn exposure(&self, job: JobId) -> Exposure<'_> {
         Exposure {
@@ -225,9 +237,6 @@ impl Submission {
             let spelt: Vec<_> = dependencies.iter().map(dependency::spell).collect();
             annotations.insert(dependency::ANNOTATION.into(), spelt.join(","));
         }
-        let shape = &self.submit.shapes[submitted.shape as usize];
-        let mut requests = resources::to_quantities(&shape.requests);
-        requests.extend(resources::to_quantities(&shape.floating));
         api::Job {
             id: id.text(),
             client_id: submitted.client_id.clone(),
@@ -245,11 +254,7 @@ impl Submission {
             k8s_ingress: objects.ingresses,
             scheduler: spec.scheduler.clone(),
             queue_ttl_seconds: spec.queue_ttl_seconds,
-            scheduling_resource_requirements: Some(ResourceRequirements {
-                limits: requests.clone(),
-                requests,
-                ..Default::default()
-            }),
+            scheduling_resource_requirements: Some(requirements(&self.submit.shapes[submitted.shape as usize])),
             ..Default::default()
         }
     }

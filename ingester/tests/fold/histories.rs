@@ -209,3 +209,29 @@ fn no_damaged_record_breaks_the_fold_the_scheduler_or_a_reader() {
         assert!(QUEUES.iter().map(|queue| world.events(queue).len()).sum::<usize>() > 0);
     }
 }
+
+#[test]
+fn encoded_events_equal_the_rendered_ones() {
+    for seed in 500..506 {
+        let History { mut world, .. } = History::play(seed, &mut Tally::new());
+        let pod = "podSpec: {containers: [{ports: [{containerPort: 80}]}]}";
+        let own = [
+            "priority: 3, clientId: x, scheduler: s, queueTtlSeconds: 900, labels: {a: b, c: ''}, annotations: {d: e}",
+            "labels: {id: '{JobId}'}",
+            "services: [{ports: [80]}]",
+        ];
+        let items = own.map(|fields| crate::world::parse(&format!("{{{pod}, {fields}}}")));
+        let Body::Submit(submit) = world.submission("a", items.into()) else { unreachable!() };
+        world.write(Body::Submit(muster_proto::v1::Submit { groups: vec!["g".into(), "h".into()], ..submit })).unwrap();
+        for (queue, dialect) in QUEUES.into_iter().flat_map(|queue| [(queue, Dialect::Newer), (queue, Dialect::Older)])
+        {
+            let cursor = || Cursor::new(queue.into(), "set".into(), None).in_dialect(dialect);
+            let (mut encoding, mut decoded) = (cursor(), Vec::<muster_proto::api::EventStreamMessage>::new());
+            while let part @ [_, ..] = &encoding.read_encoded(world.state(), u64::MAX, 7).unwrap()[..] {
+                decoded.extend(part.iter().map(|event| prost::Message::decode(&event[..]).unwrap()));
+            }
+            let rendered = cursor().read(world.state(), u64::MAX, usize::MAX).unwrap();
+            assert!(!rendered.is_empty() && rendered == decoded, "seed {seed}");
+        }
+    }
+}

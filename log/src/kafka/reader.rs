@@ -17,7 +17,8 @@ pub struct KafkaReader {
 
 impl KafkaReader {
     pub fn open(cluster: &Cluster, position: u64, copied_through: u64) -> Result<Self, Error> {
-        let consumer = cluster.subscriber(&[])?;
+        // A fetch returns as soon as there is a record, so a long wait only makes an idle replica cheaper.
+        let consumer = cluster.subscriber(&[("fetch.wait.max.ms", "3000")])?;
         assign(&consumer, &cluster.name(Topic::Journal), PARTITION, Offset::Offset(position as i64))?;
         Ok(Self { consumer, position, copied_through, interrupted: false })
     }
