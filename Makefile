@@ -38,7 +38,7 @@ fuzz:
 release:
 	scripts/release.sh
 
-# Every figure of docs/performance.md.
+# Muster's figures of docs/performance.md. It takes about 80 minutes.
 bench:
 	scripts/setup.sh test
 	cargo build --locked --release

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints the figures of docs/performance.md as lines of JSON. Run it under "kafka.sh with", with a release binary.
+# Prints Muster's figures of docs/performance.md as lines of JSON. Run it under "kafka.sh with", with a release binary.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
@@ -7,22 +7,19 @@ cd "$(dirname "$0")/.."
 binary=$1
 kafka=kafka://$MUSTER_KAFKA/bench
 
-# In a subshell, so that each run has a server of its own.
-burst_armada() (
-    start_server "$binary" serve --log "$1"
-    shift
-    target/venv/bin/python tests/conformance/load.py burst --server "$MUSTER_SERVER" --pids "$server_pid" "$@"
-)
-
 say "Warming the broker"
 "$binary" bench burst --log "$kafka" --runs 1 >/dev/null
-for workload in burst burst-varied latency backlog idle replay processes array chain window listing; do
+for workload in burst burst-armada burst-varied latency backlog idle replay processes; do
     say "$workload on the embedded log, then on Kafka"
     "$binary" bench "$workload" --output json
     "$binary" bench "$workload" --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID"
 done
-say "replay, of a journal ten times as long"
-"$binary" bench replay --output json --count 10000000 --runs 1
+for workload in array chain window listing load-{jobs,nodes,queues,shapes,gang,watchers,cancel}; do
+    say "$workload"
+    "$binary" bench "$workload" --output json
+done
+say "soak, for 30 minutes"
+"$binary" bench soak --output json --runs 1
 say "burst on Kafka without the publisher"
 "$binary" bench burst --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID" --roles api,executor-api,scheduler
 say "kafka, and then the broker alone three times, with 200-byte messages on a topic that is not flushed"
@@ -35,9 +32,6 @@ for _ in 1 2 3; do
 done
 say failover
 "$binary" bench failover --output json --log "$kafka"
-say "burst-armada: three runs on the embedded log, then three on Kafka"
-for _ in 1 2 3; do burst_armada embedded; done
-for run in 1 2 3; do burst_armada "$kafka-$$-$run" "$MUSTER_KAFKA_PID"; done
 everything=(--config benches/everything.yaml --output json)
 say "burst with every feature on: on the embedded log, then on Kafka"
 "$binary" bench burst "${everything[@]}"

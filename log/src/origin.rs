@@ -185,7 +185,8 @@ impl CopyWriter {
 
     fn fill(&mut self, parts: impl IntoIterator<Item = (Bytes, Option<i64>)>) -> Result<(), Error> {
         let appends = parts.into_iter().map(|(bytes, time)| self.medium.append(bytes, time));
-        for slot in block_on(try_join_all(appends))? {
+        // Within a Tokio task, its channels say "not yet" after so many answers until the task yields, which this never does.
+        for slot in block_on(tokio::task::unconstrained(try_join_all(appends)))? {
             self.slots += 1;
             if slot != self.slots {
                 return Err(Error::Unusable(

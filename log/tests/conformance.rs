@@ -152,6 +152,19 @@ fn a_copy_keeps_positions_times_and_its_image_and_opens_only_when_whole(site: Si
     assert!(log.read_after(39).err().unwrap().to_string().contains("archive"));
 }
 
+fn a_long_copy_ends_although_it_runs_in_a_task(site: Site) {
+    let entries: Vec<_> =
+        (1..=1000).map(|position| Entry { position, time: 1, bytes: Bytes::from("record") }).collect();
+    let (done, ended) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+            let mut copy = site.location.begin_copy(site.data.path(), &Settings::default(), None, 1000).unwrap();
+            done.send(copy.write(&entries)).unwrap();
+        })
+    });
+    ended.recv_timeout(Duration::from_secs(120)).unwrap().unwrap();
+}
+
 macro_rules! on_both {
     ($($test:ident),*) => {
         mod embedded {
@@ -164,6 +177,7 @@ macro_rules! on_both {
 }
 
 on_both!(
+    a_long_copy_ends_although_it_runs_in_a_task,
     records_take_their_positions_in_the_order_of_the_calls,
     a_reader_at_the_end_waits_for_the_next_record,
     a_log_that_is_opened_again_has_the_same_entries,
