@@ -35,8 +35,8 @@ impl Insight for Api {
         };
         if let Some(visible) = self.queues_with_visible_shares().await? {
             overview.clusters.clear();
-            overview.queues.retain(|queue| visible.contains(&queue.name));
-            overview.shares.retain(|share| visible.contains(&share.queue));
+            overview.queues.retain(|queue| visible.binary_search(&queue.name).is_ok());
+            overview.shares.retain(|share| visible.binary_search(&share.queue).is_ok());
         }
         reply(overview)
     }

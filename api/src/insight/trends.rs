@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 pub const SHORTEST_STEP_SECONDS: i64 = 5;
 
-/// The seconds of a step, and how many are kept: an hour, a day and a week.
-const RINGS: [(i64, usize); 3] = [(SHORTEST_STEP_SECONDS, 720), (120, 720), (900, 672)];
+/// The seconds of a step, and how many are kept: an hour, a day with the steps at its two ends, and a week.
+const RINGS: [(i64, usize); 3] = [(SHORTEST_STEP_SECONDS, 720), (120, 722), (900, 672)];
 const SHARES_LISTED: usize = 50;
 
 /// What happened during a step.
@@ -79,11 +79,13 @@ impl History {
     }
 }
 
-/// With `only`, nothing but those queues' shares.
+/// With `only`, which is sorted, nothing but those queues' shares.
 pub fn describe(steps: &[Step], only: Option<&[String]>) -> Trends {
     let mut shares = BTreeMap::<(&str, &str), trends::Share>::new();
     for (index, step) in steps.iter().enumerate() {
-        for share in step.shares.iter().filter(|share| only.is_none_or(|queues| queues.contains(&share.queue))) {
+        for share in
+            step.shares.iter().filter(|share| only.is_none_or(|queues| queues.binary_search(&share.queue).is_ok()))
+        {
             let series = shares.entry((&share.pool, &share.queue)).or_insert_with(|| trends::Share {
                 pool: share.pool.clone(),
                 queue: share.queue.clone(),
@@ -125,7 +127,7 @@ fn a_longer_look_has_longer_steps_that_lose_nothing() {
         let activity = Activity { submitted: 5, ..Default::default() };
         history.add(Step { end: Time(end * 1000 - 1), seconds: 5.0, activity, queued: 0, shares: [].into() });
     }
-    for (seconds, count) in [(600, 120), (3600, 720), (6 * 3600, 180), (7 * 24 * 3600, 192)] {
+    for (seconds, count) in [(600, 120), (3600, 720), (6 * 3600, 180), (24 * 3600, 720), (7 * 24 * 3600, 192)] {
         let steps = history.since(Time((two_days - seconds) * 1000));
         let submitted: u64 = steps.iter().map(|step| step.activity.submitted).sum();
         assert_eq!((steps.len(), submitted), (count, seconds.min(two_days) as u64));

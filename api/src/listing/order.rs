@@ -17,6 +17,9 @@ use super::sieve::{Reader, Selection, place_of};
 /// So few are sooner sorted than looked for in section after section.
 const FEW_PAGES: usize = 32;
 
+/// Each section opens an iterator for each facet, and a caller may see thousands of queues. Past so many, the page is sorted.
+const FACETS_OPENED: usize = 100_000;
+
 /// The rank of the section that has the jobs without a node or the annotation.
 const BLANK: i64 = 1;
 
@@ -98,9 +101,15 @@ impl Order<'_> {
             Some(mark) => Some(mark.section.clone()),
             None => self.next_section(reader, selection, None)?,
         };
-        let (mut page, mut after) = (Page::default(), after);
+        let facets = 1 + selection.requirements().iter().map(Vec::len).sum::<usize>();
+        let per_section = if self.field == JobField::Queue { 1 } else { facets };
+        let (mut page, mut resumed, mut opened) = (Page::default(), after.clone(), 0);
         while let Some(current) = section {
-            self.fill(&mut page, reader, selection, (&current, after.take()), size)?;
+            if opened > FACETS_OPENED {
+                return self.sort(reader, selection, after, size);
+            }
+            opened += per_section;
+            self.fill(&mut page, reader, selection, (&current, resumed.take()), size)?;
             if page.end.is_some() {
                 break;
             }

@@ -1,7 +1,7 @@
 //! Refuses a submission whose jobs would wait for themselves.
 //!
-//! An edge leads from each thing to what it holds up. The search starts at the new jobs that wait, and so meets only
-//! what waits for their job set or their gang. Usually that is nothing.
+//! An edge leads from each thing to what it holds up. The search starts at the new jobs that wait or are in a gang,
+//! and so meets only what waits for their job set or their gang. Usually that is nothing.
 
 use std::collections::hash_map::Entry;
 
@@ -35,10 +35,14 @@ impl Fold {
                 Target::Job(job) => node(*job)?,
                 Target::Set((_, name)) => Node::Set(name.clone()),
             };
-            let to = node(waiter.job)?;
-            fresh.entry(from).or_default().push(to.clone());
-            fresh.entry(to.clone()).or_default().push(own_set.clone());
-            unvisited.push(to);
+            fresh.entry(from).or_default().push(node(waiter.job)?);
+        }
+        // A member waits for whatever the gang's earlier members wait for.
+        let members = submit.jobs.iter().zip(0..).filter(|(job, _)| job.gang != 0).map(|(_, index)| id.job(index));
+        let waiters: Vec<_> = links.iter().map(|(_, waiter)| waiter.job).chain(members).collect();
+        for &job in &waiters {
+            fresh.entry(node(job)?).or_default().push(own_set.clone());
+            unvisited.push(node(job)?);
         }
         let (mut edges, mut entering) = (HashMap::default(), HashMap::<Node, usize>::default());
         while let Some(from) = unvisited.pop() {
@@ -59,8 +63,8 @@ impl Fold {
                 free.extend((*count == 0).then_some(to));
             }
         }
-        for (_, Waiter { job, .. }) in links {
-            if edges.contains_key(&node(*job)?) {
+        for job in waiters {
+            if edges.contains_key(&node(job)?) {
                 let (index, set) = (job.index(), excerpt(&submit.job_set));
                 let cause =
                     format!("job {index}: its dependencies lead into a cycle, among jobs, a gang or job set {set:?}");

@@ -64,6 +64,12 @@ impl Dependencies {
         }
     }
 
+    /// Whether it has dependencies, or could close a cycle through a gang.
+    pub fn bear_on(&self, submit: &Submit) -> bool {
+        let own_set = || (submit.queue.as_str().into(), submit.job_set.as_str().into());
+        !submit.dependencies.is_empty() || !submit.gangs.is_empty() && self.sets.contains_key(&own_set())
+    }
+
     pub fn job_ended(&mut self, id: JobId, job: &Job, set: (&Name, &Name)) {
         self.news.extend(job.awaited.then_some(Target::Job(id)));
         self.count_in_set(set, -1, job.state != JobState::Succeeded);
@@ -85,7 +91,7 @@ impl Dependencies {
 impl Fold {
     /// Without those of duplicates, and without repeats. The store must be current.
     pub(super) fn look_up_dependencies(&self, id: RecordId, submit: &Submit) -> Result<Vec<Link>, Error> {
-        if submit.dependencies.is_empty() {
+        if !self.dependencies.bear_on(submit) {
             return Ok(Vec::new());
         }
         require!(submit.dependencies.is_sorted_by_key(|it| it.job), "the dependencies are out of order");

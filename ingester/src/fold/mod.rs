@@ -151,7 +151,7 @@ impl Fold {
         for entry in entries {
             let record = Record::decode(&entry.bytes[..]);
             let prunes = matches!(&record, Ok(Record { body: Some(Body::Prune(_)), .. }));
-            if record.as_ref().is_ok_and(reads_the_store) {
+            if record.as_ref().is_ok_and(|record| self.reads_the_store(record)) {
                 self.commit()?;
             }
             let (id, outcome) = self.apply_entry(entry, record);
@@ -294,15 +294,15 @@ impl Fold {
         self.settle_dependencies()?;
         self.settle_arrays()
     }
-}
 
-/// Such a record scans tables, so the batch is written before it.
-fn reads_the_store(record: &Record) -> bool {
-    match &record.body {
-        Some(Body::Prune(_)) => true,
-        Some(Body::Submit(submit)) => !submit.dependencies.is_empty(),
-        Some(Body::ChangeObject(change)) => change.delete,
-        _ => false,
+    /// Such a record scans tables, so the batch is written before it.
+    fn reads_the_store(&self, record: &Record) -> bool {
+        match &record.body {
+            Some(Body::Prune(_)) => true,
+            Some(Body::Submit(submit)) => self.dependencies.bear_on(submit),
+            Some(Body::ChangeObject(change)) => change.delete,
+            _ => false,
+        }
     }
 }
 

@@ -121,6 +121,20 @@ fn cycles_are_refused_among_jobs_sets_and_gangs() {
 }
 
 #[test]
+fn a_member_may_not_join_a_set_that_its_gang_waits_for() {
+    let member = |job| annotated(job, &[(gang::ID, "g"), (gang::CARDINALITY, "2")]);
+    for other_job in [cores(1, "N"), after("jobSet/unrelated")] {
+        let mut world = roomy();
+        for job_set in ["awaited", "unrelated"] {
+            world.submit_to("q", job_set, vec![cores(1, "N")]).unwrap();
+        }
+        world.submit_to("q", "a", vec![member(after("jobSet/awaited"))]).unwrap();
+        assert!(refusal(&mut world, "awaited", vec![other_job, member(cores(1, "N"))]).contains("job 1: its"));
+        world.submit_to("q", "unrelated", vec![member(cores(1, "N"))]).unwrap();
+    }
+}
+
+#[test]
 fn a_gang_starts_when_its_last_member_is_free() {
     let mut world = roomy();
     let first = world.submit("q", vec![cores(1, "N")]);

@@ -36,6 +36,10 @@ const ALIASES: [(&str, &str); 6] = [
     ("sasl.mechanisms", "sasl.mechanism"),
 ];
 
+fn usual_name(name: &str) -> &str {
+    ALIASES.into_iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name)
+}
+
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Settings(BTreeMap<String, String>);
 
@@ -62,8 +66,9 @@ impl Settings {
             "expected a setting such as security.protocol=SASL_SSL"
         );
         require!(!value.contains('\0'), "the value of {name} holds a zero byte");
-        let name = ALIASES.into_iter().find(|(alias, _)| *alias == name).map_or(name, |(_, name)| name);
-        if FORCED.contains(&name) {
+        let name = usual_name(name);
+        // librdkafka also takes a topic's setting with this in front.
+        if FORCED.contains(&usual_name(name.strip_prefix("topic.").unwrap_or(name))) {
             tracing::warn!("the Kafka setting {name} is passed over, since Muster sets it itself");
             return Ok(());
         }
@@ -105,6 +110,15 @@ mod tests {
         assert_eq!(clean.0["sasl.password"], "a=b:#c");
         let untidy = "\u{feff}# mine\r\n\r\n sasl.mechanisms : PLAIN \r\nacks=0\rsasl.password = a=b:#c";
         assert_eq!(read(untidy).unwrap(), clean);
+    }
+
+    #[test]
+    fn a_forced_setting_is_passed_over_under_each_of_its_names() {
+        let forced =
+            "request.required.acks=0\ntopic.acks=0\ntopic.request.required.acks=0\ntopic.auto.offset.reset=end";
+        let kept = "topic.metadata.refresh.interval.ms=1000";
+        assert_eq!(read(&format!("{forced}\n{kept}")).unwrap(), read(kept).unwrap());
+        assert_eq!(read(kept).unwrap().0.len(), 1);
     }
 
     #[test]

@@ -148,6 +148,8 @@ impl Attempt<'_> {
     fn clear_a_node<'b, T>(&mut self, draft: &mut Draft<'b>, routes: &[Route], seat: Seat<'_, 'b, T>) -> Option<T> {
         self.start_over(draft);
         let mut candidates = draft.candidates(self.applicant, self.ground, &self.bid.demand);
+        let mut sources: Vec<_> = candidates.sources.iter().enumerate().map(|(index, it)| (it.holder, index)).collect();
+        sources.sort_unstable();
         let (mut seen, mut tried) = (HashSet::default(), 0);
         for _ in 0..RUNS_SEEN {
             let (_, node, _) =
@@ -161,9 +163,9 @@ impl Attempt<'_> {
                 .collect();
             tenants.sort_unstable_by_key(|&(holder, rank, _)| (holder == self.applicant.holder, rank));
             for (holder, rank, run) in tenants {
-                for index in 0..candidates.sources.len() {
-                    if candidates.sources[index].holder == holder
-                        && draft.ledger.quotas.holders[holder].runs.contains_key(&rank)
+                let first = sources.partition_point(|source| source.0 < holder);
+                for &(_, index) in sources[first..].iter().take_while(|source| source.0 == holder) {
+                    if draft.ledger.quotas.holders[holder].runs.contains_key(&rank)
                         && !draft.ledger.fleet.host(node).room.fits(need)
                     {
                         self.evict(draft, &mut candidates, (index, node, run));
