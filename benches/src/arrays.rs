@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use muster_model::{JobId, array};
 
-use crate::fleet::{self, Fleet, NODES, STALL};
+use crate::fleet::{self, Fleet, NODES};
 use crate::ledger::Ledger;
 use crate::subject::Subject;
 use crate::{Figures, Settings, percentile};
@@ -37,7 +37,7 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
     let (mut watch, mut ledger, start) = (client.watch(&sets[1]), Ledger::default(), Instant::now());
     let first: JobId = client.submit(&sets[1], [array()]).await?.concat().parse()?;
     while ledger.succeeded < tasks as usize {
-        ledger.add(&tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?)?;
+        ledger.add(&fleet::next_event(&mut watch).await?)?;
         (settings.progress)(ledger.succeeded as u64, tasks.into());
     }
     let rate = f64::from(tasks) / start.elapsed().as_secs_f64();

@@ -3,11 +3,11 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use muster_client::{Client, JobSet, Kind};
 use muster_model::dependency;
 
-use crate::fleet::{self, NODES, STALL};
+use crate::fleet::{self, NODES};
 use crate::ledger::Ledger;
 use crate::subject::Subject;
 use crate::{Figures, Settings};
@@ -36,7 +36,7 @@ async fn ms_per_link(client: &Client, set: &JobSet, links: u32, settings: &Setti
     let (mut watch, mut ledger, start) = (client.watch(set), Ledger::default(), Instant::now());
     let ids = client.submit(set, (0..links).map(link)).await?;
     while ledger.succeeded < ids.len() {
-        let event = tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?;
+        let event = fleet::next_event(&mut watch).await?;
         ensure!(event.kind() != Kind::Leased || event.job_id() == ids[ledger.succeeded], "out of turn: {event}");
         ledger.add(&event)?;
         (settings.progress)(ledger.succeeded as u64, links.into());

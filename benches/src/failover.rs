@@ -9,7 +9,7 @@ use muster_log::Location;
 use muster_model::{EventId, JobId, Position};
 
 use crate::burst::Jobs;
-use crate::fleet::{self, Fleet, JOBS_PER_REQUEST, NODES, STALL};
+use crate::fleet::{self, Fleet, JOBS_PER_REQUEST, NODES};
 use crate::ledger::Ledger;
 use crate::subject::Subject;
 use crate::{Figures, Settings};
@@ -56,7 +56,7 @@ async fn submit(client: &Client, set: &JobSet, requests: usize) -> Result<Vec<Jo
 async fn watch(mut watch: Watch, count: usize) -> Result<(Ledger, Vec<(Position, Instant)>)> {
     let (mut ledger, mut leases) = (Ledger::default(), Vec::new());
     while ledger.succeeded < count {
-        let event = tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?;
+        let event = fleet::next_event(&mut watch).await?;
         let position = event.id().parse::<EventId>()?.position;
         if event.kind() == Kind::Leased && leases.last().is_none_or(|&(last, _)| last != position) {
             leases.push((position, Instant::now()));

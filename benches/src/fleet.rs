@@ -46,8 +46,12 @@ pub fn job(words: impl IntoIterator<Item = impl Into<String>>) -> Job {
     Job::command(words).image("alpine:3.20").namespace("default")
 }
 
+pub async fn next_event(watch: &mut Watch) -> Result<muster_client::Event> {
+    tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")
+}
+
 pub async fn next_of(watch: &mut Watch, kind: Kind) -> Result<()> {
-    while tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?.kind() != kind {}
+    while next_event(watch).await?.kind() != kind {}
     Ok(())
 }
 

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use muster_client::Kind;
 use muster_log::Access;
 
-use crate::fleet::{self, NODES, STALL};
+use crate::fleet::{self, NODES};
 use crate::ledger::Ledger;
 use crate::subject::{Subject, fresh};
 use crate::{Figures, Settings, percentile};
@@ -28,7 +28,7 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
         let start = Instant::now();
         ids.push(client.submit(&set, [fleet::standard_job()]).await?.concat().parse()?);
         while ledger.succeeded < ids.len() {
-            let event = tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?;
+            let event = fleet::next_event(&mut watch).await?;
             if event.kind() == Kind::Leased {
                 times.push(start.elapsed().as_secs_f64() * 1e3);
             }

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use muster_client::api::JobSubmitRequestItem;
 use muster_client::{Client, JobSet, Kind};
 use tempfile::NamedTempFile;
 
 use crate::burst::Jobs;
-use crate::fleet::{NODES, STALL};
+use crate::fleet::{self, NODES};
 use crate::ledger::Ledger;
 use crate::subject::{Memory, Subject, memory_bytes};
 use crate::{Figures, Settings, percentile};
@@ -81,7 +81,7 @@ async fn run_a_set(client: &Client, set: &JobSet, number: usize) -> Result<Vec<f
             jobs.push((id.parse()?, Jobs::Varied.size(index)));
         }
         while ledger.succeeded < jobs.len() {
-            let event = tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?;
+            let event = fleet::next_event(&mut watch).await?;
             leased = leased.or((event.kind() == Kind::Leased).then(|| start.elapsed().as_secs_f64() * 1e3));
             ledger.add(&event)?;
         }

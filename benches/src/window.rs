@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use muster_client::v1::ObjectKey;
 use muster_client::{JobSet, Kind};
 use muster_model::JobId;
@@ -36,7 +36,7 @@ pub async fn run(settings: &Settings) -> Result<Figures> {
     let (mut ledger, mut ids, start) = (Ledger::default(), Vec::new(), Instant::now());
     client.apply_object(manifest.to_string(), false).await?;
     while ledger.succeeded < completions as usize {
-        let event = tokio::time::timeout(STALL, watch.next()).await??.context("the watch ended")?;
+        let event = fleet::next_event(&mut watch).await?;
         ids.extend((event.kind() == Kind::Submitted).then(|| event.job_id().parse::<JobId>()).transpose()?);
         ledger.add(&event)?;
         ensure!(ids.len() - ledger.succeeded <= PARALLELISM as usize, "the window was too wide");
