@@ -41,8 +41,9 @@ impl Fold {
         let members = submit.jobs.iter().zip(0..).filter(|(job, _)| job.gang != 0).map(|(_, index)| id.job(index));
         let waiters: Vec<_> = links.iter().map(|(_, waiter)| waiter.job).chain(members).collect();
         for &job in &waiters {
-            fresh.entry(node(job)?).or_default().push(own_set.clone());
-            unvisited.push(node(job)?);
+            let waiter = node(job)?;
+            fresh.entry(waiter.clone()).or_default().push(own_set.clone());
+            unvisited.push(waiter);
         }
         let (mut edges, mut entering) = (HashMap::default(), HashMap::<Node, usize>::default());
         while let Some(from) = unvisited.pop() {
