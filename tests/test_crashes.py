@@ -93,17 +93,15 @@ def test_the_journal_alone_gives_the_same_state_and_event_ids(tmp_path, log):
         server.stop()
         shutil.rmtree(tmp_path / "state")
 
-        assert server.replay() == beside_the_server
-        assert {state for state, count in beside_the_server["jobs"].items() if count == 1} == {
-            "succeeded",
-            "failed",
-            "cancelled",
-        }
-        assert server.replay("--at", beside_the_server["position"] - 1)["digest"] != beside_the_server["digest"]
+        # The executor's word that the cancelled run has stopped may come after the last event.
+        assert server.replay("--at", beside_the_server["position"]) == beside_the_server
+        whole = server.replay()
+        assert {state for state, count in whole["jobs"].items() if count == 1} == {"succeeded", "failed", "cancelled"}
+        assert server.replay("--at", whole["position"] - 1)["digest"] != whole["digest"]
         server.start()
         assert server.json("watch", "default", "set", "--no-follow") == events
-        assert server.replay("--at", beside_the_server["position"]) == beside_the_server
-        assert server.replay("--at", beside_the_server["time"]) == beside_the_server
+        assert server.replay("--at", whole["position"]) == whole
+        assert server.replay("--at", whole["time"]) == whole
 
 
 def test_state_from_another_journal_is_refused(tmp_path, log):

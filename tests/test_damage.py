@@ -172,8 +172,8 @@ def test_a_record_of_a_newer_release_stops_a_replica_and_is_never_skipped(tmp_pa
         submit(server, command_job("true"))
         server.is_audited = False
         before, topics = server.replay(), Topics(server)
-        topics.send(b"\x08\x02\xfa\x06\x00", topic="journal")
-        advice = f"record {before['position'] + 1} needs format level 2"
+        position = topics.send(b"\x08\x02\xfa\x06\x00", topic="journal")
+        advice = f"record {position} needs format level 2"
         assert server.process.wait(60) == 1 and advice in server.errors() and "upgrade Muster" in server.errors()
         with pytest.raises(NoStart):
             server.start()

@@ -153,11 +153,11 @@ def test_a_round_of_another_policy_fails_only_a_strict_audit(tmp_path):
         read, epoch = status["position"], status["leaders"]["scheduler"]["epoch"]
         record_id, round_ = b"\x09" + b"\x01" * 8, bytes([0x08, epoch, 0x10, read, 0x18, 99])
         record = bytes([0x08, 1, 0x12, len(record_id), *record_id, 0x18, read, 0xC2, 0x01, len(round_), *round_])
-        Topics(server).send(record, topic="journal")
+        position = Topics(server).send(record, topic="journal")
         release = muster("--version").stdout.split()[1]
         lenient = muster("-o", "json", "audit", *server.storage)
         assert json.loads(lenient.stdout)["otherPolicies"] == {
-            "99": {"rounds": 1, "first": read + 1, "release": release}
+            "99": {"rounds": 1, "first": position, "release": release}
         }
         assert f"Muster {release} with policy version 99 decides them" in lenient.stderr
         assert not json.loads(muster("-o", "json", "audit", "--strict", *server.storage, status=1).stdout)["passed"]

@@ -35,14 +35,14 @@ class Topics:
 
     def send(
         self, *payloads: bytes | None, topic: str = "submit", partition: int = 0, key: bytes | None = None
-    ) -> None:
+    ) -> int:
+        """The offset after the last of them. In the journal, that is its position."""
         producer = self.producer()
-        errors: list[Any] = []
+        results: list[tuple[Any, Any]] = []
         for payload in payloads:
-            producer.produce(
-                self.name(topic), payload, key, partition, on_delivery=lambda error, _: errors.append(error)
-            )
-        assert producer.flush(PATIENCE) == 0 and not any(errors), errors
+            producer.produce(self.name(topic), payload, key, partition, on_delivery=lambda *it: results.append(it))
+        assert producer.flush(PATIENCE) == 0 and not any(error for error, _ in results), results
+        return results[-1][1].offset() + 1
 
     def read(self, suffix: str, count: int) -> list[Any]:
         """Exactly so many committed messages."""
