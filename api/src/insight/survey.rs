@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use muster_ingester::{Error, JobCounts, NodeUse, Snapshot};
 use muster_model::change::NodeState;
 use muster_model::job::NodeId;
-use muster_model::resources::Amounts;
+use muster_model::resources::{self, Amounts, GPU};
 use muster_proto::v1::{ClusterUse, Overview, QueueLoad};
 
 use super::GpuDemand;
@@ -22,12 +22,15 @@ pub struct NodeLoad {
 pub fn nodes(snapshot: &Snapshot) -> Result<Vec<NodeLoad>, Error> {
     let (runs, mut uses) = (snapshot.live_runs()?, HashMap::<NodeId, NodeUse>::default());
     runs.iter().for_each(|run| uses.entry(run.place.id).or_default().add(&run.shape, run.device));
-    let demand = GpuDemand::read(snapshot, &runs)?;
+    let nodes = snapshot.nodes()?;
+    // The demand costs as much as there are waiting shapes.
+    let has_gpus = nodes.iter().any(|state| resources::amount(&state.node.capacity, GPU) > 0);
+    let demand = has_gpus.then(|| GpuDemand::read(snapshot, &runs)).transpose()?;
     let load = |state: NodeState| {
         let used = uses.remove(&state.place.id).unwrap_or_default();
-        NodeLoad { stranded_gpus: demand.stranded_on(&state, &used), state, used }
+        NodeLoad { stranded_gpus: demand.as_ref().map_or(0, |it| it.stranded_on(&state, &used)), state, used }
     };
-    Ok(snapshot.nodes()?.into_iter().map(load).collect())
+    Ok(nodes.into_iter().map(load).collect())
 }
 
 pub fn take(snapshot: &Snapshot) -> Result<Overview, Error> {

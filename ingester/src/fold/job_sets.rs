@@ -1,14 +1,18 @@
 //! Keeps each job set's counts, in all and by executor, so that listing, waiting and its status read no job.
 
+use std::collections::hash_map::Entry;
+
 use foldhash::HashMap;
 use muster_model::job::JobState;
 use muster_model::{Name, Time};
 use smallvec::SmallVec;
 
 use crate::Error;
-use crate::store::keys::Table;
+use crate::store::keys::{Key, Table};
 use crate::store::rows::Page;
 use crate::store::{Batch, ClusterRow, JobCounts, JobSetRow, Snapshot};
+
+const CACHED_SETS: usize = 65_536;
 
 /// The part that one page has in its job set's rows.
 #[derive(Default)]
@@ -58,42 +62,101 @@ impl Tally {
     }
 }
 
-/// What has come and what has gone.
+/// The rows of job sets that have an unfinished job, or have changed during this batch.
 #[derive(Default)]
 pub struct Tallies {
-    sets: HashMap<(Name, Name), (JobSetRow, JobCounts)>,
-    clusters: HashMap<(Name, Name, Name), [ClusterRow; 2]>,
+    sets: HashMap<(Name, Name), Rows>,
+    changed: Vec<(Name, Name)>,
+}
+
+struct Rows {
+    set: JobSetRow,
+    has_changed: bool,
+    /// Those that have been read, by executor.
+    clusters: Vec<Cluster>,
+}
+
+struct Cluster {
+    executor: Name,
+    row: ClusterRow,
+    has_changed: bool,
 }
 
 impl Tallies {
-    pub fn replace(&mut self, (queue, job_set): (&Name, &Name), before: &Tally, now: &Tally) {
-        let (come, gone) = self.sets.entry((queue.clone(), job_set.clone())).or_default();
-        come.jobs.add(&now.set.jobs);
-        come.changed = come.changed.max(now.set.changed);
-        gone.add(&before.set.jobs);
-        for (side, tally) in [now, before].into_iter().enumerate() {
-            for (executor, row) in &tally.clusters {
-                self.clusters.entry((queue.clone(), job_set.clone(), executor.clone())).or_default()[side].add(row);
+    pub fn replace(
+        &mut self,
+        (queue, job_set): (&Name, &Name),
+        before: &Tally,
+        now: &Tally,
+        stored: &Snapshot,
+    ) -> Result<(), Error> {
+        let rows = match self.sets.entry((queue.clone(), job_set.clone())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(vacant) => {
+                let set = stored.job_set(queue, job_set)?.unwrap_or_default();
+                vacant.insert(Rows { set, has_changed: false, clusters: Vec::new() })
             }
+        };
+        if !std::mem::replace(&mut rows.has_changed, true) {
+            self.changed.push((queue.clone(), job_set.clone()));
         }
-    }
+        rows.set.jobs.add(&now.set.jobs);
+        rows.set.jobs.subtract(&before.set.jobs);
+        rows.set.changed = rows.set.changed.max(now.set.changed);
 
-    pub fn write(self, stored: &Snapshot, batch: &mut Batch) -> Result<(), Error> {
-        for ((queue, job_set), (come, gone)) in self.sets {
-            let mut row = stored.job_set(&queue, &job_set)?.unwrap_or_default();
-            row.jobs.add(&come.jobs);
-            row.jobs.subtract(&gone);
-            row.changed = row.changed.max(come.changed);
-            batch.put_or_delete(&Table::JobSets.within(&queue, &job_set), (row.jobs.total() > 0).then_some(row));
+        let read = |executor: &str| stored.get(&cluster_key(queue, job_set, executor));
+        for (executor, part) in now.clusters.iter().filter(|part| !before.clusters.contains(part)) {
+            rows.edit_cluster(executor, read)?.add(part);
         }
-        for ((queue, job_set, executor), [come, gone]) in self.clusters {
-            let key = Table::SetClusters.within(&queue, &job_set).name(&executor);
-            let mut row: ClusterRow = stored.get(&key)?.unwrap_or_default();
-            row.add(&come);
-            row.jobs.subtract(&gone.jobs);
-            row.runs -= gone.runs;
-            batch.put_or_delete(&key, (row.runs > 0).then_some(row));
+        for (executor, part) in before.clusters.iter().filter(|part| !now.clusters.contains(part)) {
+            let row = rows.edit_cluster(executor, read)?;
+            row.jobs.subtract(&part.jobs);
+            row.runs -= part.runs;
         }
         Ok(())
     }
+
+    pub fn write(&mut self, batch: &mut Batch) {
+        for names in self.changed.drain(..) {
+            let ((queue, job_set), rows) = (&names, self.sets.get_mut(&names).expect("a changed set is cached"));
+            batch
+                .put_or_delete(&Table::JobSets.within(queue, job_set), (rows.set.jobs.total() > 0).then_some(rows.set));
+            rows.has_changed = false;
+            rows.clusters.retain_mut(|Cluster { executor, row, has_changed }| {
+                if std::mem::take(has_changed) {
+                    batch.put_or_delete(&cluster_key(queue, job_set, executor), (row.runs > 0).then_some(*row));
+                }
+                row.runs > 0
+            });
+            if rows.set.jobs.unfinished() == 0 {
+                self.sets.remove(&names);
+            }
+        }
+        if self.sets.len() > CACHED_SETS {
+            self.sets = HashMap::default();
+        }
+    }
+}
+
+impl Rows {
+    fn edit_cluster(
+        &mut self,
+        executor: &Name,
+        read: impl FnOnce(&str) -> Result<Option<ClusterRow>, Error>,
+    ) -> Result<&mut ClusterRow, Error> {
+        let index = match self.clusters.binary_search_by(|known| known.executor.cmp(executor)) {
+            Ok(index) => index,
+            Err(index) => {
+                let row = read(executor)?.unwrap_or_default();
+                self.clusters.insert(index, Cluster { executor: executor.clone(), row, has_changed: false });
+                index
+            }
+        };
+        self.clusters[index].has_changed = true;
+        Ok(&mut self.clusters[index].row)
+    }
+}
+
+fn cluster_key(queue: &str, job_set: &str, executor: &str) -> Key {
+    Table::SetClusters.within(queue, job_set).name(executor)
 }

@@ -24,7 +24,7 @@ pub struct Jobs {
     changed: Vec<JobId>,
     lanes: HashMap<(Name, ShapeId), u64>,
     trim_at: usize,
-    tallies: Tallies,
+    pub tallies: Tallies,
     /// Every array that still holds back a task.
     pub arrays: HashMap<RecordId, ArrayRow>,
     /// Of the record that is being folded.
@@ -99,11 +99,12 @@ impl Jobs {
     }
 
     /// Its tasks count in their job set from now on.
-    pub fn insert_array(&mut self, record: RecordId, array: ArrayRow) {
+    pub fn insert_array(&mut self, record: RecordId, array: ArrayRow, stored: &Snapshot) -> Result<(), Error> {
         let mut tally = Tally::default();
         tally.set = JobSetRow { jobs: JobCounts::queued(array.tasks), changed: array.untouched.changed };
-        self.tallies.replace((&array.queue, &array.job_set), &Tally::default(), &tally);
+        self.tallies.replace((&array.queue, &array.job_set), &Tally::default(), &tally, stored)?;
         self.arrays.insert(record, array);
+        Ok(())
     }
 
     pub fn insert(&mut self, first: JobId, page: Page) {
@@ -144,13 +145,12 @@ impl Jobs {
     pub fn write(&mut self, stored: &Snapshot, batch: &mut Batch, changes: &mut Vec<Change>) -> Result<(), Error> {
         let mut ended = HashMap::<RecordId, EndedPages>::default();
         let mut lane_changes = HashMap::<(Name, ShapeId), i64>::default();
-        let mut tallies = std::mem::take(&mut self.tallies);
         for first in self.changed.drain(..) {
             let Cached { page, changed, indexed } = self.pages.get_mut(&first).expect("a changed page is cached");
             let before = std::mem::replace(indexed, Index::of(page));
             let changed = changed.take().expect("the page has changed");
             batch.put(&Page::key(first), page);
-            tallies.replace((&page.queue, &page.job_set), &before.tally, &indexed.tally);
+            self.tallies.replace((&page.queue, &page.job_set), &before.tally, &indexed.tally, stored)?;
             indexed.facets.write(&before.facets, first, page, batch);
 
             let gone = before.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
@@ -194,7 +194,7 @@ impl Jobs {
             self.pages.retain(|_, cached| cached.indexed.running);
             self.trim_at = 2 * self.pages.len() + IDLE_PAGES;
         }
-        tallies.write(stored, batch)?;
+        self.tallies.write(batch);
         ended.into_iter().try_for_each(|(record, ended)| ended.write(record, stored, batch))
     }
 }

@@ -7,7 +7,7 @@ use muster_model::gang::GangId;
 use muster_model::{JobId, Position, RecordId, array};
 
 use super::Fold;
-use super::job_sets::{Tallies, Tally};
+use super::job_sets::Tally;
 use crate::Error;
 use crate::events::{FactBlock, Happening};
 use crate::store::keys::Table;
@@ -19,14 +19,13 @@ impl Fold {
         self.check_past(through)?;
         let (stored, from) = (self.stored.clone(), self.progress.pruned_through + 1);
         let (mut records, mut blocks, mut gangs) = (HashSet::default(), BTreeSet::new(), BTreeSet::new());
-        let mut tallies = Tallies::default();
         let mut finished = stored.scan_after(Table::Finished, from - 1);
         while let Some((mut key, submission)) = finished.next::<FinishedSubmission>()?
             && let (ended, record) = (key.number(), RecordId(key.last_id()))
             && ended <= through
         {
             self.batch.delete(&Table::Finished.key().number(ended).id(record.0));
-            self.forget_jobs(record, &submission, &mut gangs, &mut tallies)?;
+            self.forget_jobs(record, &submission, &mut gangs)?;
             let mentions = Table::Mentions.key().id(record.0);
             let later = stored.scan(&mentions).collect(|mut key, ()| key.number())?;
             later.iter().for_each(|&position| self.batch.delete(&mentions.clone().number(position)));
@@ -34,7 +33,6 @@ impl Fold {
             blocks.extend(later.into_iter().chain([position]).map(|at| (queue.clone(), job_set.clone(), at)));
             records.insert(record);
         }
-        tallies.write(&stored, &mut self.batch)?;
         for (queue, job_set, position) in blocks {
             let key = Table::Facts.within(&queue, &job_set).number(position);
             let Some(mut block) = stored.get::<FactBlock>(&key)? else { continue };
@@ -60,7 +58,6 @@ impl Fold {
         record: RecordId,
         finished: &FinishedSubmission,
         gangs: &mut BTreeSet<GangId>,
-        tallies: &mut Tallies,
     ) -> Result<(), Error> {
         let FinishedSubmission { queue, job_set, position, .. } = finished;
         let submission = self.stored.submission(record.job(0))?;
@@ -80,7 +77,7 @@ impl Fold {
                 self.progress.jobs.leave(job.state);
                 self.progress.jobs_pruned += 1;
             }
-            tallies.replace((queue, job_set), &Tally::of(&page), &Tally::default());
+            self.jobs.tallies.replace((queue, job_set), &Tally::of(&page), &Tally::default(), &self.stored)?;
             PageFacets::delete(first, &page, &mut self.batch);
             self.batch.delete(&Page::key(first));
         }

@@ -41,6 +41,7 @@ impl Fold {
             let (id, shape) = (ShapeId(self.progress.shapes_numbered), Arc::new(shape.clone()));
             self.batch.put(&key, &id);
             self.batch.put(&Table::Shapes.key().number(id.0), &Proto(shape.clone()));
+            self.stored.store().shapes.share(id, &shape);
             self.shapes.by_id.insert(id, shape);
             id
         });

@@ -150,7 +150,7 @@ impl Fold {
             doom: None,
         };
         *queued = array.tasks;
-        self.jobs.insert_array(*id, row);
+        self.jobs.insert_array(*id, row, &self.stored)?;
         self.edit_array(ticket.job, |row| row.blockers = blockers.get(&0).copied().unwrap_or(0));
         Ok(Vec::new())
     }

@@ -6,7 +6,7 @@
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
-use super::keys::{self, FAMILIES};
+use super::keys::FAMILIES;
 use super::{Batch, FORMAT_VERSION, Progress, Snapshot, Store, decode};
 use crate::{Error, chain};
 
@@ -100,11 +100,11 @@ impl<R: Read> Image<R> {
         let (store, mut digest) = (Store::open(directory)?, Digest::default());
         let (mut batch, mut rows) =
             (Batch::new(store.clone()), BufReader::new(zstd::Decoder::new(self.rest).map_err(unreadable)?));
-        while let key @ [table, ..] = &read_part(&mut rows)?[..] {
+        while let key @ [_, ..] = &read_part(&mut rows)?[..] {
             let row = read_part(&mut rows)?;
             digest.add(key, &row);
-            batch.rows.put_cf(store.family_named(keys::family_of(*table)), key, row);
-            if batch.rows.size_in_bytes() > BATCH_BYTES {
+            batch.put_encoded(key, &row);
+            if batch.size() > BATCH_BYTES {
                 batch.write()?;
             }
         }

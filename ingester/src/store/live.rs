@@ -79,20 +79,6 @@ impl Snapshot {
         self.scan(&Table::Queues.key()).collect(|_, Proto(queue)| queue)
     }
 
-    pub fn shape(&self, id: ShapeId) -> Result<Arc<Shape>, Error> {
-        let shape = self.get(&Table::Shapes.key().number(id.0))?.map(|Proto(shape)| shape);
-        shape.ok_or_else(|| Error::Damaged(format!("shape {} is absent", id.0)))
-    }
-
-    /// For reading many shapes of which few differ.
-    pub fn shape_reader(&self) -> impl FnMut(ShapeId) -> Result<Arc<Shape>, Error> {
-        let mut known = HashMap::<ShapeId, Arc<Shape>>::default();
-        move |id| match known.get(&id) {
-            Some(shape) => Ok(shape.clone()),
-            None => Ok(known.entry(id).or_insert(self.shape(id)?).clone()),
-        }
-    }
-
     pub fn retry_policy(&self, name: &str) -> Result<Option<Arc<RetryPolicy>>, Error> {
         Ok(self.get(&Table::RetryPolicies.key().name(name))?.map(|Proto(policy)| policy))
     }

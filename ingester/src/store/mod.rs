@@ -4,6 +4,7 @@
 //! of some earlier batch, position included, and the fold reads the rest from the journal again.
 
 mod arrays;
+mod batch;
 mod facets;
 mod gangs;
 mod image;
@@ -15,6 +16,7 @@ mod objects;
 pub mod rows;
 mod search;
 mod settings;
+mod shapes;
 mod snapshot;
 mod submission;
 mod view;
@@ -23,6 +25,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use arrays::ArrayRow;
+pub(crate) use batch::Batch;
 pub use facets::Facet;
 pub(crate) use facets::PageFacets;
 pub use image::{Image, remove_directory};
@@ -33,13 +36,9 @@ use muster_model::RecordId;
 pub use objects::ObjectEvent;
 use parking_lot::Mutex;
 use quick_cache::Weighter;
-use rocksdb::{
-    BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, ErrorKind, FlushOptions, Options, WriteBatch,
-    WriteOptions,
-};
+use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, ErrorKind, FlushOptions, Options};
 pub use rows::{Answer, ClusterRow, Contact, ExecutorRow, Gang, JobCounts, JobSetRow, Lead, Progress};
 pub use search::{Direction, Names, Search};
-use serde::Serialize;
 pub use snapshot::Snapshot;
 pub use submission::Submission;
 use tempfile::TempDir;
@@ -69,6 +68,7 @@ pub struct Store {
     database: DB,
     /// Submissions never change, so every snapshot can share them. Each is kept with its size.
     submissions: Mutex<quick_cache::unsync::Cache<RecordId, (Arc<Submission>, u64), BySize>>,
+    pub(crate) shapes: shapes::ShapesInUse,
     /// Dropped after the database.
     _temporary: Option<TempDir>,
 }
@@ -84,12 +84,12 @@ impl<K, V> Weighter<K, (V, u64)> for BySize {
 
 impl Store {
     pub fn open(directory: &Path) -> Result<Arc<Self>, Error> {
-        Self::open_with(directory, options(SERVING), SERVING, None)
+        Self::open_with(directory, options(SERVING)?, SERVING, None)
     }
 
     /// The store in `state` under the directory, which is deleted with it.
     pub fn open_temporary(directory: TempDir) -> Result<Arc<Self>, Error> {
-        let options = options(TEMPORARY).get_options_from_string("avoid_flush_during_shutdown=true")?;
+        let options = options(TEMPORARY)?.get_options_from_string("avoid_flush_during_shutdown=true")?;
         Self::open_with(&directory.path().join("state"), options, TEMPORARY, Some(directory))
     }
 
@@ -114,7 +114,8 @@ impl Store {
             _ => Error::Damaged(error.into_string()),
         })?;
         let submissions = quick_cache::unsync::Cache::with_weighter(4096, budget.submissions, BySize);
-        let store = Arc::new(Self { database, submissions: Mutex::new(submissions), _temporary });
+        let store =
+            Arc::new(Self { database, submissions: Mutex::new(submissions), shapes: Default::default(), _temporary });
 
         let key = Table::Format.key();
         match store.database.get_cf(store.family(&key), &key)?.map(|row| decode::<u32>(&row)).transpose()? {
@@ -161,7 +162,7 @@ impl Store {
     }
 }
 
-fn options(budget: Budget) -> Options {
+fn options(budget: Budget) -> Result<Options, Error> {
     let mut blocks = BlockBasedOptions::default();
     blocks.set_block_cache(&Cache::new_lru_cache(budget.blocks));
     blocks.set_block_size(16 << 10);
@@ -177,49 +178,8 @@ fn options(budget: Budget) -> Options {
     options.set_max_write_buffer_number(3);
     options.set_max_open_files(512);
     options.set_keep_log_file_num(2);
-    options
-}
-
-/// Rows that are written together or not at all.
-pub(crate) struct Batch {
-    store: Arc<Store>,
-    rows: WriteBatch,
-    buffer: Vec<u8>,
-}
-
-impl Batch {
-    pub fn new(store: Arc<Store>) -> Self {
-        Self { store, rows: WriteBatch::default(), buffer: Vec::new() }
-    }
-
-    pub fn put(&mut self, key: &Key, row: &impl Serialize) {
-        self.buffer.clear();
-        self.buffer = postcard::to_extend(row, std::mem::take(&mut self.buffer)).expect("rows have known lengths");
-        self.rows.put_cf(self.store.family(key), key, &self.buffer);
-    }
-
-    pub fn delete(&mut self, key: &Key) {
-        self.rows.delete_cf(self.store.family(key), key);
-    }
-
-    /// Deletes a row that was put exactly once since it was last absent. The two vanish when they meet in a flush, where
-    /// an ordinary deletion would be left for scans to pass over.
-    pub fn cancel_put(&mut self, key: &Key) {
-        self.rows.single_delete_cf(self.store.family(key), key);
-    }
-
-    pub fn put_or_delete(&mut self, key: &Key, row: Option<impl Serialize>) {
-        match row {
-            Some(row) => self.put(key, &row),
-            None => self.delete(key),
-        }
-    }
-
-    pub fn write(&mut self) -> Result<(), Error> {
-        let mut options = WriteOptions::default();
-        options.disable_wal(true);
-        Ok(self.store.database.write_opt(std::mem::take(&mut self.rows), &options)?)
-    }
+    // A write buffer remembers where each table's last row went.
+    Ok(options.get_options_from_string("memtable_insert_with_hint_prefix_extractor=capped:1")?)
 }
 
 fn decode<'a, T: serde::Deserialize<'a>>(row: &'a [u8]) -> Result<T, Error> {

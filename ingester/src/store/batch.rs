@@ -1,0 +1,147 @@
+//! Rows that are written together or not at all.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rocksdb::{WriteBatch, WriteOptions};
+use serde::Serialize;
+
+use super::Store;
+use super::keys::{Key, family_of};
+use crate::Error;
+
+/// What RocksDB adds to a row at the most: its kind, its family and two lengths.
+const ROW_OVERHEAD: usize = 12;
+const HEADER_BYTES: usize = 12;
+
+/// Above this, the buffer of one large batch is not kept for the next.
+const BYTES_KEPT: usize = 16 << 20;
+
+pub(crate) struct Batch {
+    store: Arc<Store>,
+    /// Each key, followed by its value.
+    bytes: Vec<u8>,
+    /// By table, where keys often come in order already.
+    tables: Vec<Vec<Row>>,
+}
+
+#[derive(Clone)]
+struct Row {
+    key: Range<usize>,
+    action: Action,
+}
+
+#[derive(Clone, Copy)]
+enum Action {
+    Put { value_end: usize },
+    Delete,
+    CancelPut,
+}
+
+impl Batch {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, bytes: Vec::new(), tables: Vec::new() }
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn put(&mut self, key: &Key, row: &impl Serialize) {
+        self.add(key.as_ref(), |bytes| {
+            *bytes = postcard::to_extend(row, std::mem::take(bytes)).expect("rows have known lengths");
+            Action::Put { value_end: bytes.len() }
+        });
+    }
+
+    /// The key must not be empty.
+    pub fn put_encoded(&mut self, key: &[u8], row: &[u8]) {
+        self.add(key, |bytes| {
+            bytes.extend_from_slice(row);
+            Action::Put { value_end: bytes.len() }
+        });
+    }
+
+    pub fn delete(&mut self, key: &Key) {
+        self.add(key.as_ref(), |_| Action::Delete);
+    }
+
+    /// Deletes a row that was put exactly once since it was last absent. The two vanish when they meet in a flush, where
+    /// an ordinary deletion would be left for scans to pass over.
+    pub fn cancel_put(&mut self, key: &Key) {
+        self.add(key.as_ref(), |_| Action::CancelPut);
+    }
+
+    pub fn put_or_delete(&mut self, key: &Key, row: Option<impl Serialize>) {
+        match row {
+            Some(row) => self.put(key, &row),
+            None => self.delete(key),
+        }
+    }
+
+    fn add(&mut self, key: &[u8], append_value: impl FnOnce(&mut Vec<u8>) -> Action) {
+        let (table, start) = (usize::from(key[0]), self.bytes.len());
+        self.bytes.extend_from_slice(key);
+        let row = Row { key: start..self.bytes.len(), action: append_value(&mut self.bytes) };
+        if table >= self.tables.len() {
+            self.tables.resize(table + 1, Vec::new());
+        }
+        self.tables[table].push(row);
+    }
+
+    /// RocksDB gets the rows in order of key, so it finds each one's place from the last instead of from the top.
+    pub fn write(&mut self) -> Result<(), Error> {
+        let Self { store, bytes, tables } = self;
+        let count: usize = tables.iter().map(Vec::len).sum();
+        let mut sorted = WriteBatch::with_capacity_bytes(HEADER_BYTES + bytes.len() + count * ROW_OVERHEAD);
+        for (table, rows) in (0..=u8::MAX).zip(&mut *tables).filter(|(_, rows)| !rows.is_empty()) {
+            // The sort is stable, so the last change of a row still wins.
+            rows.sort_by(|one, other| bytes[one.key.clone()].cmp(&bytes[other.key.clone()]));
+            let family = store.family_named(family_of(table));
+            for Row { key, action } in rows.drain(..) {
+                match action {
+                    Action::Put { value_end } => sorted.put_cf(family, &bytes[key.clone()], &bytes[key.end..value_end]),
+                    Action::Delete => sorted.delete_cf(family, &bytes[key]),
+                    Action::CancelPut => sorted.single_delete_cf(family, &bytes[key]),
+                }
+            }
+        }
+        bytes.clear();
+        if bytes.capacity() > BYTES_KEPT {
+            (*bytes, *tables) = Default::default();
+        }
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        Ok(store.database.write_opt(sorted, &options)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::super::Snapshot;
+    use super::super::keys::Table;
+    use super::*;
+
+    #[test]
+    fn the_last_change_of_each_row_wins() {
+        let store = Store::open_temporary(tempfile::tempdir().unwrap()).unwrap();
+        let (mut batch, mut expected) = (Batch::new(store.clone()), BTreeMap::new());
+        let tables = [Table::Lanes, Table::Pages, Table::Facts];
+        for step in 0..5000_u64 {
+            let (table, number) = ((step % 3) as usize, step * 7919 % 101);
+            let row = (step % 7 != 0).then_some(step);
+            batch.put_or_delete(&tables[table].key().number(number), row);
+            expected.insert((table, number), row);
+            if step % 2000 == 0 {
+                batch.write().unwrap();
+            }
+        }
+        batch.write().unwrap();
+        let snapshot = Snapshot::load(store).unwrap();
+        for ((table, number), row) in expected {
+            assert_eq!(snapshot.get(&tables[table].key().number(number)).unwrap(), row);
+        }
+    }
+}
