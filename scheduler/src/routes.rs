@@ -1,5 +1,6 @@
 //! The ways in which a job may run in a pool: at home, away on tainted nodes, or on nodes that the pool borrows.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use muster_model::{admission, quantity, resources};
@@ -38,9 +39,12 @@ impl Ledger {
     }
 
     /// The job's shape in this pool.
-    pub fn home_shape(&self, shape: &Shape, pool: PoolSlot) -> Shape {
+    pub fn home_shape<'a>(&self, shape: &'a Shape, pool: PoolSlot) -> Cow<'a, Shape> {
         let defaults = self.pools[pool].settings.job_defaults.clone().unwrap_or_default();
-        tolerating(shape, admission::tolerations(defaults.tolerations))
+        match admission::tolerations(defaults.tolerations) {
+            more if more.is_empty() => Cow::Borrowed(shape),
+            more => Cow::Owned(tolerating(shape, more)),
+        }
     }
 
     fn find_routes(&mut self, need: &Arc<Need>, pool: PoolSlot) -> Routes {
@@ -52,23 +56,23 @@ impl Ledger {
         let entries = entries.filter(|_| home.preemptible && !settings.disable_away_scheduling);
         let away: Vec<_> = entries.filter_map(|entry| away_shape(&config, &home, entry)).collect();
 
-        let mut route = |shape: Shape, nodes, is_away| {
-            let need = if shape == *need.shape { need.clone() } else { self.needs.variant(need, shape) };
+        let mut route = |shape: &Shape, nodes, is_away| {
+            let need = if *shape == *need.shape { need.clone() } else { self.needs.variant(need, shape.clone()) };
             self.fleet.could_hold(&need, nodes).then_some(Route { need, nodes, is_away })
         };
         let mut routes = Routes::default();
-        let at_home = route(home.clone(), pool, false);
+        let at_home = route(&home, pool, false);
         // A job belongs to the pools where it could run at home, and to those that borrow. Otherwise the lender would
         // take it as one of its own.
         if at_home.is_some() || !lenders.is_empty() {
             routes.own.extend(at_home.filter(|_| !settings.disable_home_scheduling));
-            routes.own.extend(away.iter().filter_map(|shape| route(shape.clone(), pool, true)));
+            routes.own.extend(away.iter().filter_map(|shape| route(shape, pool, true)));
         }
-        for shape in [&home].into_iter().chain(&away).filter(|_| home.preemptible && !settings.disable_away_scheduling)
-        {
+        let may_borrow = !lenders.is_empty() && home.preemptible && !settings.disable_away_scheduling;
+        for shape in [&*home].into_iter().chain(&away).filter(|_| may_borrow) {
             let priority = shape.priority.max(0) + BORROWER_RANK;
             let borrower = Shape { priority, borrowing_pool: settings.name.clone(), ..shape.clone() };
-            routes.borrowed.extend(lenders.iter().filter_map(|&lender| route(borrower.clone(), lender, true)));
+            routes.borrowed.extend(lenders.iter().filter_map(|&lender| route(&borrower, lender, true)));
         }
         routes
     }

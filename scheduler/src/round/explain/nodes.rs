@@ -28,7 +28,7 @@ impl Draft<'_> {
             let route = routes.own.iter().chain(&routes.borrowed).find(|route| offer.allows(&route.need, route.nodes));
             if offer.pool == pool || self.pool().lenders.contains(&offer.pool) {
                 all += 1;
-                let shape = route.map_or(&home, |route| &route.need.shape);
+                let shape = route.map_or(&*home, |route| &route.need.shape);
                 if let Some(cause) = self.cause(need, shape, route.is_some(), (host, offer), moment) {
                     *counts.entry(cause).or_default() += 1;
                 }
