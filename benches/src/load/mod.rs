@@ -12,6 +12,10 @@ use scenarios::Stage;
 use crate::subject::Subject;
 use crate::{Figures, Settings, percentile, replay};
 
+/// Before each trial. A hypervisor may take back memory that has been free for two seconds, and then it costs far more
+/// to touch. Without a rest, a small trial would fit into what the one before had just freed, and a large one would not.
+const REST: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Copy)]
 pub enum Direction {
     Jobs,
@@ -52,6 +56,7 @@ pub async fn run(settings: &Settings, direction: Direction) -> Result<Figures> {
 }
 
 async fn trial(settings: &Settings, direction: Direction, size: usize) -> Result<Trial> {
+    tokio::time::sleep(REST).await;
     let mut subject = Subject::start(settings).await?;
     subject.pid()?;
     let client = subject.client().await?;
