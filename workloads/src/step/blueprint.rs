@@ -119,7 +119,7 @@ impl Blueprint {
         }
         let both = |own: &NodeSelectorTerm, other: &NodeSelectorTerm| NodeSelectorTerm {
             match_expressions: [&*own.match_expressions, &other.match_expressions].concat(),
-            match_fields: own.match_fields.clone(),
+            match_fields: [&*own.match_fields, &other.match_fields].concat(),
         };
         let (mut terms, mut bytes) = (Vec::new(), 0);
         for term in own.iter().flat_map(|own| selector.node_selector_terms.iter().map(|other| both(own, other))) {

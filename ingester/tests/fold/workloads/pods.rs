@@ -88,8 +88,9 @@ fn a_group_times_out_from_its_creation_with_or_without_members() {
 
 #[test]
 fn a_groups_node_selector_and_class_reach_its_members() {
-    for node in ["east", "west"] {
-        let term = format!("{{matchExpressions: [{{key: kubernetes.io/hostname, operator: In, values: [{node}]}}]}}");
+    let ways = [("matchExpressions", "kubernetes.io/hostname"), ("matchFields", "metadata.name")];
+    for (node, (list, key)) in ["east", "west"].into_iter().flat_map(|node| ways.map(|way| (node, way))) {
+        let term = format!("{{{list}: [{{key: {key}, operator: In, values: [{node}]}}]}}");
         let affinity = format!("{{podGroupAffinity: {{nodeSelector: {{nodeSelectorTerms: [{term}]}}}}}}");
         let mut rig = Rig::new(&[("east", 1), ("west", 1)]);
         rig.apply(&group(&format!("minMember: 1, priorityClassName: low, affinity: {affinity}")));
