@@ -10,6 +10,7 @@ from pathlib import Path
 import grpc
 import pytest
 
+import manifests
 import wire
 from harness import BINARY, ROOT, Server, command_job, submit, web
 
@@ -75,6 +76,10 @@ def test_a_request_is_refused_within_a_memory_cap(up):
     for request, cause in [(b"\0" * (64 * MIB), "limit"), (b"\x1a\x00" * (15 * MIB), "so many parts")]:
         with pytest.raises(grpc.RpcError, match=cause):
             call(request)
+    crowded = manifests.job("crowded", "true")
+    crowded["spec"]["template"]["spec"]["volumes"] = [{}] * 300_000
+    answer = up.rest("POST", manifests.JOBS, crowded)
+    assert answer.status_code == 400 and "maps; the limit is 20000" in answer.text, answer.text[:300]
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{up.process.pid}/status").read_text())
     assert int(peak[1]) << 10 < MEMORY_CAP
     up.run("run", "true")

@@ -12,6 +12,8 @@ use crate::{Kind, cluster, view};
 
 /// Of a manifest as it is stored.
 pub const MAX_BYTES: usize = 1 << 20;
+/// Of a spec. Three bytes of JSON make a map, which takes kilobytes once it has been read as a container or a volume.
+const MAX_MAPS: usize = 20_000;
 const MAX_MANAGER_BYTES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,6 +74,10 @@ impl Write {
             return self.in_stored_version().revise(current);
         }
         let (document, mut managers, manager) = self.edit(current, false)?;
+        let maps = count_maps(&document["spec"]);
+        if maps > MAX_MAPS {
+            return Err(Rejection::Malformed(Invalid(format!("the spec has {maps} maps; the limit is {MAX_MAPS}"))));
+        }
         let mut remarks = Remarks::default();
         let mut manifest = Manifest::read(self.kind, &document, &mut remarks).map_err(Rejection::Malformed)?;
         let unknown = self.unknown_fields(&remarks)?;
@@ -198,5 +204,14 @@ impl Write {
         }
         let differs = |key: &&str| given(&metadata[key]).is_some_and(|value| live["metadata"][key] != value);
         if !live.is_null() && ["resourceVersion", "uid"].iter().any(differs) { Err(Rejection::Stale) } else { Ok(()) }
+    }
+}
+
+/// A null counts too, since it may be read as an empty map.
+fn count_maps(value: &Value) -> usize {
+    match value {
+        Value::Object(fields) => 1 + fields.values().map(count_maps).sum::<usize>(),
+        Value::Array(items) => items.iter().map(count_maps).sum(),
+        other => usize::from(other.is_null()),
     }
 }
