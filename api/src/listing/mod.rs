@@ -35,9 +35,11 @@ pub fn page_token(last: Option<impl Serialize>) -> String {
         .unwrap_or_default()
 }
 
+pub const FOREIGN_TOKEN: &str = "the page token is not one that this list gave";
+
 pub fn page_start<T: DeserializeOwned>(token: &str) -> Result<Option<T>, Invalid> {
     let read = || postcard::from_bytes(&BASE64_URL_SAFE_NO_PAD.decode(token).ok()?).ok();
-    let foreign = || Invalid("the page token is not one that this list gave".into());
+    let foreign = || Invalid(FOREIGN_TOKEN.into());
     (!token.is_empty()).then(|| read().ok_or_else(foreign)).transpose()
 }
 
@@ -67,7 +69,7 @@ pub fn counts(jobs: &JobCounts, is_wanted: impl Fn(JobState) -> bool) -> v1::Job
 fn page(reader: &mut Reader, sight: &Sight, request: &ListJobsRequest) -> Result<Page, Error> {
     let selection = Selection::new(sight, (&request.queue, &request.job_set), &request.states, &request.filter)?;
     let (field, after) = (request.order(), page_start::<Mark>(&request.page_token)?);
-    require!(after.as_ref().is_none_or(Mark::is_sound), "the page token is not one that this list gave");
+    require!(after.as_ref().is_none_or(Mark::is_sound), "{FOREIGN_TOKEN}");
     require!(field != JobField::Annotation || !request.annotation.is_empty(), "name the annotation to sort by");
     let direction = if request.descending { Direction::Descending } else { Direction::Ascending };
     let order = Order { field, annotation: &request.annotation, direction };

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::Failure;
 use crate::access::Sight;
-use crate::listing::{page_start, page_token};
+use crate::listing::{FOREIGN_TOKEN, page_start, page_token};
 use crate::{Api, off_the_runtime};
 
 /// A page that has a limit ends here at the latest.
@@ -110,7 +110,7 @@ impl Api {
         require!(!text.contains('\0'), "a name contains a zero byte");
         let is_within =
             |key: &Key| key.resource == scope.kind.resource && ["", &key.namespace].contains(&&*scope.namespace);
-        require!(after.as_ref().is_none_or(is_within), "the page token is not one that this list gave");
+        require!(after.as_ref().is_none_or(is_within), "{FOREIGN_TOKEN}");
         if !(snapshot.progress.objects_forgotten..=snapshot.progress.position).contains(&version) {
             return Err(Failure::expired("the list's first page is too old to go on from; list again".into()));
         }

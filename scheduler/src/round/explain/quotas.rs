@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use muster_model::quantity;
 use muster_proto::v1::{Reason, reason::Code};
 
-use super::words::{counted, reason};
+use super::words::{amount, counted, reason};
 use crate::gangs::Gang;
 use crate::needs::Need;
 use crate::quotas::{CellSlot, HolderSlot, Misfit};
@@ -19,10 +18,6 @@ pub struct Verdict {
     pub flavored: Vec<Arc<Need>>,
     /// No eviction would let it start.
     pub is_barred: bool,
-}
-
-fn amount(thousandths: i128) -> String {
-    quantity::format(thousandths.clamp(0, i64::MAX.into()) as i64)
 }
 
 impl Draft<'_> {

@@ -38,10 +38,13 @@ pub fn gang_misfit(gang: &Gang, what: &str) -> Reason {
     )
 }
 
+pub fn amount(thousandths: i128) -> String {
+    quantity::format(thousandths.clamp(0, i64::MAX.into()) as i64)
+}
+
 impl Draft<'_> {
     pub(super) fn describe_limit(&self, limit: &Limit, queue: QueueSlot) -> Reason {
         let (needs, shares, name) = (&self.ledger.needs, &self.pool().shares, self.ledger.queues.name(queue));
-        let amount = |amount: i128| quantity::format(i64::try_from(amount).unwrap_or(i64::MAX));
         match *limit {
             Limit::Queue { dimension, class, cap } => {
                 let (resource, used) =
