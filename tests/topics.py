@@ -33,9 +33,7 @@ class Topics:
     def producer(self, **settings: Any) -> Producer:
         return Producer({**self.settings, "enable.idempotence": True, "message.max.bytes": 64 << 20, **settings})
 
-    def send(
-        self, *payloads: bytes | None, topic: str = "submit", partition: int = 0, key: bytes | None = None
-    ) -> int:
+    def send(self, *payloads: bytes | None, topic: str = "submit", partition: int = 0, key: bytes | None = None) -> int:
         """The offset after the last of them. In the journal, that is its position."""
         producer = self.producer()
         results: list[tuple[Any, Any]] = []
