@@ -1,30 +1,26 @@
 //! `api.Event`. Events are made as the client takes them, so a slow watcher holds little and delays nobody.
 
 use axum::http;
-use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use muster_auth::Verb;
 use muster_ingester::events::Cursor;
 use muster_ingester::{Error, SetWatch, Snapshot};
 use muster_model::{Position, excerpt};
-use muster_proto::MAX_MESSAGE_BYTES;
 use muster_proto::api::event_server::Event;
 use muster_proto::api::{EventStreamMessage, HealthCheckResponse, JobSetRequest, WatchRequest};
-use muster_proto::raw::RawCodec;
 use prost::Message;
 use tokio::sync::OwnedSemaphorePermit;
 use tonic::body::Body;
-use tonic::codec::CompressionEncoding::Gzip;
-use tonic::server::Grpc;
 use tonic::{Request, Status};
 
+use crate::encoded_stream::{self, Batches};
 use crate::{Api, Reply, invalid, reply, serving};
 
 pub const MAX_OPEN_STREAMS: usize = 20_000;
 const EVENTS_PER_READ: usize = 128;
 
-type EventStream<T = EventStreamMessage> = BoxStream<'static, Result<T, Status>>;
+type EventStream = BoxStream<'static, Result<EventStreamMessage, Status>>;
 type Read<T> = fn(&mut Cursor, &Snapshot, Position, usize) -> Result<Vec<T>, Error>;
 
 struct Watcher {
@@ -71,18 +67,18 @@ impl Api {
 
     /// `GetJobSetEvents`, without the structs that the generated service would need.
     pub(crate) async fn answer_with_encoded_events(self, request: http::Request<Body>) -> http::Response<Body> {
-        let service = tower::service_fn(move |request: Request<Bytes>| {
-            let (api, request) = (self.clone(), JobSetRequest::decode(request.into_inner()));
-            async move {
-                let request = request.map_err(|error| Status::internal(error.to_string()))?;
-                api.open_events(request, Cursor::read_encoded).await
-            }
-        });
-        let mut grpc = Grpc::new(RawCodec).accept_compressed(Gzip).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        grpc.server_streaming(service, request).await
+        let open = |message| async move {
+            let request = JobSetRequest::decode(message).map_err(|error| Status::internal(error.to_string()))?;
+            self.open_events(request, Cursor::read_encoded).await
+        };
+        encoded_stream::answer(request, open).await
     }
 
-    async fn open_events<T: Send + 'static>(&self, request: JobSetRequest, read: Read<T>) -> Reply<EventStream<T>> {
+    async fn open_events<T: Send + 'static>(
+        &self,
+        request: JobSetRequest,
+        read: Read<T>,
+    ) -> Result<Batches<T>, Status> {
         let JobSetRequest { queue, id, watch, from_message_id: from, error_if_missing, .. } = request;
         let permit = self.stream_permit()?;
         let after = Some(from).filter(|from| !from.is_empty()).map(|from| from.parse()).transpose().map_err(invalid)?;
@@ -102,9 +98,9 @@ impl Api {
             // The permission may have been taken away since the stream began.
             watcher.api.allow(Verb::Watch, &watcher.queue).await?;
             metrics::counter!("muster_events_sent_total").increment(events.len() as u64);
-            Ok::<_, Status>((!events.is_empty()).then(|| (stream::iter(events).map(Ok), watcher)))
+            Ok::<_, Status>((!events.is_empty()).then_some((events, watcher)))
         });
-        reply(batches.try_flatten().boxed())
+        Ok(batches.boxed())
     }
 }
 
@@ -114,7 +110,8 @@ impl Event for Api {
     type WatchStream = EventStream;
 
     async fn get_job_set_events(&self, request: Request<JobSetRequest>) -> Reply<EventStream> {
-        self.open_events(request.into_inner(), Cursor::read).await
+        let batches = self.open_events(request.into_inner(), Cursor::read).await?;
+        reply(batches.map_ok(|events| stream::iter(events).map(Ok)).try_flatten().boxed())
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Reply<EventStream> {

@@ -7,6 +7,7 @@ mod binoculars;
 mod cell;
 mod demand;
 mod dry_run;
+mod encoded_stream;
 mod events;
 mod fleet;
 mod gate;
