@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use rocksdb::perf::{PerfStatsLevel, set_perf_stats};
 use rocksdb::{WriteBatch, WriteOptions};
 use serde::Serialize;
 
@@ -27,6 +28,8 @@ pub(crate) struct Batch {
 
 #[derive(Clone)]
 struct Row {
+    /// The key's next bytes after its table, padded with zeros. They settle most comparisons without a look at the key.
+    lead: u128,
     key: Range<usize>,
     action: Action,
 }
@@ -82,7 +85,13 @@ impl Batch {
     fn add(&mut self, key: &[u8], append_value: impl FnOnce(&mut Vec<u8>) -> Action) {
         let (table, start) = (usize::from(key[0]), self.bytes.len());
         self.bytes.extend_from_slice(key);
-        let row = Row { key: start..self.bytes.len(), action: append_value(&mut self.bytes) };
+        let (mut lead, length) = ([0; 16], key.len().min(17) - 1);
+        lead[..length].copy_from_slice(&key[1..=length]);
+        let row = Row {
+            lead: u128::from_be_bytes(lead),
+            key: start..self.bytes.len(),
+            action: append_value(&mut self.bytes),
+        };
         if table >= self.tables.len() {
             self.tables.resize(table + 1, Vec::new());
         }
@@ -96,9 +105,10 @@ impl Batch {
         let mut sorted = WriteBatch::with_capacity_bytes(HEADER_BYTES + bytes.len() + count * ROW_OVERHEAD);
         for (table, rows) in (0..=u8::MAX).zip(&mut *tables).filter(|(_, rows)| !rows.is_empty()) {
             // The sort is stable, so the last change of a row still wins.
-            rows.sort_by(|one, other| bytes[one.key.clone()].cmp(&bytes[other.key.clone()]));
+            let key = |row: &Row| &bytes[row.key.clone()];
+            rows.sort_by(|one, other| one.lead.cmp(&other.lead).then_with(|| key(one).cmp(key(other))));
             let family = store.family_named(family_of(table));
-            for Row { key, action } in rows.drain(..) {
+            for Row { key, action, .. } in rows.drain(..) {
                 match action {
                     Action::Put { value_end } => sorted.put_cf(family, &bytes[key.clone()], &bytes[key.end..value_end]),
                     Action::Delete => sorted.delete_cf(family, &bytes[key]),
@@ -110,6 +120,8 @@ impl Batch {
         if bytes.capacity() > BYTES_KEPT {
             (*bytes, *tables) = Default::default();
         }
+        // By default RocksDB counts each comparison of keys in a thread-local variable, which nothing here reads.
+        set_perf_stats(PerfStatsLevel::Disable);
         let mut options = WriteOptions::default();
         options.disable_wal(true);
         Ok(store.database.write_opt(sorted, &options)?)

@@ -110,6 +110,7 @@ pub fn family_of(table: u8) -> &'static str {
 }
 
 impl Table {
+    #[inline(always)]
     pub fn key(self) -> Key {
         Key { bytes: SmallVec::from_slice(&[self as u8]) }
     }
@@ -121,6 +122,7 @@ impl Table {
     }
 }
 
+/// Its builders are inlined, since each would otherwise copy the whole array in and out.
 #[derive(Clone, Debug)]
 pub struct Key {
     bytes: SmallVec<[u8; 96]>,
@@ -131,15 +133,18 @@ impl Key {
         family_of(self.bytes[0])
     }
 
+    #[inline(always)]
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
         self.bytes.extend_from_slice(bytes);
         self
     }
 
+    #[inline(always)]
     pub fn name(self, name: &str) -> Self {
         self.bytes(name.as_bytes()).bytes(&[0])
     }
 
+    #[inline(always)]
     pub fn number(self, number: u64) -> Self {
         self.bytes(&number.to_be_bytes())
     }
@@ -149,6 +154,7 @@ impl Key {
         self.number(time.0.max(0) as u64)
     }
 
+    #[inline(always)]
     pub fn id(self, bits: u128) -> Self {
         self.bytes(&bits.to_be_bytes())
     }
