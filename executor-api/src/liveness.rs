@@ -45,10 +45,12 @@ impl Hub {
     }
 }
 
-/// For how long an executor that is cut off may go on running the queue's jobs, or 0 if an expiry would not retry them.
+/// For how long an executor that is cut off may go on running the jobs of a queue with this first retry policy, or 0
+/// if an expiry would not retry them.
+///
 /// The last heartbeat may be one interval older than the cut, and half of the rest is left for noticing and stopping.
-pub fn max_silence_seconds(snapshot: &Snapshot, queue: &str) -> Result<u32, Error> {
+pub fn max_silence_seconds(snapshot: &Snapshot, policy: Option<&str>) -> Result<u32, Error> {
     let lease_timeout = snapshot.config.as_ref().map_or(0, |config| config.lease_timeout_seconds());
     let limit = (lease_timeout.saturating_sub(heartbeat_interval(snapshot).as_secs() as u32) / 2).max(1);
-    Ok(if retries::is_retried_on_expiry(snapshot, queue)? { limit } else { 0 })
+    Ok(if retries::is_retried_on_expiry_under(snapshot, policy)? { limit } else { 0 })
 }

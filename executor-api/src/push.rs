@@ -279,7 +279,7 @@ impl Connection {
         }
     }
 
-    fn take_outbox(&self) -> Option<(Arc<Snapshot>, Vec<RunId>, Vec<Lease>)> {
+    fn take_outbox(&self) -> Option<(Arc<Snapshot>, Vec<RunId>, Vec<Outgoing>)> {
         let mut roster = self.hub.roster();
         let snapshot = roster.snapshot.clone();
         let executor = self.own(&mut roster)?;
@@ -289,7 +289,10 @@ impl Connection {
             executor.runs.get_mut(&id)?.held = true;
             Some(executor.lease(&executor.runs[&id].run))
         });
-        Some((snapshot, stops, leases.collect()))
+        let leases: Vec<_> = leases.collect();
+        let outgoing =
+            |lease: Lease| Outgoing { retry_policy: roster.retry_policies.get(&lease.run.queue).cloned(), lease };
+        Some((snapshot, stops, leases.into_iter().map(outgoing).collect()))
     }
 }
 
@@ -303,17 +306,23 @@ impl Drop for Connection {
     }
 }
 
+struct Outgoing {
+    lease: Lease,
+    /// The first that its queue names.
+    retry_policy: Option<Name>,
+}
+
 /// As many of the runs as fit one message. Runs that share a spec carry it once.
-fn assign(snapshot: &Snapshot, leases: &mut impl Iterator<Item = Lease>) -> Result<Assignments, Error> {
+fn assign(snapshot: &Snapshot, leases: &mut impl Iterator<Item = Outgoing>) -> Result<Assignments, Error> {
     let (mut assignments, mut indexes, mut size) = (Assignments::default(), HashMap::default(), 0);
     let (mut silences, config) = (HashMap::default(), snapshot.config.clone().unwrap_or_default());
     while size < ASSIGNMENT_BYTES
-        && let Some(lease) = leases.next()
+        && let Some(Outgoing { lease, retry_policy }) = leases.next()
     {
         let (run, job) = (&lease.run, lease.run.id.job());
         let submission = snapshot.submission(job)?;
-        if !silences.contains_key(&run.queue) {
-            silences.insert(run.queue.clone(), liveness::max_silence_seconds(snapshot, &run.queue)?);
+        if !silences.contains_key(&retry_policy) {
+            silences.insert(retry_policy.clone(), liveness::max_silence_seconds(snapshot, retry_policy.as_deref())?);
         }
         let key = (
             job.record(),
@@ -329,7 +338,7 @@ fn assign(snapshot: &Snapshot, leases: &mut impl Iterator<Item = Lease>) -> Resu
                 job_set: submission.submit.job_set.clone(),
                 owner: submission.owner.clone(),
                 spec: Some(lease.spec(&submission)),
-                max_silence_seconds: if is_retried { silences[&run.queue] } else { 0 },
+                max_silence_seconds: if is_retried { silences[&retry_policy] } else { 0 },
                 groups: submission.submit.groups.clone(),
                 preemptible: run.shape.preemptible,
                 node_id_label: config.node_id_label().into(),

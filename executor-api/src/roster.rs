@@ -17,6 +17,8 @@ pub struct Roster {
     pub snapshot: Arc<Snapshot>,
     pub executors: HashMap<Name, Executor>,
     pub categories: Categories,
+    /// By queue, the first that it names. Each lease needs it, and a round may have as many queues as leases.
+    pub retry_policies: HashMap<Name, Name>,
 }
 
 #[derive(Default)]
@@ -49,10 +51,11 @@ pub struct Stream {
 
 impl Roster {
     pub fn load(snapshot: Arc<Snapshot>) -> Result<Self, Error> {
-        let mut roster =
-            Self { snapshot: snapshot.clone(), executors: HashMap::default(), categories: Categories::default() };
-        let config = snapshot.config.clone().map(Change::Config);
-        roster.apply(&config.into_iter().chain(snapshot.fleet_as_changes()?).collect::<Vec<_>>(), snapshot);
+        let (executors, categories, retry_policies) = Default::default();
+        let mut roster = Self { snapshot: snapshot.clone(), executors, categories, retry_policies };
+        let (config, queues) = (snapshot.config.clone().map(Change::Config), snapshot.queues()?);
+        let settings = config.into_iter().chain(queues.into_iter().map(Change::QueuePut));
+        roster.apply(&settings.chain(snapshot.fleet_as_changes()?).collect::<Vec<_>>(), snapshot);
         Ok(roster)
     }
 
@@ -62,6 +65,11 @@ impl Roster {
             match change {
                 // A configuration is checked before it is stored.
                 Change::Config(config) => self.categories = Categories::new(config).unwrap_or_default(),
+                Change::QueuePut(queue) => match queue.retry_policies.first() {
+                    Some(policy) => drop(self.retry_policies.insert((*queue.name).into(), (**policy).into())),
+                    None => drop(self.retry_policies.remove(&*queue.name)),
+                },
+                Change::QueueDeleted(name) => drop(self.retry_policies.remove(name)),
                 Change::Contact(name) => {
                     let stream = self.executors.get(name).and_then(|executor| executor.stream.as_ref());
                     stream.inspect(|stream| stream.contact_changed.notify_one());
@@ -119,5 +127,27 @@ impl Executor {
             None => {}
         }
         self.runs.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_ingester::{Fold, Store};
+    use muster_proto::api::Queue;
+
+    use super::*;
+
+    #[test]
+    fn it_follows_each_queues_first_retry_policy() {
+        let fold = Fold::open(Store::open_temporary(tempfile::tempdir().unwrap()).unwrap()).unwrap();
+        let mut roster = Roster::load(fold.snapshot().clone()).unwrap();
+        let put = |name: &str, policies: &[&str]| {
+            let retry_policies = policies.iter().map(|&policy| policy.into()).collect();
+            Change::QueuePut(Arc::new(Queue { name: name.into(), retry_policies, ..Default::default() }))
+        };
+        let made = ["changed", "cleared", "deleted"].map(|name| put(name, &["old"]));
+        let later = [put("changed", &["new", "old"]), put("cleared", &[]), Change::QueueDeleted("deleted".into())];
+        roster.apply(&[made, later].concat(), fold.snapshot().clone());
+        assert_eq!(roster.retry_policies, HashMap::from_iter([("changed".into(), "new".into())]));
     }
 }
