@@ -1,10 +1,9 @@
 //! Gathers what one record does to each job set.
 
-use foldhash::HashMap;
 use muster_model::{JobId, Name, RecordId};
 
-use super::Fold;
 use super::jobs::Edit;
+use super::{Fold, OrderedMap};
 use crate::events::{Fact, FactBlock, Happening};
 use crate::store::keys::Table;
 use crate::store::rows::Effects;
@@ -12,9 +11,9 @@ use crate::store::{Answer, Batch, Progress};
 
 #[derive(Default)]
 pub struct Facts {
-    blocks: HashMap<(Name, Name), FactBlock>,
-    /// The block of the latest fact, kept out of the map because the next fact is likely to be for it too.
-    latest: Option<((Name, Name), FactBlock)>,
+    blocks: OrderedMap<(Name, Name), FactBlock>,
+    /// The index of the latest fact's block. The next fact is likely to be for it too.
+    latest: usize,
     job_sets: Vec<(Name, Name)>,
     /// Set if the record came from a submit topic.
     pub answer: Option<Answer>,
@@ -22,20 +21,18 @@ pub struct Facts {
 
 impl Facts {
     pub fn block(&mut self, queue: &Name, job_set: &Name) -> &mut FactBlock {
-        if self.latest.as_ref().is_none_or(|((its_queue, its_set), _)| (its_queue, its_set) != (queue, job_set)) {
-            self.blocks.extend(self.latest.take());
+        let latest = self.blocks.get_index(self.latest);
+        if latest.is_none_or(|((its_queue, its_set), _)| (its_queue, its_set) != (queue, job_set)) {
+            let entry = self.blocks.entry((queue.clone(), job_set.clone()));
+            self.latest = entry.index();
+            entry.or_default();
         }
-        let (_, block) = self.latest.get_or_insert_with(|| {
-            let key = (queue.clone(), job_set.clone());
-            let block = self.blocks.remove(&key).unwrap_or_default();
-            (key, block)
-        });
-        block
+        &mut self.blocks[self.latest]
     }
 
     pub fn write(&mut self, record: RecordId, progress: &Progress, requestor: &str, batch: &mut Batch) {
         let (mut job_sets, mut mentioned) = (Vec::new(), Vec::new());
-        for ((queue, job_set), mut block) in std::mem::take(&mut self.blocks).into_iter().chain(self.latest.take()) {
+        for ((queue, job_set), mut block) in std::mem::take(&mut self.blocks) {
             block.time = progress.time;
             requestor.clone_into(&mut block.requestor);
             batch.put(&Table::Facts.within(&queue, &job_set).number(progress.position), &block);
@@ -50,7 +47,7 @@ impl Facts {
             batch.put(&Table::Mentions.key().id(submission.0).number(progress.position), &());
         }
         if !job_sets.is_empty() || self.answer.is_some() {
-            job_sets.sort_unstable();
+            job_sets.sort();
             let effects = Effects { time: progress.time, job_sets, answer: self.answer.take() };
             batch.put(&Table::Effects.key().number(progress.position), &effects);
             self.job_sets.extend(effects.job_sets);

@@ -1,20 +1,18 @@
 //! Keeps each job set's counts, in all and by executor, so that listing, waiting and its status read no job.
 
-use std::collections::hash_map::Entry;
-
-use foldhash::HashMap;
-use muster_model::job::JobState;
+use indexmap::map::Entry;
+use muster_model::job::{Job, JobState};
 use muster_model::{Name, Time};
 use smallvec::SmallVec;
 
+use super::OrderedMap;
 use crate::Error;
 use crate::store::keys::{Key, Table};
-use crate::store::rows::Page;
 use crate::store::{Batch, ClusterRow, JobCounts, JobSetRow, Snapshot};
 
 const CACHED_SETS: usize = 65_536;
 
-/// The part that one page has in its job set's rows.
+/// The part that some jobs have in their job set's rows.
 #[derive(Default)]
 pub struct Tally {
     pub set: JobSetRow,
@@ -37,36 +35,40 @@ impl ClusterRow {
 }
 
 impl Tally {
+    pub fn of<'a>(jobs: impl IntoIterator<Item = &'a Job>) -> Self {
+        let mut tally = Self::default();
+        jobs.into_iter().for_each(|job| tally.count(job));
+        tally
+    }
+
     /// The times are over all runs, since those only grow. So they do not depend on where a batch ends.
-    pub fn of(page: &Page) -> Self {
-        let Self { mut set, mut clusters } = Self::default();
-        for job in page.jobs.iter().flatten() {
-            set.jobs.enter(job.state);
-            set.changed = set.changed.max(job.changed);
-            for (run, attempt) in job.runs.iter().zip(1..) {
-                let known = clusters.iter().rposition(|(executor, _)| *executor == run.place.executor);
-                let index = known.unwrap_or_else(|| {
-                    clusters.push((run.place.executor.clone(), ClusterRow::default()));
-                    clusters.len() - 1
-                });
-                let row = &mut clusters[index].1;
-                row.runs += 1;
-                row.first_lease = row.first_lease.min(run.leased);
-                row.last_end = row.last_end.max(run.ended.map_or(Time(0), |(time, _)| time));
-                if attempt == job.attempts() && job.state != JobState::Queued {
-                    row.jobs.enter(job.state);
-                }
+    pub fn count(&mut self, job: &Job) {
+        let Self { set, clusters } = self;
+        set.jobs.enter(job.state);
+        set.changed = set.changed.max(job.changed);
+        for (run, attempt) in job.runs.iter().zip(1..) {
+            let known = clusters.iter().rposition(|(executor, _)| *executor == run.place.executor);
+            let index = known.unwrap_or_else(|| {
+                clusters.push((run.place.executor.clone(), ClusterRow::default()));
+                clusters.len() - 1
+            });
+            let row = &mut clusters[index].1;
+            row.runs += 1;
+            row.first_lease = row.first_lease.min(run.leased);
+            row.last_end = row.last_end.max(run.ended.map_or(Time(0), |(time, _)| time));
+            if attempt == job.attempts() && job.state != JobState::Queued {
+                row.jobs.enter(job.state);
             }
         }
-        Self { set, clusters }
     }
 }
 
 /// The rows of job sets that have an unfinished job, or have changed during this batch.
 #[derive(Default)]
 pub struct Tallies {
-    sets: HashMap<(Name, Name), Rows>,
-    changed: Vec<(Name, Name)>,
+    sets: OrderedMap<(Name, Name), Rows>,
+    /// Indexes into `sets`, which loses nothing until the batch is written.
+    changed: Vec<usize>,
 }
 
 struct Rows {
@@ -90,7 +92,9 @@ impl Tallies {
         now: &Tally,
         stored: &Snapshot,
     ) -> Result<(), Error> {
-        let rows = match self.sets.entry((queue.clone(), job_set.clone())) {
+        let entry = self.sets.entry((queue.clone(), job_set.clone()));
+        let index = entry.index();
+        let rows = match entry {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacant) => {
                 let set = stored.job_set(queue, job_set)?.unwrap_or_default();
@@ -98,7 +102,7 @@ impl Tallies {
             }
         };
         if !std::mem::replace(&mut rows.has_changed, true) {
-            self.changed.push((queue.clone(), job_set.clone()));
+            self.changed.push(index);
         }
         rows.set.jobs.add(&now.set.jobs);
         rows.set.jobs.subtract(&before.set.jobs);
@@ -117,8 +121,9 @@ impl Tallies {
     }
 
     pub fn write(&mut self, batch: &mut Batch) {
-        for names in self.changed.drain(..) {
-            let ((queue, job_set), rows) = (&names, self.sets.get_mut(&names).expect("a changed set is cached"));
+        let mut finished = Vec::new();
+        for index in self.changed.drain(..) {
+            let ((queue, job_set), rows) = self.sets.get_index_mut(index).expect("a changed set is cached");
             batch
                 .put_or_delete(&Table::JobSets.within(queue, job_set), (rows.set.jobs.total() > 0).then_some(rows.set));
             rows.has_changed = false;
@@ -128,12 +133,13 @@ impl Tallies {
                 }
                 row.runs > 0
             });
-            if rows.set.jobs.unfinished() == 0 {
-                self.sets.remove(&names);
-            }
+            finished.extend((rows.set.jobs.unfinished() == 0).then_some(index));
         }
+        // A removal moves the last entry, so the highest index goes first.
+        finished.sort_unstable();
+        finished.into_iter().rev().for_each(|index| drop(self.sets.swap_remove_index(index)));
         if self.sets.len() > CACHED_SETS {
-            self.sets = HashMap::default();
+            self.sets = OrderedMap::default();
         }
     }
 }

@@ -9,19 +9,24 @@ use foldhash::HashMap;
 use muster_model::change::{Change, Ticket};
 use muster_model::job::{Job, JobState, ShapeId};
 use muster_model::{JobId, Name, Position, RecordId, Time};
+use smallvec::SmallVec;
 
+use super::OrderedMap;
 use super::job_sets::{Tallies, Tally};
 use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Overdue, Page};
-use crate::store::{ArrayRow, Batch, JobCounts, JobSetRow, PageFacets, Snapshot};
+use crate::store::{ArrayRow, Batch, EncodedPage, JobCounts, JobSetRow, PageFacets, Snapshot};
 
 /// Pages without a live run are dropped whenever this many more have gathered.
 const IDLE_PAGES: usize = 4096;
 
+/// Room for more changed pages than this is not kept for the next batch.
+const CHANGED_PAGES_KEPT: usize = 16_384;
+
 pub struct Jobs {
     pages: HashMap<JobId, Cached>,
-    changed: Vec<JobId>,
+    changed: Vec<ChangedPage>,
     lanes: HashMap<(Name, ShapeId), u64>,
     trim_at: usize,
     pub tallies: Tallies,
@@ -33,27 +38,43 @@ pub struct Jobs {
 
 struct Cached {
     page: Page,
-    /// The last record of this batch that changed it.
-    changed: Option<Position>,
+    /// Its place in `Jobs::changed`, if this batch has changed it.
+    change: Option<usize>,
     /// What the index tables hold for the page.
     indexed: Index,
+    encoded: EncodedPage,
+}
+
+impl Cached {
+    fn new(page: Page, indexed: Index) -> Self {
+        Self { page, change: None, indexed, encoded: EncodedPage::default() }
+    }
+}
+
+struct ChangedPage {
+    first: JobId,
+    /// The last record that changed it.
+    position: Position,
+    /// A bit for each job that has changed.
+    slots: u64,
+    /// Of those jobs, as they were before the batch.
+    before: Tally,
 }
 
 #[derive(Default)]
 struct Index {
     /// In order, each shape and priority that has queued lone jobs, with their bits.
-    queued: Vec<((ShapeId, u32), u64)>,
+    queued: SmallVec<[((ShapeId, u32), u64); 1]>,
     live: bool,
     running: bool,
     /// In order, the times at which queued jobs expire or resume.
     expiries: Vec<Time>,
-    tally: Tally,
     facets: PageFacets,
 }
 
 impl Index {
     fn of(page: &Page) -> Self {
-        let mut index = Self { tally: Tally::of(page), facets: PageFacets::of(page), ..Self::default() };
+        let mut index = Self { facets: PageFacets::of(page), ..Self::default() };
         for (slot, job) in page.jobs.iter().enumerate().filter_map(|(slot, job)| Some((slot, job.as_ref()?))) {
             index.live |= !job.state.is_finished();
             index.running |= job.state.has_live_run();
@@ -108,8 +129,8 @@ impl Jobs {
     }
 
     pub fn insert(&mut self, first: JobId, page: Page) {
-        self.pages.insert(first, Cached { page, changed: Some(self.position), indexed: Index::default() });
-        self.changed.push(first);
+        self.pages.insert(first, Cached { change: Some(self.changed.len()), ..Cached::new(page, Index::default()) });
+        self.changed.push(ChangedPage { first, position: self.position, slots: u64::MAX, before: Tally::default() });
     }
 
     pub fn get(&mut self, id: JobId, stored: &Snapshot) -> Result<Option<(&Page, &Job)>, Error> {
@@ -117,11 +138,14 @@ impl Jobs {
         let Cached { page, .. } = match self.pages.entry(first) {
             Entry::Occupied(cached) => cached.into_mut(),
             Entry::Vacant(vacant) => match stored.get::<Page>(&Page::key(first))? {
-                Some(page) => vacant.insert(Cached { indexed: Index::of(&page), page, changed: None }),
+                Some(page) => {
+                    let indexed = Index::of(&page);
+                    vacant.insert(Cached::new(page, indexed))
+                }
                 None => match self.arrays.get(&id.record()).and_then(|array| array.untouched_page(first)) {
                     Some(page) => {
                         let indexed = Index { live: false, facets: PageFacets::default(), ..Index::of(&page) };
-                        vacant.insert(Cached { indexed, page, changed: None })
+                        vacant.insert(Cached::new(page, indexed))
                     }
                     None => return Ok(None),
                 },
@@ -134,23 +158,31 @@ impl Jobs {
     pub fn edit(&mut self, id: JobId) -> Edit<'_> {
         let (first, slot) = Page::locate(id);
         let cached = self.pages.get_mut(&first).expect("the job's page was read");
-        if cached.changed.replace(self.position).is_none() {
-            self.changed.push(first);
-        }
+        let index = *cached.change.get_or_insert_with(|| {
+            self.changed.push(ChangedPage { first, position: self.position, slots: 0, before: Tally::default() });
+            self.changed.len() - 1
+        });
         let Page { queue, job_set, position, jobs, .. } = &mut cached.page;
         let job = jobs[slot].as_mut().expect("the job was found");
+        let changed = &mut self.changed[index];
+        if changed.slots >> slot & 1 == 0 {
+            changed.before.count(job);
+        }
+        (changed.position, changed.slots) = (self.position, changed.slots | 1 << slot);
         Edit { queue, job_set, ticket: Ticket { priority: job.priority, position: *position, job: id }, job }
     }
 
     pub fn write(&mut self, stored: &Snapshot, batch: &mut Batch, changes: &mut Vec<Change>) -> Result<(), Error> {
         let mut ended = HashMap::<RecordId, EndedPages>::default();
-        let mut lane_changes = HashMap::<(Name, ShapeId), i64>::default();
-        for first in self.changed.drain(..) {
-            let Cached { page, changed, indexed } = self.pages.get_mut(&first).expect("a changed page is cached");
+        let mut lane_changes = OrderedMap::<(Name, ShapeId), i64>::default();
+        for ChangedPage { first, position: changed, slots, before } in self.changed.drain(..) {
+            let Cached { page, change, indexed, encoded } =
+                self.pages.get_mut(&first).expect("a changed page is cached");
+            *change = None;
+            encoded.write(first, page, slots, batch);
+            let now = Tally::of(Page::slots(slots).filter_map(|slot| page.job(slot)));
+            self.tallies.replace((&page.queue, &page.job_set), &before, &now, stored)?;
             let before = std::mem::replace(indexed, Index::of(page));
-            let changed = changed.take().expect("the page has changed");
-            batch.put(&Page::key(first), page);
-            self.tallies.replace((&page.queue, &page.job_set), &before.tally, &indexed.tally, stored)?;
             indexed.facets.write(&before.facets, first, page, batch);
 
             let gone = before.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
@@ -186,10 +218,14 @@ impl Jobs {
             }
         }
         for (lane, change) in lane_changes.into_iter().filter(|&(_, change)| change != 0) {
-            let count = self.lanes.remove(&lane).unwrap_or(0).strict_add_signed(change);
-            batch.put_or_delete(&Table::Lanes.lane(&lane.0, lane.1), (count > 0).then_some(count));
-            self.lanes.extend((count > 0).then_some((lane, count)));
+            let count = self.lanes.entry(lane.clone()).or_default();
+            *count = count.strict_add_signed(change);
+            batch.put_or_delete(&Table::Lanes.lane(&lane.0, lane.1), (*count > 0).then_some(*count));
+            if *count == 0 {
+                self.lanes.remove(&lane);
+            }
         }
+        self.changed.shrink_to(CHANGED_PAGES_KEPT);
         if self.pages.len() > self.trim_at {
             self.pages.retain(|_, cached| cached.indexed.running);
             self.trim_at = 2 * self.pages.len() + IDLE_PAGES;

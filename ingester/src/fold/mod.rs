@@ -45,6 +45,9 @@ use crate::store::keys::Table;
 use crate::store::{Batch, Progress, Snapshot, Store};
 use crate::{Error, FORMAT_LEVEL, REPEAT_WINDOW, chain};
 
+/// Keeps entries in the order in which they came. A round brings queues in order, and then their rows need little sorting.
+type OrderedMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
     /// Of a submission: the index of each job whose client id was taken, with the job that took it.

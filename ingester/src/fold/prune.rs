@@ -77,7 +77,8 @@ impl Fold {
                 self.progress.jobs.leave(job.state);
                 self.progress.jobs_pruned += 1;
             }
-            self.jobs.tallies.replace((queue, job_set), &Tally::of(&page), &Tally::default(), &self.stored)?;
+            let tally = Tally::of(page.jobs.iter().flatten());
+            self.jobs.tallies.replace((queue, job_set), &tally, &Tally::default(), &self.stored)?;
             PageFacets::delete(first, &page, &mut self.batch);
             self.batch.delete(&Page::key(first));
         }

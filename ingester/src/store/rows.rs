@@ -258,6 +258,13 @@ impl Page {
         (JobId(job.0 - u128::from(slot)), slot as usize)
     }
 
+    /// Those whose bits are set, in order.
+    pub(crate) fn slots(bits: u64) -> impl Iterator<Item = usize> {
+        let without_lowest = |&bits: &u64| Some(bits & bits.wrapping_sub(1));
+        let rests = std::iter::successors(Some(bits), without_lowest).take_while(|&bits| bits != 0);
+        rests.map(|bits| bits.trailing_zeros() as usize)
+    }
+
     pub fn job(&self, slot: usize) -> Option<&Job> {
         self.jobs.get(slot)?.as_ref()
     }

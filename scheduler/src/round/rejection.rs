@@ -25,6 +25,9 @@ impl Draft<'_> {
         }
         let (waiting, gangs, version) = (self.waiting, self.gangs, Some(self.ledger.version));
         for (name, lanes) in waiting {
+            if self.decisions_left == 0 {
+                break;
+            }
             let (queue, narrowed) = (self.ledger.queues.slot(name), self.ledger.history.narrowed);
             for lane in lanes.values().filter(|lane| lane.vetted.get() != version && lane.newest.get() > narrowed) {
                 if !self.ledger.queues[queue].starts_jobs() || self.has_quota(queue) || self.decisions_left == 0 {
