@@ -38,7 +38,7 @@ fuzz:
 release:
 	scripts/release.sh
 
-# Muster's figures of docs/performance.md. It takes about 80 minutes.
+# Muster's figures of docs/performance.md. It takes 80 to 120 minutes.
 bench:
 	scripts/setup.sh test
 	cargo build --locked --release
