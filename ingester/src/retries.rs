@@ -65,31 +65,31 @@ pub fn expiry(snapshot: &Snapshot, run: RunId) -> Result<RunReport, Error> {
 
 /// Whether the queue's lone jobs may run again after their lease expires.
 pub fn is_retried_on_expiry(snapshot: &Snapshot, queue: &str) -> Result<bool, Error> {
-    Ok(policy_of(snapshot, queue)?.as_deref().is_some_and(retries_expired_runs))
+    is_retried_on_expiry_under(snapshot, own_policy(snapshot, queue)?.as_deref())
 }
 
 /// The same for every queue whose first policy is `own`.
 pub fn is_retried_on_expiry_under(snapshot: &Snapshot, own: Option<&str>) -> Result<bool, Error> {
-    Ok(policy_or_default(snapshot, own)?.as_deref().is_some_and(retries_expired_runs))
-}
-
-fn retries_expired_runs(policy: &RetryPolicy) -> bool {
-    policy.retry_limit > 0 && retry::decide(policy, INTERNAL, LEASE_EXPIRED, 0).is_some()
+    let Some(default) = default_policy(snapshot) else { return Ok(false) };
+    let policy = snapshot.retry_policy(own.unwrap_or(default))?;
+    Ok(policy
+        .is_some_and(|policy| policy.retry_limit > 0 && retry::decide(&policy, INTERNAL, LEASE_EXPIRED, 0).is_some()))
 }
 
 /// The policy that decides on a queue's failed jobs, if any does.
 fn policy_of(snapshot: &Snapshot, queue: &str) -> Result<Option<Arc<RetryPolicy>>, Error> {
-    let queue = snapshot.queue(queue)?;
-    policy_or_default(snapshot, queue.as_ref().and_then(|queue| queue.retry_policies.first()).map(String::as_str))
+    let Some(default) = default_policy(snapshot) else { return Ok(None) };
+    snapshot.retry_policy(own_policy(snapshot, queue)?.as_deref().unwrap_or(default))
 }
 
-fn policy_or_default(snapshot: &Snapshot, own: Option<&str>) -> Result<Option<Arc<RetryPolicy>>, Error> {
-    let Some(settings) =
-        snapshot.config.as_ref().and_then(|config| config.retry_policy.as_ref()).filter(|it| it.enabled())
-    else {
-        return Ok(None);
-    };
-    snapshot.retry_policy(own.unwrap_or(settings.default_policy_name()))
+fn own_policy(snapshot: &Snapshot, queue: &str) -> Result<Option<String>, Error> {
+    Ok(snapshot.queue(queue)?.and_then(|queue| queue.retry_policies.first().cloned()))
+}
+
+/// Absent while retry policies are off.
+fn default_policy(snapshot: &Snapshot) -> Option<&str> {
+    let settings = snapshot.config.as_ref()?.retry_policy.as_ref()?;
+    settings.enabled().then(|| settings.default_policy_name())
 }
 
 fn fails_fast(snapshot: &Snapshot, listed: &ListedJob) -> Result<bool, Error> {

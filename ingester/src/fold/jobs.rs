@@ -16,7 +16,7 @@ use super::job_sets::{Tallies, Tally};
 use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::{FinishedSubmission, Overdue, Page};
-use crate::store::{ArrayRow, Batch, EncodedPage, JobCounts, JobSetRow, PageFacets, Snapshot};
+use crate::store::{ArrayRow, Batch, JobCounts, JobSetRow, PageFacets, Snapshot};
 
 /// Pages without a live run are dropped whenever this many more have gathered.
 const IDLE_PAGES: usize = 4096;
@@ -42,12 +42,11 @@ struct Cached {
     change: Option<usize>,
     /// What the index tables hold for the page.
     indexed: Index,
-    encoded: EncodedPage,
 }
 
 impl Cached {
     fn new(page: Page, indexed: Index) -> Self {
-        Self { page, change: None, indexed, encoded: EncodedPage::default() }
+        Self { page, change: None, indexed }
     }
 }
 
@@ -176,18 +175,17 @@ impl Jobs {
         let mut ended = HashMap::<RecordId, EndedPages>::default();
         let mut lane_changes = OrderedMap::<(Name, ShapeId), i64>::default();
         for ChangedPage { first, position: changed, slots, before } in self.changed.drain(..) {
-            let Cached { page, change, indexed, encoded } =
-                self.pages.get_mut(&first).expect("a changed page is cached");
+            let Cached { page, change, indexed } = self.pages.get_mut(&first).expect("a changed page is cached");
             *change = None;
-            encoded.write(first, page, slots, batch);
+            batch.put(&Page::key(first), page);
             let now = Tally::of(Page::slots(slots).filter_map(|slot| page.job(slot)));
             self.tallies.replace((&page.queue, &page.job_set), &before, &now, stored)?;
-            let before = std::mem::replace(indexed, Index::of(page));
-            indexed.facets.write(&before.facets, first, page, batch);
+            let earlier = std::mem::replace(indexed, Index::of(page));
+            indexed.facets.write(&earlier.facets, first, page, batch);
 
-            let gone = before.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
+            let gone = earlier.queued.iter().filter(|&&(row, _)| indexed.find(row).is_err()).map(|&(row, _)| (row, 0));
             for (row @ (shape, priority), bits) in indexed.queued.iter().copied().chain(gone) {
-                let bits_before = before.bits(row);
+                let bits_before = earlier.bits(row);
                 if bits != bits_before {
                     let ticket = Ticket { priority, position: page.position, job: first };
                     batch.put_or_delete(&Table::queued(&page.queue, shape, ticket), (bits != 0).then_some(bits));
@@ -195,17 +193,17 @@ impl Jobs {
                         i64::from(bits.count_ones()) - i64::from(bits_before.count_ones());
                 }
             }
-            for &time in before.expiries.iter().filter(|time| !indexed.expiries.contains(time)) {
+            for &time in earlier.expiries.iter().filter(|time| !indexed.expiries.contains(time)) {
                 batch.delete(&Overdue::Page(first).key(time));
             }
-            for &time in indexed.expiries.iter().filter(|time| !before.expiries.contains(time)) {
+            for &time in indexed.expiries.iter().filter(|time| !earlier.expiries.contains(time)) {
                 batch.put(&Overdue::Page(first).key(time), &Overdue::Page(first));
                 changes.push(Change::Deadline(time));
             }
-            if indexed.running != before.running {
+            if indexed.running != earlier.running {
                 batch.put_or_delete(&Table::RunningPages.key().id(first.0), indexed.running.then_some(()));
             }
-            if indexed.live != before.live {
+            if indexed.live != earlier.live {
                 let key = Table::LivePages.within(&page.queue, &page.job_set).number(page.position).id(first.0);
                 batch.put_or_delete(&key, indexed.live.then_some(()));
             }

@@ -5,7 +5,6 @@
 
 mod arrays;
 mod batch;
-mod encoded_page;
 mod facets;
 mod gangs;
 mod image;
@@ -27,7 +26,6 @@ use std::sync::Arc;
 
 pub(crate) use arrays::ArrayRow;
 pub(crate) use batch::Batch;
-pub(crate) use encoded_page::EncodedPage;
 pub use facets::Facet;
 pub(crate) use facets::PageFacets;
 pub use image::{Image, remove_directory};

@@ -76,7 +76,7 @@ impl Backlog for Snapshot {
             && let Some((mut key, bits)) = rows.next::<u64>()?
         {
             let first = Ticket { priority: key.number() as u32, position: key.number(), job: JobId(key.last_id()) };
-            let in_row = (0..Page::JOBS).filter(|slot| bits >> slot & 1 == 1).map(|slot| first.plus(slot));
+            let in_row = Page::slots(bits).map(|slot| first.plus(slot as u32));
             tickets.extend(in_row.filter(|&ticket| Some(ticket) > after));
         }
         Ok(tickets)
