@@ -88,7 +88,8 @@ pub async fn drive(subject: &Subject<'_>, settings: &Settings, jobs: Jobs) -> Re
     let client = subject.client().await?;
     let (sets, fleet) = subject.queues_and_fleet(&client, NODES).await?;
     let (mut watchers, succeeded) = (JoinSet::new(), Arc::new(AtomicU64::new(0)));
-    for (index, set) in sets.iter().enumerate() {
+    // Armada does not answer a watch before the set has an event, so a set without jobs gets no watcher.
+    for (index, set) in sets.iter().enumerate().take(total.div_ceil(JOBS_PER_REQUEST)) {
         let its_requests = (index * JOBS_PER_REQUEST..total).step_by(QUEUES * JOBS_PER_REQUEST);
         let count = its_requests.map(|first| JOBS_PER_REQUEST.min(total - first)).sum();
         watchers.spawn(watch(subject.client().await?, set.clone(), count, succeeded.clone()));
