@@ -16,6 +16,8 @@ use crate::{Figures, Settings, percentile, replay};
 /// to touch. Without a rest, a small trial would fit into what the one before had just freed, and a large one would not.
 const REST: Duration = Duration::from_secs(5);
 
+const JOBS_PER_QUEUE: usize = 10;
+
 #[derive(Clone, Copy)]
 pub enum Direction {
     Jobs,
@@ -41,9 +43,18 @@ pub async fn run(settings: &Settings, direction: Direction) -> Result<Figures> {
         Direction::Nodes | Direction::Shapes => 100_000,
         Direction::Queues | Direction::Gang | Direction::Watchers => 10_000,
     }) as usize;
-    let tenth = trial(settings, direction, size.div_ceil(10)).await?;
-    let whole = trial(settings, direction, size).await?;
-    Ok(vec![
+    let scenario = async |stage: &Stage<'_>| match direction {
+        Direction::Jobs => stage.jobs().await,
+        Direction::Nodes => stage.nodes().await,
+        Direction::Queues => stage.queues(JOBS_PER_QUEUE).await,
+        Direction::Shapes => stage.shapes().await,
+        Direction::Gang => stage.gang().await,
+        Direction::Watchers => stage.watchers().await,
+        Direction::Cancel => stage.cancel().await,
+    };
+    let tenth = trial(settings, size.div_ceil(10), scenario).await?;
+    let whole = trial(settings, size, scenario).await?;
+    let mut figures = vec![
         ("size", size as f64),
         ("seconds", whole.time.as_secs_f64()),
         ("seconds_over_a_tenth", whole.time.div_duration_f64(tenth.time)),
@@ -52,25 +63,26 @@ pub async fn run(settings: &Settings, direction: Direction) -> Result<Figures> {
         ("bystander_median_ms", percentile(whole.bystander_ms.clone(), 50)),
         ("bystander_longest_ms", percentile(whole.bystander_ms, 100)),
         ("audit_seconds", whole.audit_seconds),
-    ])
+    ];
+    // A tenth of this workload has fewer jobs as well as fewer queues. One more trial differs in its queues alone.
+    if let Direction::Queues = direction {
+        let fuller = trial(settings, size.div_ceil(10), async |stage| stage.queues(10 * JOBS_PER_QUEUE).await).await?;
+        figures.extend([
+            ("seconds_over_fewer_queues", whole.time.div_duration_f64(fuller.time)),
+            ("memory_over_fewer_queues", whole.peak_memory_bytes / fuller.peak_memory_bytes),
+        ]);
+    }
+    Ok(figures)
 }
 
-async fn trial(settings: &Settings, direction: Direction, size: usize) -> Result<Trial> {
+async fn trial(settings: &Settings, size: usize, scenario: impl AsyncFn(&Stage) -> Result<Duration>) -> Result<Trial> {
     tokio::time::sleep(REST).await;
     let mut subject = Subject::start(settings).await?;
     subject.pid()?;
     let client = subject.client().await?;
     let bystander = Bystander::start(&client, subject.address.clone()).await?;
     let stage = Stage { subject: &subject, settings, client, size };
-    let time = match direction {
-        Direction::Jobs => stage.jobs().await,
-        Direction::Nodes => stage.nodes().await,
-        Direction::Queues => stage.queues().await,
-        Direction::Shapes => stage.shapes().await,
-        Direction::Gang => stage.gang().await,
-        Direction::Watchers => stage.watchers().await,
-        Direction::Cancel => stage.cancel().await,
-    }?;
+    let time = scenario(&stage).await?;
     let (bystander_ms, peak_memory_bytes) = (bystander.finish().await?, subject.peak_memory_bytes()?);
     subject.kill().await?;
     let (_, audit_seconds, _) = replay::measure(settings, &subject, "audit").await?;

@@ -18,7 +18,6 @@ use crate::burst::Jobs;
 use crate::fleet::{self, Fleet, JOBS_PER_REQUEST, NODE_CORES, NODES, STALL, next_of};
 use crate::subject::Subject;
 
-const JOBS_PER_QUEUE: usize = 10;
 const CALLS_AT_ONCE: usize = 32;
 const WATCHERS_PER_CONNECTION: usize = 100;
 
@@ -52,16 +51,16 @@ impl Stage<'_> {
     }
 
     /// They are made, all have jobs waiting when the fleet connects, and those run.
-    pub async fn queues(&self) -> Result<Duration> {
+    pub async fn queues(&self, jobs_each: usize) -> Result<Duration> {
         let start = Instant::now();
         let fill = async |index: usize| {
             let set = JobSet::new(format!("queue-{index}"), "bench");
             fleet::create_queue(&self.client, &set.queue).await?;
-            self.client.submit(&set, Jobs::Equal.items(0..JOBS_PER_QUEUE)).await?;
+            self.client.submit(&set, Jobs::Equal.items(0..jobs_each)).await?;
             anyhow::Ok(())
         };
         stream::iter(0..self.size).map(fill).buffer_unordered(CALLS_AT_ONCE).try_collect::<()>().await?;
-        self.run_on_the_fleet(self.size * JOBS_PER_QUEUE).await.map(|()| start.elapsed())
+        self.run_on_the_fleet(self.size * jobs_each).await.map(|()| start.elapsed())
     }
 
     /// Each has one job waiting when the fleet connects.
