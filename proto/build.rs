@@ -33,7 +33,12 @@ fn main() -> Result<()> {
             .boxed(".api.EventMessage.events.submitted")
             .boxed(".api.EventMessage.events.updated")
             .boxed(".api.EventMessage.events.failed")
-            .boxed(".muster.v1.RunReport.detail"),
+            .boxed(".muster.v1.RunReport.detail")
+            .boxed(".muster.state.Entry.kind.config")
+            .boxed(".muster.state.Fact.cause")
+            .boxed(".muster.state.Fact.detail")
+            .boxed(".muster.state.Job.ending")
+            .boxed(".muster.state.Run.notes"),
     )?;
     generate(kubernetes, tonic_prost_build::configure().include_file("kubernetes.rs"))
 }

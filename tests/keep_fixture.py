@@ -28,14 +28,18 @@ QUESTIONS = [
     "get jobs",
     "get pytorchjobs",
     "get clusterqueues",
-    "watch default set --no-follow",
-    "watch default gang --no-follow",
-    "watch waiting set --no-follow",
 ]
 
 
 def answers(server: Server) -> dict[str, Any]:
-    return {question: server.json(*question.split()) for question in QUESTIONS}
+    watches = [f"watch {each['queue']} {each['jobSet']} --no-follow" for each in server.json("job-sets")]
+    return {question: server.json(*question.split()) for question in QUESTIONS + watches}
+
+
+def unpack(path: Path, folder: Path) -> Path:
+    with tarfile.open(path) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 def live_a_little(server: Server) -> None:

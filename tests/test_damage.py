@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 import wire
-from harness import NoStart, Server, command_job, muster, submit
+from harness import NEWEST_LEVEL, NoStart, Server, command_job, muster, submit
 from rig import JobSet, container, eventually, job
 from topics import Topics, request
 
@@ -172,8 +172,8 @@ def test_a_record_of_a_newer_release_stops_a_replica_and_is_never_skipped(tmp_pa
         submit(server, command_job("true"))
         server.is_audited = False
         before, topics = server.replay(), Topics(server)
-        position = topics.send(b"\x08\x02\xfa\x06\x00", topic="journal")
-        advice = f"record {position} needs format level 2"
+        position = topics.send(bytes([0x08, NEWEST_LEVEL + 1, 0xFA, 0x06, 0x00]), topic="journal")
+        advice = f"record {position} needs format level {NEWEST_LEVEL + 1}"
         assert server.process.wait(60) == 1 and advice in server.errors() and "upgrade Muster" in server.errors()
         with pytest.raises(NoStart):
             server.start()

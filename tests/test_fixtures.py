@@ -2,19 +2,25 @@
 
 import json
 import shutil
-import tarfile
 
 import pytest
 
-from harness import ROOT, Server, command_job, json_lines, muster, submit
-from keep_fixture import FIXTURES, answers
+from harness import NEWEST_LEVEL, ROOT, Server, command_job, json_lines, muster, submit
+from keep_fixture import FIXTURES, answers, unpack
 
 
-@pytest.fixture(params=sorted(FIXTURES.iterdir()), ids=lambda path: path.name)
+def unpack_with_answers(path, folder):
+    """NAME.more-answers.json has what its release answers to questions that were added after the fixture was kept."""
+    answers_file = unpack(path, folder) / "answers.json"
+    more = path.with_name(path.name.replace(".tar.gz", ".more-answers.json"))
+    if more.exists():
+        answers_file.write_text(json.dumps(json.loads(answers_file.read_text()) | json.loads(more.read_text())))
+    return folder
+
+
+@pytest.fixture(params=sorted(FIXTURES.glob("*.tar.gz")), ids=lambda path: path.name)
 def kept(request, tmp_path):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpack_with_answers(request.param, tmp_path)
 
 
 def assert_holds(found, expected, path=()):
@@ -31,32 +37,54 @@ def assert_holds(found, expected, path=()):
         assert found == expected, path
 
 
+def audit(*words):
+    """Rounds of an earlier policy version leave an audit incomplete, which is no fault of the journal."""
+    (report,) = json_lines("audit", *words, status=(0, 3))
+    return report
+
+
 def assert_whole_and_working(kept, data, *flags):
+    """Gives what the server logged."""
     with Server(data, "embedded", *flags) as server:
-        # Rounds of an earlier policy version are not decided again, which only a strict audit minds.
         server.is_audited = False
-        expected = json.loads((kept / "answers.json").read_text())
-        assert_holds(answers(server), expected)
+        expected, upgraded = json.loads((kept / "answers.json").read_text()), server.status()
+        found = answers(server)
+        assert upgraded["level"] == NEWEST_LEVEL and found.keys() == expected.keys()
+        assert_holds(found, expected)
         (original,) = (job["jobId"] for job in expected["jobs --limit 0"] if job["state"] == "PREEMPTED")
         assert submit(server, {**command_job("true"), "clientId": "kept"}) == [original]
         server.spawn("executor", "simulated", "--name", "east", "--nodes", ROOT / "examples" / "nodes.yaml")
         server.run("queue", "uncordon", "waiting")
         server.run("wait", "waiting", "set", "--timeout", "60s")
-    muster("audit", *server.storage)
+
+        old_events, events = expected["watch waiting set --no-follow"], server.history("waiting")
+        resumed = server.json("watch", "waiting", "set", "--from", old_events[-1]["id"], "--no-follow")
+        assert resumed == events[len(old_events) :] and resumed[-1]["kind"] == "succeeded"
+        status = server.status("--digest")
+        assert server.replay("--at", status["position"])["digest"] == status["digest"]
+    audit(*server.storage)
+    since_the_upgrade = audit(*server.storage, "--since", upgraded["position"])
+    assert since_the_upgrade["verdict"] == "passed" and since_the_upgrade["roundsDecidedAgain"] > 0
+    return server.errors()
 
 
-def test_the_journal_passes_the_audit(kept):
-    (report,) = json_lines("audit", "--data", kept / "data")
-    assert report["passed"] and report["sealedThrough"] > 30
+def test_the_audit_finds_no_difference_in_the_journal(kept):
+    assert audit("--data", kept / "data")["sealedThrough"] > 30
 
 
-def test_the_data_directory_opens(kept):
+def test_the_data_directory_is_upgraded_in_place(kept):
     assert_whole_and_working(kept, kept / "data")
 
 
 def test_the_journal_alone_gives_the_same(kept):
     shutil.rmtree(kept / "data" / "state")
     assert_whole_and_working(kept, kept / "data")
+
+
+def test_a_replica_starts_from_the_checkpoint(kept):
+    shutil.rmtree(kept / "data" / "state")
+    log = assert_whole_and_working(kept, kept / "data", "--checkpoints", kept / "checkpoints")
+    assert "starting from the checkpoint" in log
 
 
 def test_a_journal_that_begins_with_an_image_gives_the_same(kept):
@@ -66,3 +94,10 @@ def test_a_journal_that_begins_with_an_image_gives_the_same(kept):
 def test_the_checkpoint_alone_gives_the_same(kept):
     muster("log", "restore", "--data", kept / "restored", "--checkpoints", kept / "checkpoints")
     assert_whole_and_working(kept, kept / "restored")
+
+
+def test_a_state_of_format_7_alone_gives_the_same(tmp_path):
+    kept = unpack_with_answers(FIXTURES / "0.1.0.tar.gz", tmp_path)
+    shutil.rmtree(kept / "data" / "log")
+    assert "migrating the state" in muster("log", "restore", "--data", kept / "data").stderr
+    assert_whole_and_working(kept, kept / "data")

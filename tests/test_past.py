@@ -147,20 +147,30 @@ def test_the_audit_fails_on_a_topic_that_was_tampered_with_and_on_a_wrong_anchor
         assert difference["check"] == "chain" and difference["first"] <= 4 <= difference["last"]
 
 
-def test_a_round_of_another_policy_fails_only_a_strict_audit(tmp_path):
-    with Server(tmp_path, "kafka") as server:
+def test_an_audit_over_two_policies_is_incomplete_and_that_of_the_newer_span_passes(tmp_path):
+    with cell(tmp_path, "kafka") as server:
         status, server.is_audited = server.status(), False
         read, epoch = status["position"], status["leaders"]["scheduler"]["epoch"]
         record_id, round_ = b"\x09" + b"\x01" * 8, bytes([0x08, epoch, 0x10, read, 0x18, 99])
         record = bytes([0x08, 1, 0x12, len(record_id), *record_id, 0x18, read, 0xC2, 0x01, len(round_), *round_])
         position = Topics(server).send(record, topic="journal")
+        submit(server, command_job("true"), flags=["--wait"])
         release = muster("--version").stdout.split()[1]
-        lenient = muster("-o", "json", "audit", *server.storage)
-        assert json.loads(lenient.stdout)["otherPolicies"] == {
-            "99": {"rounds": 1, "first": position, "release": release}
-        }
-        assert f"Muster {release} with policy version 99 decides them" in lenient.stderr
-        assert not json.loads(muster("-o", "json", "audit", "--strict", *server.storage, status=1).stdout)["passed"]
+
+        done = muster("-o", "json", "audit", *server.storage, status=3)
+        whole = json.loads(done.stdout)
+        assert (whole["verdict"], whole["passed"], whole["roundsDecidedAgain"]) == ("incomplete", False, 1)
+        span = {"first": position, "last": position, "rounds": 1}
+        assert whole["notDecidedAgain"] == [{**span, "cause": "policy", "policyVersion": 99, "release": release}]
+        assert f"Muster {release} with policy version 99 can decide that span again" in done.stderr
+        assert re.match(r"verdict +incomplete\npassed +false", muster("audit", *server.storage, status=3).stdout)
+        muster("audit", "--strict", *server.storage, status=1)
+
+        (newer,) = json_lines("audit", "--strict", "--since", position + 1, *server.storage)
+        assert (newer["verdict"], newer["since"], newer["roundsDecidedAgain"]) == ("passed", position + 1, 1)
+        (older,) = json_lines("audit", "--since", "1h ago", "--until", position - 1, *server.storage)
+        assert (older["verdict"], older["since"], older["until"]) == ("passed", 1, position - 1)
+        assert "no record in that span" in muster("audit", "--until", "1h ago", *server.storage, status=1).stderr
 
 
 def test_the_dump_filters_follows_and_hides_environment_values(tmp_path, log):

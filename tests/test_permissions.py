@@ -128,6 +128,7 @@ def table(job, run):
             "GetStatus": ({}, VIEWERS),
             "Rewind": ({"position": 1}, VIEWERS),
             "RefillEvents": ({}, {"update_executor_settings"}),
+            "UpgradeJournal": ({}, {"update_config"}),
             "CordonNode": ({"node": "n"}, {"cordon_nodes"}),
             "WhoAmI": ({}, USERS),
         },

@@ -1,13 +1,13 @@
 //! `muster.v1.Cell`.
 
 use muster_auth::Caller;
-use muster_ingester::{Error, Snapshot, chain};
+use muster_ingester::{Error, NEWEST_LEVEL, Snapshot, chain};
 use muster_model::RecordId;
 use muster_model::job::JobState;
 use muster_proto::v1::cell_server::Cell;
 use muster_proto::v1::{
     CellStatus, CordonNodeRequest, CordonNodeResponse, GetStatusRequest, Identity, Lead, Refill, RefillEventsRequest,
-    RefillEventsResponse, RewindRequest, WhoAmIRequest,
+    RefillEventsResponse, RewindRequest, UpgradeJournalRequest, UpgradeJournalResponse, WhoAmIRequest,
 };
 use muster_proto::v1::{claim::Duty, record::Body};
 use tonic::{Request, Status};
@@ -31,6 +31,9 @@ fn status(state: &Snapshot, digest: bool) -> Result<CellStatus, Error> {
         pruned_through: progress.pruned_through,
         jobs: JobState::ALL.into_iter().map(|state| (state.name(), progress.jobs.of(state))).collect(),
         jobs_pruned: progress.jobs_pruned,
+        level: progress.level,
+        newest_level: NEWEST_LEVEL,
+        release: env!("CARGO_PKG_VERSION").into(),
     })
 }
 
@@ -46,6 +49,10 @@ impl Cell for Api {
 
     async fn get_status(&self, request: Request<GetStatusRequest>) -> Reply<CellStatus> {
         reply(self.read_at_length(move |state| status(state, request.get_ref().digest)).await?)
+    }
+
+    async fn upgrade_journal(&self, request: Request<UpgradeJournalRequest>) -> Reply<UpgradeJournalResponse> {
+        reply(self.upgrade(request.into_inner().force).await?)
     }
 
     async fn cordon_node(&self, request: Request<CordonNodeRequest>) -> Reply<CordonNodeResponse> {

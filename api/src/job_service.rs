@@ -24,7 +24,10 @@ impl JobService for Api {
             JobState::Failed | JobState::Preempted | JobState::Rejected => State::Failed,
         });
         let ending = job.and_then(|job| job.ending).filter(|_| state == State::Failed);
-        reply(JobServiceResponse { state: state.into(), error: ending.map(|it| it.reason.clone()).unwrap_or_default() })
+        reply(JobServiceResponse {
+            state: state.into(),
+            error: ending.map(|it| it.cause.to_string()).unwrap_or_default(),
+        })
     }
 
     async fn health(&self, _: Request<()>) -> Reply<HealthCheckResponse> {

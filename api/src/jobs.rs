@@ -81,7 +81,7 @@ fn details(snapshot: &Snapshot, listed: &ListedJob, request: &JobDetailsRequest)
         submitted_ts: Some(submission.time.into()),
         last_transition_ts: Some(job.changed.into()),
         cancel_ts: cancellation.map(|_| job.changed.into()),
-        cancel_reason: cancellation.map(|ending| ending.reason.clone()).unwrap_or_default(),
+        cancel_reason: cancellation.map(|ending| ending.cause.to_string()).unwrap_or_default(),
         cancel_user: cancellation.map(|ending| ending.requestor.clone()).unwrap_or_default(),
         latest_run_id: job.runs.last().map(|_| id.run(job.attempts()).text()).unwrap_or_default(),
         job_spec: request.expand_job_spec.then(|| Job { priority: job.priority.into(), ..submission.to_job(id) }),
@@ -161,7 +161,7 @@ impl Jobs for Api {
                 .last()
                 .filter(|run| run.ended.is_some() && job.state == job::JobState::Queued)
                 .map(Run::message);
-            Some((id, ending.map(|ending| &*ending.reason).or(of_run).unwrap_or_default().to_owned()))
+            Some((id, ending.map(|ending| ending.cause.to_string()).or(of_run).unwrap_or_default()))
         };
         reply(JobErrorsResponse { job_errors: ids.into_iter().filter_map(error).collect() })
     }

@@ -32,6 +32,7 @@ mod rest;
 mod retry_policies;
 mod rules;
 mod submit;
+mod upgrade;
 
 use std::sync::Arc;
 
@@ -48,6 +49,7 @@ use muster_replay::Past;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
+pub use upgrade::{Census, CensusTaker};
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -66,6 +68,7 @@ pub struct Replica {
     rewinds: Arc<Semaphore>,
     observatory: insight::Observatory,
     check_config: Box<ConfigCheck>,
+    take_census: CensusTaker,
 }
 
 type ConfigCheck = dyn Fn(&Config) -> Result<(), Invalid> + Send + Sync;
@@ -77,6 +80,7 @@ impl Replica {
         serves_clients: bool,
         outputs: Outputs,
         past: Arc<Past>,
+        take_census: CensusTaker,
         shutdown: CancellationToken,
     ) -> Self {
         Self {
@@ -91,6 +95,7 @@ impl Replica {
             rewinds: Arc::new(Semaphore::new(past::MAX_REWINDS)),
             observatory: insight::Observatory::default(),
             check_config: Box::new(|_| Ok(())),
+            take_census,
         }
     }
 

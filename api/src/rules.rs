@@ -111,6 +111,7 @@ const SERVICES: &[(&str, Methods)] = &[
         ("GetStatus", Global(ViewCluster), Any),
         ("Rewind", Global(ViewCluster), Present),
         ("RefillEvents", Global(UpdateExecutorSettings), Present),
+        ("UpgradeJournal", Global(UpdateConfig), Present),
         ("CordonNode", Global(CordonNodes), Present),
         ("WhoAmI", Anyone, Present),
     ]),

@@ -16,7 +16,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     actions, audit, auth, bench, cell, config, demand, doctor, executor, explain, history, import, job_sets, jobs, log,
-    logs, nodes, objects, queue, replay, retry_policy, run, serve, simulate, submit, test, usage, watch,
+    logs, nodes, objects, queue, replay, retry_policy, run, serve, simulate, submit, test, upgrade, usage, watch,
 };
 use options::At;
 use output::{Format, Output};
@@ -26,12 +26,14 @@ use target::Target;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// An audit decides again only the rounds of its own policy version.
-static VERSION: LazyLock<String> =
-    LazyLock::new(|| format!("{} (policy version {})", env!("CARGO_PKG_VERSION"), muster_scheduler::POLICY_VERSION));
+static VERSION: LazyLock<String> = LazyLock::new(|| {
+    let (policy, level) = (muster_scheduler::POLICY_VERSION, muster_ingester::NEWEST_LEVEL);
+    format!("{} (policy version {policy}) (format level {level})", env!("CARGO_PKG_VERSION"))
+});
 
 /// A batch scheduler for many clusters and many teams.
 #[derive(Parser)]
-#[command(version = &**VERSION, after_help = "Exit status: 0 for success, 1 for a failure, 2 for wrong usage.")]
+#[command(version = &**VERSION, after_help = "Exit status: 0 for success, 1 for a failure, 2 for wrong usage, 3 for an audit that is incomplete.")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -149,8 +151,10 @@ enum Command {
     Import(import::Import),
     /// Run Armada's test cases against a server
     Test(test::Test),
-    /// Show the journal's end, and which replicas lead
+    /// Show the journal's end and level, and which replicas lead
     Status(cell::Status),
+    /// Raise the journal's format level, once every replica has the new release
+    Upgrade(upgrade::Upgrade),
     /// Check the log, Kafka's topics, the disk, the server and its executors
     Doctor(doctor::Doctor),
     /// Fill the events topic again
@@ -220,6 +224,7 @@ async fn dispatch(Arguments { command, target, output, .. }: Arguments) -> anyho
         Command::Import(import) => import.run(&target, output).await,
         Command::Test(test) => test.run(&target, output).await,
         Command::Status(status) => status.run(&client().await?, output).await,
+        Command::Upgrade(upgrade) => upgrade.run(&client().await?, output).await,
         Command::Doctor(doctor) => doctor.run(&target, output).await,
         Command::Events(events) => events.run(&client().await?, output).await,
         Command::Log(log) => log.run(output),
@@ -254,7 +259,7 @@ async fn run_command() -> ExitCode {
         Err(error) if error.is::<output::ReaderGone>() => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("error: {}", muster_client::printable(&format!("{error:#}"))));
-            ExitCode::FAILURE
+            if error.is::<audit::Incomplete>() { audit::Incomplete::EXIT_STATUS.into() } else { ExitCode::FAILURE }
         }
     }
 }

@@ -1,7 +1,7 @@
 use muster_proto::v1::cell_client::CellClient;
 use muster_proto::v1::{
-    CellStatus, GetStatusRequest, Identity, RefillEventsRequest, RewindRequest, Rewinding, WhoAmIRequest,
-    rewind_request::Moment,
+    CellStatus, GetStatusRequest, Identity, RefillEventsRequest, RewindRequest, Rewinding, UpgradeJournalRequest,
+    UpgradeJournalResponse, WhoAmIRequest, rewind_request::Moment,
 };
 use tonic::Status;
 
@@ -32,6 +32,11 @@ impl Client {
             }
         }
         Err(Error::Status(Status::unavailable("the server stopped before it had reached that moment")))
+    }
+
+    /// Raises the journal's format level. Unless `force` is set, it fails and names the replicas that are behind.
+    pub async fn upgrade_journal(&self, force: bool) -> Result<UpgradeJournalResponse, Error> {
+        call!(self, CellClient::upgrade_journal, UpgradeJournalRequest { force })
     }
 
     /// Has every event after the position written to the events topic again. Gives the position of this request.

@@ -132,6 +132,13 @@ impl Client {
         Route { servers: self.servers.clone(), index: self.servers.current.load(Ordering::Relaxed) }
     }
 
+    /// Each address, with a client whose calls go to that server alone.
+    pub fn each_server(&self) -> impl Iterator<Item = (String, Self)> {
+        let alone =
+            |server: &(String, Channel)| Self { servers: Self::over(vec![server.clone()], 0).servers, ..self.clone() };
+        self.servers.list.iter().map(move |server| (server.0.clone(), alone(server)))
+    }
+
     pub fn server_count(&self) -> usize {
         self.servers.list.len()
     }

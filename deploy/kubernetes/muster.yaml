@@ -58,7 +58,7 @@ spec:
             matchLabels: {app.kubernetes.io/name: muster}
       containers:
         - name: muster
-          image: muster:0.1.0
+          image: muster:0.2.0
           args:
             - serve
             - --listen=0.0.0.0:50051

@@ -8,6 +8,8 @@ use muster_client::{Event, Kind};
 use muster_log::{Entry, Log, Recorded};
 use muster_model::{EventId, Position, RunId};
 use muster_proto::v1::{Receipt, Record, claim::Duty, record::Body};
+use muster_replay::Period;
+use muster_replay::audit::{Obstacle, Undecided};
 use prost::Message as _;
 
 use crate::load::TOKEN;
@@ -26,6 +28,8 @@ pub struct Evidence {
     pub journal: Vec<Entry>,
     /// Of replicas, and of replays to the same positions.
     pub digests: Vec<(Position, [u8; 32])>,
+    /// Up to here an earlier release may have led, with a policy of its own.
+    pub released_through: Position,
 }
 
 #[derive(Clone)]
@@ -74,11 +78,12 @@ fn id_of(event: &Event) -> Result<EventId, Violation> {
     event.id().parse().map_err(|_| Violation::EventOutOfPlace(event.to_string()))
 }
 
-/// Every round must be decided again.
-pub fn audit(log: &dyn Log) -> Result<(), Violation> {
-    let report =
-        muster_replay::audit::audit(log, &[], |_, _| ()).map_err(|error| Violation::Audit(error.to_string()))?;
-    let is_complete = report.rounds_decided > 0 && report.other_policies.is_empty();
+/// Every round after `released_through` must be decided again, unless the state that it read is in an archive.
+pub fn audit(log: &dyn Log, released_through: Position) -> Result<(), Violation> {
+    let report = muster_replay::audit::audit(log, Period::ALL, &[], |_, _| ())
+        .map_err(|error| Violation::Audit(error.to_string()))?;
+    let is_excused = |run: &Undecided| run.obstacle == Obstacle::Archived || run.last <= released_through;
+    let is_complete = report.rounds_decided > 0 && report.not_decided.iter().all(is_excused);
     holds(report.difference.is_none() && is_complete, || Violation::Audit(format!("{report:?}")))
 }
 
@@ -92,7 +97,7 @@ impl Evidence {
         self.digests.iter().try_for_each(|&(position, digest)| {
             holds(*digests.entry(position).or_insert(digest) == digest, || Violation::ReplicasDiffer(position))
         })?;
-        audit(&Recorded::new(self.journal.clone()))
+        audit(&Recorded::new(self.journal.clone()), self.released_through)
     }
 
     pub fn count(&self, kind: Kind) -> usize {

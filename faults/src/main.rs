@@ -4,7 +4,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::Parser;
 use muster_client::Kind;
-use muster_faults::processes::{self, Plan};
+use muster_faults::processes::{self, Plan, Scenario};
 
 /// Kills and pauses real replicas and brokers under load, and checks that nothing was lost or doubled.
 #[derive(Parser)]
@@ -19,13 +19,18 @@ struct Arguments {
     /// Each round has every fault once
     #[arg(long, default_value_t = 1)]
     rounds: u32,
+    /// Instead of the faults, roll the replicas from this binary of the last release to --binary
+    #[arg(long, value_name = "BINARY", conflicts_with = "rounds")]
+    upgrade_from: Option<PathBuf>,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
-    let Arguments { binary, kafka_script, seed, rounds } = Arguments::parse();
+    let Arguments { binary, kafka_script, seed, rounds, upgrade_from } = Arguments::parse();
+    let scenario =
+        upgrade_from.as_deref().map_or(Scenario::Faults { rounds }, |released| Scenario::Upgrade { released });
     let (directory, start) = (tempfile::tempdir()?, Instant::now());
-    let plan = Plan { binary: &binary, kafka_script: &kafka_script, directory: directory.path(), seed, rounds };
+    let plan = Plan { binary: &binary, kafka_script: &kafka_script, directory: directory.path(), seed, scenario };
     let run = processes::run(plan, |step| eprintln!("{:4} s  {step}", start.elapsed().as_secs()));
     let evidence = tokio::select! {
         evidence = run => evidence,

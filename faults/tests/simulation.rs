@@ -90,7 +90,7 @@ fn the_checkers_notice_what_is_missing_or_differs() {
 }
 
 #[test]
-fn a_simulated_journal_passes_the_audit_on_both_logs_and_from_any_position() {
+fn a_simulated_journal_passes_the_audit_from_any_position_embedded_and_on_kafka() {
     let brokers = std::env::var("MUSTER_KAFKA").expect("no broker: run the tests under scripts/kafka.sh with");
     for seed in 0..3 {
         let journal = Recorded::new(simulation::run(seed, None).unwrap().0.journal);
@@ -100,7 +100,7 @@ fn a_simulated_journal_passes_the_audit_on_both_logs_and_from_any_position() {
             let data = tempfile::tempdir().unwrap();
             let to = Destination { location: &location, data: data.path(), settings: &Default::default() };
             copy(&journal, Some(seed * 77), None, &to, |_, _| ()).unwrap();
-            muster_faults::audit(&*location.open(data.path(), Access::Read).unwrap()).unwrap();
+            muster_faults::audit(&*location.open(data.path(), Access::Read).unwrap(), 0).unwrap();
         }
     }
 }

@@ -1,7 +1,7 @@
 use muster_model::{EventId, Position};
 use tonic::Status;
 
-use crate::{FORMAT_LEVEL, Refusal};
+use crate::{NEWEST_LEVEL, Refusal};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -11,14 +11,19 @@ pub enum Error {
     Store(String),
     #[error("the state is damaged ({0}); the next start rebuilds it from the journal")]
     Damaged(String),
-    #[error("the state has format {0}, of an earlier release")]
-    OldFormat(u32),
+    #[error("the state has format {0}, of another release")]
+    OtherFormat(u32),
     #[error("{0}")]
     Unusable(String),
     #[error(
-        "record {position} needs format level {level}, and this release folds up to level {FORMAT_LEVEL}; upgrade Muster"
+        "record {position} needs format level {level}, and this release folds up to level {NEWEST_LEVEL}; upgrade Muster"
     )]
     NewerLevel { position: Position, level: u32 },
+    #[error(
+        "{what} needs format level {needed}, and the journal is at level {level}. \
+         Run `muster upgrade` once every replica has this release"
+    )]
+    NeedsUpgrade { what: &'static str, needed: u32, level: u32 },
     #[error(
         "the state in {directory} was folded from another journal, or the journal has lost records: {cause}. Check --log. \
          If the journal is lost, `muster log restore` begins a new one from that state. \
@@ -61,14 +66,14 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         match error {
-            Error::Log(muster_log::Error::TooLarge(_)) | Error::Refused(Refusal::Invalid(_)) => {
-                Self::invalid_argument(message)
-            }
+            Error::Log(muster_log::Error::TooLarge(_))
+            | Error::Refused(Refusal::Invalid(_) | Refusal::Unsatisfiable(_)) => Self::invalid_argument(message),
             Error::Refused(Refusal::UnknownQueue(_)) => Self::not_found(message),
             Error::Refused(Refusal::Exists(_)) => Self::already_exists(message),
             Error::Refused(Refusal::Repeat | Refusal::OldEpoch | Refusal::OutOfOrder | Refusal::Modified) => {
                 Self::aborted(message)
             }
+            Error::NeedsUpgrade { .. } => Self::failed_precondition(message),
             Error::Pruned(_) => Self::out_of_range(message),
             Error::Log(muster_log::Error::Unavailable(_))
             | Error::Refused(Refusal::WriterBehind)
@@ -80,7 +85,7 @@ impl From<Error> for Status {
             | Error::Unusable(_)
             | Error::NewerLevel { .. }
             | Error::Foreign { .. }
-            | Error::OldFormat(_) => Self::internal(message),
+            | Error::OtherFormat(_) => Self::internal(message),
         }
     }
 }

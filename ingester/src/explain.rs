@@ -40,7 +40,8 @@ pub fn explain(snapshot: &Snapshot, listed: &ListedJob) -> Result<Explanation, E
         }
     }
     if job.state.is_finished() {
-        let why = job.ending.as_ref().map(|ending| ending.reason.trim()).filter(|reason| !reason.is_empty());
+        let end_reason = job.end_reason();
+        let why = Some(end_reason.trim()).filter(|reason| !reason.is_empty());
         let is_told = |why: &&str| reasons.iter().any(|reason| reason.text.contains(why));
         let why = why.filter(|why| !is_told(why)).map(|why| format!(" {why}")).unwrap_or_default();
         let who = job.ending.as_ref().map_or("", |ending| &ending.requestor);
@@ -174,7 +175,7 @@ fn outlook(snapshot: &Snapshot, run: &Run, shape: &Shape) -> Result<Vec<Reason>,
     let text = format!("Executor {name} was last recorded at {}. {silent}.", executor.last_seen);
     reasons.push(at(executor.last_seen, Code::ExecutorContact, name, text));
     if run.started.is_none() {
-        let text = match (run.message(), run.pending) {
+        let text = match (run.message().as_str(), run.pending) {
             ("", None) => "The executor has not reported on the lease yet.".into(),
             ("", Some(time)) => format!("The pod has been pending since {time}, and the executor has given no reason."),
             (message, _) => format!("The pod has not started: {message}"),

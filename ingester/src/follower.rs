@@ -41,6 +41,7 @@ pub(crate) struct Shared {
     pub waiters: Mutex<HashMap<RecordId, oneshot::Sender<Verdict>>>,
     /// The position of the latest change of an object.
     pub objects_changed: watch::Sender<Position>,
+    pub level_queries: watch::Sender<()>,
     pub job_sets: Arc<WatchedSets>,
     stop: AtomicBool,
 }
@@ -69,6 +70,7 @@ impl Follower {
             feed: Mutex::new(Some(broadcast::Sender::new(FEED_COMMITS))),
             waiters: Mutex::default(),
             objects_changed: watch::Sender::default(),
+            level_queries: watch::Sender::default(),
             job_sets: Arc::default(),
             stop: AtomicBool::new(false),
         });
@@ -108,7 +110,7 @@ impl Follower {
         }
     }
 
-    fn publish(&self, Folded { snapshot, changes, job_sets, outcomes }: Folded) {
+    fn publish(&self, Folded { snapshot, changes, job_sets, outcomes, has_level_query }: Folded) {
         {
             let feed = self.shared.feed.lock();
             self.latest.send_replace(snapshot.clone());
@@ -125,6 +127,7 @@ impl Follower {
         self.shared.job_sets.wake(&job_sets);
         let latest = snapshot.progress.objects_changed;
         self.shared.objects_changed.send_if_modified(|known| std::mem::replace(known, latest) != latest);
+        self.shared.level_queries.send_if_modified(|()| has_level_query);
 
         metrics::gauge!("muster_journal_position").set(snapshot.progress.position as f64);
         for state in JobState::ALL {

@@ -13,7 +13,7 @@ use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
 
 use crate::follower::Shared;
-use crate::{Error, Feed, Outcome, Progress, SetWatch, Snapshot, Verdict};
+use crate::{Error, Feed, NEWEST_LEVEL, Outcome, Progress, SetWatch, Snapshot, Verdict};
 
 /// How long a caller waits for this replica to fold what the log already has.
 const FOLD_PATIENCE: Duration = Duration::from_secs(10);
@@ -65,6 +65,7 @@ pub fn encode_record(id: RecordId, seen: &Progress, author: impl Into<Author>, b
         seen_hash: seen.hash.to_vec(),
         principal,
         source,
+        writer_level: NEWEST_LEVEL,
         body: Some(body),
     };
     record.encode_to_vec().into()
@@ -105,6 +106,11 @@ impl Journal {
     /// Wakes when an object changes. Call this before taking the snapshot too.
     pub fn watch_objects(&self) -> tokio::sync::watch::Receiver<Position> {
         self.shared.objects_changed.subscribe()
+    }
+
+    /// Wakes when this replica has folded a `LevelQuery`.
+    pub fn watch_level_queries(&self) -> tokio::sync::watch::Receiver<()> {
+        self.shared.level_queries.subscribe()
     }
 
     /// Appends one of Muster's own records. See [`Self::write_as`].

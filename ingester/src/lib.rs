@@ -6,6 +6,7 @@ pub mod events;
 pub mod explain;
 mod fold;
 mod follower;
+mod image;
 mod journal;
 pub mod leader;
 pub mod retention;
@@ -19,16 +20,17 @@ pub mod workloads;
 pub use error::Error;
 pub use fold::{Fold, Folded, Outcome, Refusal, Verdict};
 pub use follower::{Commit, Feed, Follower};
+pub use image::Image;
 pub use journal::{Author, Journal, encode_record};
 pub use set_watch::SetWatch;
 pub use store::{
-    Answer, ClusterRow, Contact, ExecutorRow, Gang, Image, JobCounts, JobMark, JobSetRow, Lead, ListedJob, NodeUse,
+    Answer, ClusterRow, Contact, ExecutorRow, Gang, JobCounts, JobMark, JobSetRow, Lead, ListedJob, NodeUse,
     ObjectEvent, Progress, Snapshot, Store, Submission, remove_directory,
 };
 pub use store::{Direction, Facet, Names, Search};
 
-/// The highest format level that this release can fold.
-pub const FORMAT_LEVEL: u32 = 1;
+/// The highest format level that this release can fold, at which it also starts a new journal.
+pub const NEWEST_LEVEL: u32 = 2;
 
 /// The fold remembers this many record ids, and refuses a record whose writer was further behind than that.
 pub const REPEAT_WINDOW: u64 = 1 << 16;

@@ -103,7 +103,7 @@ fn cancel_doomed_tasks(snapshot: &Snapshot, record: RecordId) -> Result<Option<B
             queue: array.queue.to_string(),
             job_set: array.job_set.to_string(),
             jobs: (array.next..array.tasks).take(TASKS_AT_ONCE).map(|task| record.job(task).into()).collect(),
-            reason: array.doom.map(|(_, reason)| reason).unwrap_or_default(),
+            reason: array.doom.map(|(_, cause)| cause.to_string()).unwrap_or_default(),
             ..Default::default()
         })
     }))

@@ -1,4 +1,5 @@
-//! What every log must do, run on both. The Kafka half needs `scripts/kafka.sh with`.
+//! What every log must do, run on both. The Kafka half needs `scripts/kafka.sh with`, and has `on_kafka` in its names
+//! so that `make check` can leave it out.
 
 use std::io::Read;
 use std::sync::Arc;
@@ -170,7 +171,7 @@ macro_rules! on_both {
         mod embedded {
             $(#[test] fn $test() { super::$test(super::Site::embedded()) })*
         }
-        mod kafka {
+        mod on_kafka {
             $(#[test] fn $test() { super::$test(super::Site::kafka()) })*
         }
     };
@@ -186,16 +187,20 @@ on_both!(
     a_copy_keeps_positions_times_and_its_image_and_opens_only_when_whole
 );
 
-#[test]
-fn a_topic_that_could_lose_records_is_refused() {
-    let site = Site::kafka();
-    let Location::Kafka { prefix, .. } = &site.location else { unreachable!() };
-    let admin: AdminClient<_> = ClientConfig::new().set("bootstrap.servers", brokers()).create().unwrap();
-    let name = format!("{prefix}.journal");
-    let topic = NewTopic::new(&name, 2, TopicReplication::Fixed(1));
-    block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
-    let refusal = site.open(Access::Write).err().unwrap().to_string();
-    for fault in ["2 partitions", "retention.ms", "message.timestamp.type", "flush.messages"] {
-        assert!(refusal.contains(fault), "{refusal}");
+mod only_on_kafka {
+    use super::*;
+
+    #[test]
+    fn a_topic_that_could_lose_records_is_refused() {
+        let site = Site::kafka();
+        let Location::Kafka { prefix, .. } = &site.location else { unreachable!() };
+        let admin: AdminClient<_> = ClientConfig::new().set("bootstrap.servers", brokers()).create().unwrap();
+        let name = format!("{prefix}.journal");
+        let topic = NewTopic::new(&name, 2, TopicReplication::Fixed(1));
+        block_on(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        let refusal = site.open(Access::Write).err().unwrap().to_string();
+        for fault in ["2 partitions", "retention.ms", "message.timestamp.type", "flush.messages"] {
+            assert!(refusal.contains(fault), "{refusal}");
+        }
     }
 }

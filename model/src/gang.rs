@@ -1,5 +1,6 @@
 //! Gangs: jobs of one queue that start together or not at all.
 
+use muster_proto::state::gang_mismatch::Term;
 use muster_proto::v1::GangTerms;
 use serde::{Deserialize, Serialize};
 
@@ -44,16 +45,30 @@ pub fn start_size(terms: &GangTerms, status: GangStatus, queued: usize, running:
 }
 
 /// The first thing that two members disagree on.
-pub fn difference(one: &GangTerms, other: &GangTerms) -> Option<&'static str> {
+pub fn difference(one: &GangTerms, other: &GangTerms) -> Option<Term> {
     let differences = [
-        (one.open != other.open, "whether they belong to a workload"),
-        (one.cardinality != other.cardinality, "cardinality"),
-        (one.minimum != other.minimum, "minimum cardinality"),
-        (one.priority_class != other.priority_class, "priority class"),
-        (one.required_topology != other.required_topology, "uniformity label or required topology"),
-        (one.preferred_topology != other.preferred_topology, "preferred topology"),
-        (one.timeout_seconds != other.timeout_seconds, "schedule timeout"),
-        (one.requeue_on_preemption != other.requeue_on_preemption, "whether they are requeued after preemption"),
+        (one.open != other.open, Term::Workload),
+        (one.cardinality != other.cardinality, Term::Cardinality),
+        (one.minimum != other.minimum, Term::Minimum),
+        (one.priority_class != other.priority_class, Term::PriorityClass),
+        (one.required_topology != other.required_topology, Term::RequiredTopology),
+        (one.preferred_topology != other.preferred_topology, Term::PreferredTopology),
+        (one.timeout_seconds != other.timeout_seconds, Term::Timeout),
+        (one.requeue_on_preemption != other.requeue_on_preemption, Term::RequeueOnPreemption),
     ];
-    differences.into_iter().find_map(|(differs, what)| differs.then_some(what))
+    differences.into_iter().find_map(|(differs, term)| differs.then_some(term))
+}
+
+/// Completes "the members differ in".
+pub(crate) fn describe_term(term: Term) -> &'static str {
+    match term {
+        Term::Workload => "whether they belong to a workload",
+        Term::Cardinality => "cardinality",
+        Term::Minimum => "minimum cardinality",
+        Term::PriorityClass => "priority class",
+        Term::RequiredTopology => "uniformity label or required topology",
+        Term::PreferredTopology => "preferred topology",
+        Term::Timeout => "schedule timeout",
+        Term::RequeueOnPreemption => "whether they are requeued after preemption",
+    }
 }

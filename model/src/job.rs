@@ -7,7 +7,7 @@ use muster_proto::v1::{cancel::Scope, lease};
 use serde::{Deserialize, Serialize};
 
 use crate::gang::GangId;
-use crate::{Invalid, JobId, Name, Time, require};
+use crate::{Cause, Invalid, JobId, Name, Time, require};
 
 /// Each job that is cancelled or preempted keeps its own copy of the reason. The fold checks this limit too.
 pub const MAX_REASON_BYTES: usize = 4096;
@@ -111,6 +111,11 @@ impl Job {
         self.runs.last().filter(|_| is_held)?.notes.as_ref()?.backoff_until
     }
 
+    /// Why it was cancelled, was preempted or failed, in words.
+    pub fn end_reason(&self) -> String {
+        self.ending.as_ref().map(|ending| ending.cause.to_string()).unwrap_or_default()
+    }
+
     pub fn attempts(&self) -> u16 {
         self.runs.len() as u16
     }
@@ -134,7 +139,7 @@ impl Job {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
-    pub reason: String,
+    pub cause: Cause,
     pub requestor: String,
 }
 
@@ -158,7 +163,7 @@ pub struct Run {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunNotes {
     /// Why it has not started, or why it ended.
-    pub message: String,
+    pub cause: Cause,
     pub preempted_for: Option<JobId>,
     /// How many runs were preempted for it, and the first few of their jobs.
     pub displaced: (u32, Vec<JobId>),
@@ -174,8 +179,9 @@ impl Run {
         i32::from(self.reason).try_into().unwrap_or_default()
     }
 
-    pub fn message(&self) -> &str {
-        self.notes.as_ref().map_or("", |notes| &notes.message)
+    /// Why it has not started, or why it ended, in words.
+    pub fn message(&self) -> String {
+        self.notes.as_ref().map(|notes| notes.cause.to_string()).unwrap_or_default()
     }
 
     pub fn state(&self) -> api::JobRunState {

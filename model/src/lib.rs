@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod armada_config;
 pub mod array;
+mod cause;
 pub mod change;
 pub mod config;
 pub mod dependency;
@@ -28,6 +29,7 @@ pub mod usage;
 
 use std::sync::Arc;
 
+pub use cause::Cause;
 pub use ids::{EventId, JobId, RecordId, RunId};
 pub use time::Time;
 

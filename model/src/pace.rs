@@ -7,7 +7,7 @@ use crate::Time;
 
 /// Microseconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Pace(i64);
+pub struct Pace(pub i64);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct RateLimit {

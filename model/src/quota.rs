@@ -1,10 +1,11 @@
 //! What the fold, the scheduler and the workloads all need to know of quotas.
 
+use muster_proto::state::{NamespaceNotAdmitted, cause::Kind};
 use muster_proto::v1::preemption::Reason;
 use muster_proto::v1::quota_terms::Namespaces;
 use muster_proto::v1::{QuotaChange, QuotaTerms, WaitForPodsReady, quota_change::Part};
 
-use crate::{Invalid, excerpt, require};
+use crate::Cause;
 
 /// How many cohorts may be above a queue.
 pub const MAX_DEPTH: usize = 32;
@@ -13,13 +14,11 @@ pub fn terms(change: &QuotaChange) -> Option<&QuotaTerms> {
     if let Some(Part::Terms(terms)) = &change.part { Some(terms) } else { None }
 }
 
-pub fn check_namespace(queue: &str, admitted: &Namespaces, namespace: &str) -> Result<(), Invalid> {
-    require!(
-        admitted.names.iter().any(|name| name == namespace) != admitted.are_excluded,
-        "the namespaceSelector of the ClusterQueue {queue:?} does not admit the namespace {:?}",
-        excerpt(namespace)
-    );
-    Ok(())
+pub fn check_namespace(queue: &str, admitted: &Namespaces, namespace: &str) -> Result<(), Cause> {
+    if admitted.names.iter().any(|name| name == namespace) != admitted.are_excluded {
+        return Ok(());
+    }
+    Err(Kind::NamespaceNotAdmitted(NamespaceNotAdmitted { queue: queue.into(), namespace: namespace.into() }).into())
 }
 
 /// Such a preemption ends a run of any class, and its job is queued again.

@@ -8,7 +8,8 @@ mod weight;
 use std::sync::LazyLock;
 
 pub use encoded_pod::{EncodedPod, Field, count_field, fields};
-pub use generated::{api, armadaevents, binoculars, executorapi, jobservice, k8s, muster::v1, schedulerobjects};
+pub use generated::muster::{state, v1};
+pub use generated::{api, armadaevents, binoculars, executorapi, jobservice, k8s, schedulerobjects};
 pub use k8s::io::api::core::v1 as core;
 pub use k8s::io::api::networking::v1 as networking;
 pub use k8s::io::apimachinery::pkg::api::resource::Quantity;
@@ -81,6 +82,18 @@ impl From<u128> for v1::Id {
 impl From<v1::Id> for u128 {
     fn from(id: v1::Id) -> Self {
         u128::from(id.high) << 64 | u128::from(id.low)
+    }
+}
+
+impl From<i128> for state::Int128 {
+    fn from(number: i128) -> Self {
+        Self { high: (number >> 64) as i64, low: number as u64 }
+    }
+}
+
+impl From<state::Int128> for i128 {
+    fn from(number: state::Int128) -> Self {
+        i128::from(number.high) << 64 | i128::from(number.low)
     }
 }
 

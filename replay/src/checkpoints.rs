@@ -177,7 +177,7 @@ impl Checkpoints {
                 }
             };
             match restore() {
-                Ok(_) => {
+                Ok(()) => {
                     tracing::info!("starting from the checkpoint at position {}", checkpoint.position);
                     return Ok(true);
                 }

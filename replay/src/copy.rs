@@ -1,6 +1,7 @@
 //! Makes one journal from another, or from a state. Records keep their positions, times and bytes, and so the chain's
 //! hashes, the digests and the event ids stay the same.
 
+use std::fs::File;
 use std::io::{BufWriter, Seek};
 use std::path::Path;
 
@@ -9,8 +10,13 @@ use muster_ingester::{Image, Progress, Snapshot};
 use muster_log::kafka::Settings;
 use muster_log::{Access, BaseImage, CopyWriter, Entry, Location, Log};
 use muster_model::Position;
+use muster_proto::v1::{Record, record::Body};
+use prost::Message;
 
 use crate::{Checkpoints, Error, Replayer, Until};
+
+/// The first level whose releases read the images that this one writes.
+const IMAGE_LEVEL: u32 = 2;
 
 /// A log that is empty or absent.
 pub struct Destination<'a> {
@@ -38,8 +44,18 @@ pub fn copy(
     mut report: impl FnMut(Position, Position),
 ) -> Result<Copied, Error> {
     let first = Replayer::at(source, checkpoints, Until::Position(from.unwrap_or(source.base())), &mut report)?;
-    let last = source.end()?;
-    let mut writer = to.begin(first.state(), last)?;
+    let (last, progress) = (source.end()?, &first.state().progress);
+    let mut image = tempfile::tempfile()?;
+    if progress.position == source.base() {
+        // Whichever releases open the source then also open the copy.
+        std::io::copy(&mut source.base_image()?, &mut image)?;
+    } else {
+        if *to.location != Location::Embedded {
+            check_upgraded(source, progress)?;
+        }
+        first.state().write_image(BufWriter::new(&mut image))?;
+    }
+    let mut writer = to.begin(progress.position, image, last)?;
     let copied = walk(source, &first.state().progress, last, |entries| {
         report(entries[0].position, last);
         Ok(writer.write(entries)?)
@@ -51,17 +67,35 @@ pub fn copy(
 /// For a journal that was lost: the new one begins with this state, and has no record yet.
 pub fn restore(state: &Snapshot, to: &Destination) -> Result<Copied, Error> {
     let Progress { position, hash, .. } = state.progress;
-    drop(to.begin(state, position)?);
+    let mut image = tempfile::tempfile()?;
+    state.write_image(BufWriter::new(&mut image))?;
+    drop(to.begin(position, image, position)?);
     to.confirm(Copied { base: position, base_hash: hash, position, hash })
 }
 
+/// Replicas may roll back until the journal leaves level 1, and a release of that level cannot read today's images.
+fn check_upgraded(source: &dyn Log, first: &Progress) -> Result<(), Error> {
+    let mut level = first.level;
+    if level < IMAGE_LEVEL {
+        walk(source, first, source.end()?, |entries| {
+            let upgrades = entries.iter().filter(|entry| Record::kind_of(&entry.bytes) == "upgrade");
+            for record in upgrades.filter_map(|entry| Record::decode(&entry.bytes[..]).ok()) {
+                if let Some(Body::Upgrade(upgrade)) = record.body {
+                    level = level.max(upgrade.level);
+                }
+            }
+            Ok(())
+        })?;
+    }
+    Ok(Progress { level, ..first.clone() }.require_level(IMAGE_LEVEL, "a copy to Kafka that begins with a state")?)
+}
+
 impl Destination<'_> {
-    fn begin(&self, first: &Snapshot, last: Position) -> Result<CopyWriter, Error> {
-        let (mut file, position) = (tempfile::tempfile()?, first.progress.position);
-        first.write_image(BufWriter::new(&mut file))?;
-        let length = file.stream_position()?;
-        file.rewind()?;
-        let image = (position > 0).then_some(BaseImage { position, bytes: &mut file, length });
+    /// `image` has just been written, and holds the state at `position`.
+    fn begin(&self, position: Position, mut image: File, last: Position) -> Result<CopyWriter, Error> {
+        let length = image.stream_position()?;
+        image.rewind()?;
+        let image = (position > 0).then_some(BaseImage { position, bytes: &mut image, length });
         Ok(self.location.begin_copy(self.data, self.settings, image, last)?)
     }
 

@@ -153,7 +153,8 @@ impl Controller {
     fn put_off(&mut self, key: Key, error: Error) -> Result<(), Error> {
         match error {
             Error::Refused(Refusal::Modified | Refusal::UnknownQueue(_)) => self.plan_all([key]),
-            Error::Refused(Refusal::Invalid(_)) | Error::Log(muster_log::Error::TooLarge(_)) => {
+            Error::Refused(Refusal::Invalid(_) | Refusal::Unsatisfiable(_))
+            | Error::Log(muster_log::Error::TooLarge(_)) => {
                 tracing::warn!("the workload {} cannot take its next step: {error}", key.job_set());
                 self.plan(key, self.now().plus_seconds(SECONDS_AFTER_REFUSAL));
             }

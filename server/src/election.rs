@@ -7,7 +7,7 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use muster_ingester::{Error, Journal};
+use muster_ingester::{Error, Journal, NEWEST_LEVEL};
 use muster_log::kafka::{Cluster, Subscriber, Topic, Witness, assign};
 use muster_model::Position;
 use muster_proto::v1::{RollCall, claim::Duty};
@@ -103,7 +103,7 @@ impl Election {
             }
         };
         let ended = shutdown.run_until_cancelled(rounds).await;
-        self.say(&RollCall { resigned: self.candidate.epochs.borrow().to_vec(), ..Default::default() });
+        self.say(RollCall { resigned: self.candidate.epochs.borrow().to_vec(), ..Default::default() });
         // If this is lost, the others find out by asking.
         let _ = self.speaker.flush(LONGEST_POLL);
         ended.unwrap_or(Ok(()))
@@ -127,7 +127,7 @@ impl Election {
             wait = LONGEST_POLL;
         } else if wait.is_zero() {
             (self.question, self.asked) = ((rand::random(), false), Instant::now());
-            self.say(&RollCall { question: self.question.0, asked_for: others, ..Default::default() });
+            self.say(RollCall { question: self.question.0, asked_for: others, ..Default::default() });
         }
         self.listen(wait.min(LONGEST_POLL))
     }
@@ -163,11 +163,12 @@ impl Election {
         }
         let present: Vec<_> = call.asked_for.iter().copied().filter(|&epoch| self.candidate.holds(epoch)).collect();
         if !present.is_empty() {
-            self.say(&RollCall { present, ..Default::default() });
+            self.say(RollCall { present, ..Default::default() });
         }
     }
 
-    fn say(&self, call: &RollCall) {
+    fn say(&self, call: RollCall) {
+        let call = RollCall { speaker_level: NEWEST_LEVEL, ..call };
         // A question that is lost is asked again.
         let _ = self.speaker.send(BaseRecord::<(), _>::to(&self.topic).partition(0).payload(&call.encode_to_vec()));
     }

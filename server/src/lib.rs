@@ -1,5 +1,6 @@
 //! The roles of a replica, wired together.
 
+mod census;
 mod checkpointing;
 mod cluster;
 mod controller;
@@ -20,6 +21,7 @@ use std::time::Duration;
 pub use checkpointing::CheckpointPlan;
 use election::{Candidate, Election};
 use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use muster_api::Replica;
 use muster_auth::Authenticator;
 use muster_client::{Client, Credentials, Security};
@@ -76,7 +78,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub async fn start(options: Options) -> Result<Self, Error> {
+    /// An `async fn` is compiled in the crate that awaits it. The box keeps the server in this one, which is built for
+    /// speed.
+    pub fn start(options: Options) -> LocalBoxFuture<'static, Result<Self, Error>> {
+        Self::open_and_serve(options).boxed_local()
+    }
+
+    async fn open_and_serve(options: Options) -> Result<Self, Error> {
         let (ports, shutdown) = (Ports::bind(&options).await?, CancellationToken::new());
         port::metrics();
         let checkpoints = options.checkpoints.as_ref().map(|plan| Checkpoints::open(&plan.location)).transpose()?;
@@ -112,7 +120,8 @@ impl Server {
             let options = options.clone();
             spawn_blocking(move || prepare_topics(&cluster, &options)).await??;
         }
-        startup::prepare(&journal, options.config.as_ref(), &address).await?;
+        startup::prepare(&journal, &options, &address).await?;
+        self.in_background(census::answer(journal.clone(), address.clone()));
         let mut hub = None;
         if options.roles.contains(&Role::ExecutorApi) {
             let (started, following) = Hub::start(journal.clone(), &address, self.shutdown.clone())?;
@@ -122,7 +131,19 @@ impl Server {
         let past = Arc::new(Past::new(journal.log().clone(), checkpoints.clone()));
         let (outputs, serves_clients) =
             (Outputs::new(hub.clone(), options.towards_replicas()), options.roles.contains(&Role::Api));
-        let replica = Replica::new(journal.clone(), hub, serves_clients, outputs, past.clone(), self.shutdown.clone());
+        let take_census = {
+            let (journal, cluster, address) = (journal.clone(), cluster.clone(), address.clone());
+            Box::new(move || census::take(journal.clone(), cluster.clone(), address.clone()).boxed())
+        };
+        let replica = Replica::new(
+            journal.clone(),
+            hub,
+            serves_clients,
+            outputs,
+            past.clone(),
+            take_census,
+            self.shutdown.clone(),
+        );
         let topics = cluster.clone();
         let replica = replica
             .checking_config(move |config| topics.iter().try_for_each(|it| intake::writers(it, config).map(drop)));

@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_ingester::{Error as StateError, Fold, Follower, Journal, Store, chain, remove_directory};
-use muster_log::{Access, Log};
-use muster_proto::v1::Config;
+use muster_ingester::{Error as StateError, Fold, Follower, Journal, NEWEST_LEVEL, Store, chain, remove_directory};
+use muster_log::{Access, Location, Log};
+use muster_proto::v1::{Upgrade, record::Body};
 use muster_replay::{Checkpoints, Until};
 
 use crate::{Error, Options, cluster};
@@ -16,7 +16,7 @@ pub fn open(options: &Options, checkpoints: Option<&Checkpoints>) -> Result<(Fol
     let directory = options.data.join("state");
     let open_fold = || Fold::open(Store::open(&directory)?);
     let found = match open_fold() {
-        Err(error @ (StateError::Damaged(_) | StateError::OldFormat(_))) => Err(error),
+        Err(error @ (StateError::Damaged(_) | StateError::OtherFormat(_))) => Err(error),
         opened => Ok(opened?),
     };
     let is_new = found.as_ref().is_ok_and(|fold| fold.snapshot().progress.position == 0);
@@ -74,7 +74,7 @@ fn set_aside(directory: &Path, cause: &StateError) -> Result<(), StateError> {
 }
 
 /// Folds what the log already has, and seeds the configuration.
-pub async fn prepare(journal: &Journal, config: Option<&Config>, address: &str) -> Result<(), StateError> {
+pub async fn prepare(journal: &Journal, options: &Options, address: &str) -> Result<(), StateError> {
     let end = journal.end().await?;
     loop {
         match tokio::time::timeout(Duration::from_secs(2), journal.reach(end)).await {
@@ -82,7 +82,12 @@ pub async fn prepare(journal: &Journal, config: Option<&Config>, address: &str) 
             Err(_) => tracing::info!("folding the journal: record {} of {end}", journal.snapshot().progress.position),
         }
     }
-    cluster::seed(journal, config, &format!("{}@{address}", user())).await
+    // The embedded log has no other replica to wait for.
+    if options.log == Location::Embedded && journal.snapshot().progress.level < NEWEST_LEVEL {
+        tracing::info!("raising the journal's format level to {NEWEST_LEVEL}");
+        journal.write(Body::Upgrade(Upgrade { level: NEWEST_LEVEL })).await?;
+    }
+    cluster::seed(journal, options.config.as_ref(), &format!("{}@{address}", user())).await
 }
 
 /// Who started this process.

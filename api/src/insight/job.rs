@@ -60,7 +60,7 @@ fn run(job: JobId, attempt: u16, run: &Run) -> job_description::Run {
     job_description::Run {
         details: Some(run_details(job.run(attempt), run)),
         pool: run.place.pool.to_string(),
-        message: notes.message,
+        message: notes.cause.to_string(),
         preempted_for: notes.preempted_for.map(JobId::text).unwrap_or_default(),
         exit_codes: notes.exit_codes.into_iter().collect(),
     }

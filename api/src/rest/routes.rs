@@ -69,6 +69,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/muster/status", "muster.v1.Cell/GetStatus"),
     ("GET /v1/muster/whoami", "muster.v1.Cell/WhoAmI"),
     ("POST /v1/muster/rewind", "muster.v1.Cell/Rewind"),
+    ("POST /v1/muster/upgrade", "muster.v1.Cell/UpgradeJournal"),
     ("POST /v1/muster/events/refill", "muster.v1.Cell/RefillEvents"),
 ];
 

@@ -7,7 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 use muster_client::Client;
-use muster_client::v1::NodeStatus;
+use muster_client::v1::{CellStatus, NodeStatus};
+use muster_ingester::NEWEST_LEVEL;
 use muster_log::kafka::{Cluster, Topic, Topics};
 use muster_log::{Access, Error as LogError};
 use serde_json::{Value, json};
@@ -132,7 +133,7 @@ fn judge_room(free_bytes: u64) -> Verdict {
 
 /// The servers keep the scheduler's condition up to date by themselves.
 async fn server(client: &Client) -> Result<Vec<Finding>> {
-    let position = client.status(false).await?.position;
+    let status = client.status(false).await?;
     let object: Value = serde_json::from_str(&client.object(muster_workloads::cluster::key().into()).await?)?;
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
     let scheduler = match conditions.find(|it| it["type"] == "SchedulerAvailable") {
@@ -142,7 +143,17 @@ async fn server(client: &Client) -> Result<Vec<Finding>> {
         }
         None => Verdict::Warning.on("scheduler", "no replica has reported on it yet"),
     };
-    Ok(vec![Verdict::Ok.on("server", format_args!("it answers, at position {position}")), scheduler])
+    let answers = Verdict::Ok.on("server", format_args!("it answers, at position {}", status.position));
+    Ok(vec![answers, level(&status), scheduler])
+}
+
+fn level(status: &CellStatus) -> Finding {
+    let (level, newest) = (status.level.max(1), status.newest_level.max(NEWEST_LEVEL));
+    if level == newest {
+        return Verdict::Ok.on("level", format_args!("the journal is at level {level}, the newest"));
+    }
+    let advice = "run `muster upgrade` once every replica has the new release";
+    Verdict::Warning.on("level", format_args!("the journal is at level {level} of {newest}; {advice}"))
 }
 
 fn executors(nodes: Vec<NodeStatus>) -> Vec<Finding> {

@@ -94,8 +94,10 @@ impl Restore {
     fn run(self) -> Result<Copied> {
         let (own, scratch) = (self.storage.data.join("state"), tempfile::tempdir()?);
         let open = |directory: &PathBuf| anyhow::Ok(Fold::open(Store::open(directory)?)?);
-        let mut best =
-            own.exists().then(|| open(&own)).transpose()?.filter(|fold| fold.snapshot().progress.position > 0);
+        let advice =
+            || format!("cannot use {}; restore with the release that wrote it, or move it away", own.display());
+        let own_state = own.exists().then(|| open(&own).with_context(advice)).transpose()?;
+        let mut best = own_state.filter(|fold| fold.snapshot().progress.position > 0);
         if let Some(checkpoints) = self.checkpoints.open()?
             && let directory = scratch.path().join("state")
             && restore_newer(&checkpoints, best.as_ref(), &directory)?
@@ -120,7 +122,7 @@ fn restore_newer(checkpoints: &Checkpoints, state: Option<&Fold>, directory: &st
     for checkpoint in checkpoints.list()? {
         if own.is_none_or(|own| checkpoint.is_of(&own.identity) && checkpoint.position > own.position) {
             match checkpoints.read(&checkpoint).and_then(|image| Ok(image.restore(directory)?)) {
-                Ok(_) => return Ok(true),
+                Ok(()) => return Ok(true),
                 Err(error) => {
                     note(format_args!("passing over the checkpoint at position {}: {error}", checkpoint.position))
                 }

@@ -28,5 +28,6 @@ pub mod simulate;
 pub mod submit;
 pub mod test;
 pub mod units;
+pub mod upgrade;
 pub mod usage;
 pub mod watch;

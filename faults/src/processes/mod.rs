@@ -1,6 +1,8 @@
-//! Real replicas on three real brokers, under load, while one thing after another is killed or paused.
+//! Real replicas on three real brokers, under load, while they meet faults or are upgraded.
 
+mod faults;
 mod rig;
+mod upgrade;
 mod users;
 
 use std::collections::BTreeMap;
@@ -16,7 +18,7 @@ use muster_log::kafka::{Cluster, Topic};
 use muster_model::job::JobState;
 use muster_replay::{Replayer, Until};
 use rand::prelude::*;
-use rig::{LEASE_TIMEOUT, Rig};
+use rig::Rig;
 use rustix::process::Signal;
 use tokio::task::{JoinSet, block_in_place};
 use tokio_util::sync::CancellationToken;
@@ -29,33 +31,21 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// Jobs that run from the first fault to the last.
 const SENTINELS: &str = "sentinels";
 
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    Kill(Duty),
-    PauseUntilReplaced(Duty),
-    KillApiReplica,
-    KillBroker,
-    KillAllBrokers,
-}
-
-const FAULTS: [Fault; 7] = [
-    Fault::Kill(Duty::Scheduler),
-    Fault::Kill(Duty::Publisher),
-    Fault::KillApiReplica,
-    Fault::PauseUntilReplaced(Duty::Scheduler),
-    Fault::PauseUntilReplaced(Duty::Publisher),
-    Fault::KillBroker,
-    Fault::KillAllBrokers,
-];
-
 pub struct Plan<'a> {
     pub binary: &'a Path,
     pub kafka_script: &'a Path,
     /// For every process's data and output.
     pub directory: &'a Path,
     pub seed: u64,
+    pub scenario: Scenario<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Scenario<'a> {
     /// Each round has every fault once.
-    pub rounds: u32,
+    Faults { rounds: u32 },
+    /// The replicas start on this binary of the last release, and move to the plan's own.
+    Upgrade { released: &'a Path },
 }
 
 struct Trial {
@@ -66,8 +56,12 @@ struct Trial {
 }
 
 pub async fn run(plan: Plan<'_>, say: impl Fn(&str)) -> Result<Evidence> {
-    say("starting three brokers and four replicas");
-    let rig = Rig::start(plan.binary, plan.kafka_script, plan.directory).await?;
+    let (binary, roles) = match plan.scenario {
+        Scenario::Faults { .. } => (plan.binary, &faults::ROLES[..]),
+        Scenario::Upgrade { released } => (released, &upgrade::ROLES[..]),
+    };
+    say(&format!("starting three brokers and {} replicas", roles.len()));
+    let rig = Rig::start(binary, roles, plan.kafka_script, plan.directory).await?;
     let (servers, cluster) =
         (rig::addresses(&rig.replicas), rig.log.cluster(&Default::default()).context("the log is on Kafka")?);
     let connect = || anyhow::Ok(Client::connect_lazy(&servers)?.with_patience(PATIENCE));
@@ -90,14 +84,9 @@ pub async fn run(plan: Plan<'_>, say: impl Fn(&str)) -> Result<Evidence> {
     submitters.spawn(users::call(connect()?, plan.seed, trial.notes.clone(), stop_load.clone()));
     submitters.spawn(users::produce(cluster.clone(), plan.seed, trial.notes.clone(), stop_load.clone()));
 
-    for _ in 0..plan.rounds {
-        let mut faults = FAULTS;
-        faults.shuffle(&mut trial.random);
-        for fault in faults {
-            trial.wait_for_progress().await?;
-            say(&format!("{fault:?}"));
-            trial.inflict(fault).await.with_context(|| format!("{fault:?}"))?;
-        }
+    match plan.scenario {
+        Scenario::Faults { rounds } => trial.inflict_faults(rounds, &say).await?,
+        Scenario::Upgrade { released } => trial.upgrade(released, plan.binary, &say).await?,
     }
     say("letting the work finish");
     trial.wait_for_progress().await?;
@@ -151,55 +140,6 @@ impl Trial {
         self.rig.replicas.iter().position(|replica| replica.address == address).context("a stranger leads")
     }
 
-    async fn replace(&mut self, duty: Duty, signal: Signal) -> Result<usize> {
-        let leader = self.leader(duty).await?;
-        self.rig.replicas[leader].signal(signal)?;
-        eventually("another replica to take over", async || Ok(self.leader(duty).await? != leader)).await?;
-        self.wait_for_progress().await.map(|()| leader)
-    }
-
-    async fn inflict(&mut self, fault: Fault) -> Result<()> {
-        match fault {
-            Fault::Kill(duty) => {
-                let killed = self.replace(duty, Signal::KILL).await?;
-                self.rig.replicas[killed].start().await
-            }
-            Fault::PauseUntilReplaced(duty) => {
-                let paused = self.replace(duty, Signal::STOP).await?;
-                self.rig.replicas[paused].signal(Signal::CONT)
-            }
-            Fault::KillApiReplica => {
-                for index in [2, 3] {
-                    self.rig.replicas[index].end(Signal::KILL).await?;
-                    // It comes back from a checkpoint.
-                    std::fs::remove_dir_all(self.rig.replicas[index].directory.join("state"))?;
-                    self.wait_for_progress().await?;
-                    self.rig.replicas[index].start().await?;
-                }
-                Ok(())
-            }
-            Fault::KillBroker => {
-                let index = self.random.random_range(0..3);
-                self.rig.brokers[index].end(Signal::KILL).await?;
-                self.wait_for_progress().await?;
-                self.rig.brokers[index].start().await
-            }
-            Fault::KillAllBrokers => {
-                for broker in &mut self.rig.brokers {
-                    broker.end(Signal::KILL).await?;
-                }
-                let outage = tokio::time::sleep(LEASE_TIMEOUT);
-                let refusal = self.client.clone().with_patience(Duration::ZERO).status(false).await.err();
-                ensure!(
-                    refusal.as_ref().is_some_and(|error| error.is_transient()),
-                    "with Kafka away, a call gave {refusal:?}"
-                );
-                outage.await;
-                rig::start_all(&mut self.rig.brokers).await
-            }
-        }
-    }
-
     /// The events topic must hold what gRPC gives.
     async fn read_topics(&mut self, cluster: &Cluster) -> Result<()> {
         let messages = self.notes.lock().messages.len();
@@ -242,7 +182,7 @@ impl Trial {
             let replayed = Replayer::at(&*log, None, Until::Position(position), |_, _| ())?;
             notes.digests.extend([(position, fold.snapshot().digest()?), (position, replayed.state().digest()?)]);
         }
-        crate::audit(&*log)?;
+        crate::audit(&*log, notes.released_through)?;
         let (mut reader, end) = (log.read_after(0)?, log.end()?);
         while (notes.journal.len() as u64) < end {
             notes.journal.extend(reader.next_known()?);

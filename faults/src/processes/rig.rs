@@ -1,4 +1,4 @@
-//! Three brokers and four replicas, as processes on loopback.
+//! Three brokers and up to four replicas, as processes on loopback.
 
 use std::fs::File;
 use std::net::TcpListener;
@@ -14,9 +14,6 @@ use tokio::process::{Child, Command};
 pub const LEASE_TIMEOUT: Duration = Duration::from_secs(15);
 const EXECUTOR_TIMEOUT: Duration = Duration::from_secs(10);
 const START_PATIENCE: Duration = Duration::from_secs(180);
-
-/// Two of each, so that every role can fail over.
-const ROLES: [&str; 2] = ["scheduler,intake,executor-api", "api,publisher,executor-api"];
 
 pub struct Process {
     pub address: String,
@@ -46,7 +43,8 @@ pub fn addresses(processes: &[Process]) -> String {
 }
 
 impl Rig {
-    pub async fn start(binary: &Path, kafka_script: &Path, directory: &Path) -> Result<Self> {
+    /// `roles` has those of each replica.
+    pub async fn start(binary: &Path, roles: &[&str], kafka_script: &Path, directory: &Path) -> Result<Self> {
         let (free, text) = (free_addresses::<10>(), |path: &Path| path.display().to_string());
         let (controllers, mut brokers, mut replicas) = (&free[3..6], Vec::new(), Vec::new());
         let voters: Vec<_> = controllers.iter().enumerate().map(|(id, address)| format!("{id}@{address}")).collect();
@@ -70,7 +68,7 @@ impl Rig {
             (Location::Kafka { brokers: addresses(&brokers), prefix: "faults".into() }, directory.join("config.yaml"));
         let [executor, lease] = [EXECUTOR_TIMEOUT, LEASE_TIMEOUT].map(|timeout| timeout.as_secs());
         std::fs::write(&config, format!("{{executorTimeoutSeconds: {executor}, leaseTimeoutSeconds: {lease}}}"))?;
-        for (index, address) in free[6..].iter().enumerate() {
+        for (index, (address, roles)) in free[6..].iter().zip(roles).enumerate() {
             let home = directory.join(format!("replica-{index}"));
             std::fs::create_dir_all(&home)?;
             let words = [
@@ -79,7 +77,7 @@ impl Rig {
                 "--listen",
                 address,
                 "--roles",
-                ROLES[index / 2],
+                roles,
                 "--log",
                 &log.to_string(),
                 "--data",
@@ -187,6 +185,11 @@ impl Process {
     pub async fn end(&mut self, signal: Signal) -> Result<bool> {
         self.signal(signal)?;
         Ok(self.child()?.wait().await?.success())
+    }
+
+    /// From its next start on.
+    pub fn use_program(&mut self, program: &Path) {
+        self.words[0] = program.display().to_string();
     }
 
     pub async fn start(&mut self) -> Result<()> {

@@ -299,7 +299,7 @@ impl Replica {
                         (Some(answer.source.0.partition), answer.source.0.mark.map(|mark| mark.offset));
                     let job_ids = (0..answer.outcome.as_ref().map_or(0, |(jobs, _)| *jobs))
                         .map(|index| answer.record.job(index).text());
-                    let (job_ids, error) = (job_ids.collect(), answer.outcome.err().unwrap_or_default());
+                    let (job_ids, error) = (job_ids.collect(), answer.outcome.err().unwrap_or_default().to_string());
                     receipts.push(Receipt { partition, offset, job_ids, error, position, ..Default::default() });
                 }
                 None => break,

@@ -70,10 +70,10 @@ fn tell(happening: &Happening, reason: &str) -> Option<(&'static str, String)> {
         Happening::Returned { detail: Proto(it), .. } => ("returned", it.give_up_reason.clone()),
         Happening::Cancelled { .. } => ("cancelled", reason.into()),
         Happening::Reprioritized { priority, changed: true, .. } => ("reprioritized", format!("to {priority}")),
-        Happening::Preempted { reason, requeued, .. } => ("preempted", outcome(reason, *requeued)),
-        Happening::Withdrawn { reason } => ("cancelled", reason.clone()),
-        Happening::Rejected { reason } => ("rejected", reason.clone()),
-        Happening::GangTimedOut { reason } => ("timed-out", reason.clone()),
+        Happening::Preempted { cause, requeued, .. } => ("preempted", outcome(&cause.to_string(), *requeued)),
+        Happening::Withdrawn { cause } => ("cancelled", cause.to_string()),
+        Happening::Rejected { cause } => ("rejected", cause.to_string()),
+        Happening::GangTimedOut { cause } => ("timed-out", cause.to_string()),
         Happening::Reprioritized { .. }
         | Happening::Ingress { .. }
         | Happening::Utilisation { .. }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use cursor::Cursor;
 pub use deeds::Deed;
 use muster_model::job::Place;
-use muster_model::{JobId, RunId, Time};
+use muster_model::{Cause, JobId, RunId, Time};
 use muster_proto::Dialect;
 use muster_proto::v1::RunDetail;
 use serde::{Deserialize, Serialize};
@@ -81,17 +81,17 @@ pub(crate) enum Happening {
     Preempted {
         announced: bool,
         for_job: Option<JobId>,
-        reason: String,
+        cause: Cause,
         requeued: bool,
     },
     Expired {
         detail: Proto<RunDetail>,
     },
     Rejected {
-        reason: String,
+        cause: Cause,
     },
     GangTimedOut {
-        reason: String,
+        cause: Cause,
     },
     /// Its job is gone.
     Pruned,
@@ -101,7 +101,7 @@ pub(crate) enum Happening {
     },
     /// Cancelled, since a dependency can no longer be met.
     Withdrawn {
-        reason: String,
+        cause: Cause,
     },
 }
 

@@ -129,19 +129,19 @@ impl Renderer<'_> {
                     failure_subcategory: detail.failure_subcategory.clone(),
                 }
             ),
-            (Happening::Rejected { reason }, _) => event!(
+            (Happening::Rejected { cause }, _) => event!(
                 Failed,
                 JobFailedEvent {
-                    reason: reason.clone(),
+                    reason: cause.to_string(),
                     cause: api::Cause::Rejected.into(),
                     failure_category: failure::INTERNAL.into(),
                     failure_subcategory: failure::JOB_REJECTED.into(),
                 }
             ),
-            (Happening::GangTimedOut { reason }, _) => event!(
+            (Happening::GangTimedOut { cause }, _) => event!(
                 Failed,
                 JobFailedEvent {
-                    reason: reason.clone(),
+                    reason: cause.to_string(),
                     cause: api::Cause::DeadlineExceeded.into(),
                     failure_category: failure::INTERNAL.into(),
                     failure_subcategory: failure::GANG_TIMEOUT.into(),
@@ -166,7 +166,7 @@ impl Renderer<'_> {
                     }
                 )
             }
-            (Happening::Withdrawn { reason }, _) => event!(Cancelled, JobCancelledEvent { reason: reason.clone() }),
+            (Happening::Withdrawn { cause }, _) => event!(Cancelled, JobCancelledEvent { reason: cause.to_string() }),
             (Happening::Cancelled { .. }, 0) => {
                 event!(Cancelling, JobCancellingEvent { requestor: requestor(), reason: block.reason.clone() })
             }
@@ -179,31 +179,31 @@ impl Renderer<'_> {
             (&Happening::Reprioritized { priority, .. }, _) => {
                 event!(Reprioritized, JobReprioritizedEvent { requestor: requestor(), new_priority: priority.into() })
             }
-            (Happening::Preempted { reason, .. }, 0) => {
-                event!(Preempting, JobPreemptingEvent { requestor: requestor(), reason: reason.clone() })
+            (Happening::Preempted { cause, .. }, 0) => {
+                event!(Preempting, JobPreemptingEvent { requestor: requestor(), reason: cause.to_string() })
             }
-            (Happening::Preempted { reason, for_job, .. }, 1) => event!(
+            (Happening::Preempted { cause, for_job, .. }, 1) => event!(
                 Preempted,
                 JobPreemptedEvent {
                     cluster_id: cluster(),
                     run_id: fact.run.text(),
                     requestor: requestor(),
-                    reason: reason.clone(),
+                    reason: cause.to_string(),
                     preempting_job_id: for_job.map(JobId::text).unwrap_or_default(),
                     preemptive_job_id: for_job.map(JobId::text).unwrap_or_default(),
                 }
             ),
-            (Happening::Preempted { reason, requeued: true, .. }, _) => {
+            (Happening::Preempted { cause, requeued: true, .. }, _) => {
                 event!(
                     LeaseReturned,
                     JobLeaseReturnedEvent {
                         cluster_id: cluster(),
-                        reason: reason.clone(),
+                        reason: cause.to_string(),
                         kubernetes_id: fact.run.text()
                     }
                 )
             }
-            (Happening::Preempted { reason, .. }, _) => event!(Failed, JobFailedEvent { reason: reason.clone() }),
+            (Happening::Preempted { cause, .. }, _) => event!(Failed, JobFailedEvent { reason: cause.to_string() }),
         })
     }
 }

@@ -1,13 +1,14 @@
 //! What users do to their jobs: cancel, reprioritise and preempt.
 
-use super::transitions::notes_of;
 use std::sync::Arc;
 
 use muster_model::job::{Ending, Job, JobState, RunEnd, check_reason};
-use muster_model::{JobId, RunId};
+use muster_model::{Cause, JobId, RunId};
+use muster_proto::state::{PreemptedWithGang, cause::Kind};
 use muster_proto::v1::{Cancel, Preempt, Reprioritize};
 
 use super::Fold;
+use super::transitions::{because, notes_of};
 use crate::Error;
 use crate::events::Happening;
 
@@ -17,17 +18,16 @@ impl Fold {
         for id in cancel.jobs.into_iter().map(JobId::from) {
             if self.live_job_in(&cancel.queue, &cancel.job_set, id)?.is_some_and(|job| job.is_within(scope)) {
                 self.finish(id, JobState::Cancelled, RunEnd::Cancelled, Some(ending.clone()))?;
-                self.tell(id, Happening::Cancelled { announced: cancel.announce }).reason.clone_from(&ending.reason);
+                self.tell(id, Happening::Cancelled { announced: cancel.announce }).reason.clone_from(&cancel.reason);
             }
         }
         Ok(())
     }
 
     /// For a cancellation that nobody asked for, and that has a reason of its own. The job must be unfinished.
-    pub(super) fn withdraw(&mut self, id: JobId, ending: Arc<Ending>) -> Result<(), Error> {
-        let reason = ending.reason.clone();
-        self.finish(id, JobState::Cancelled, RunEnd::Cancelled, Some(ending))?;
-        self.tell(id, Happening::Withdrawn { reason });
+    pub(super) fn withdraw(&mut self, id: JobId, cause: Cause) -> Result<(), Error> {
+        self.finish(id, JobState::Cancelled, RunEnd::Cancelled, Some(because(cause.clone())))?;
+        self.tell(id, Happening::Withdrawn { cause });
         Ok(())
     }
 
@@ -64,8 +64,9 @@ impl Fold {
     pub(super) fn preempt_with_gang(&mut self, id: JobId, ending: Arc<Ending>, announced: bool) -> Result<(), Error> {
         let fellows = self.jobs.edit(id).job.gang.map(|gang| self.gangs.get(gang).members.clone()).unwrap_or_default();
         self.preempt_run(id, ending.clone(), announced, None, false)?;
-        let reason = format!("Preempted with job {id} of its gang: {}", ending.reason);
-        let ending = Arc::new(Ending { reason, requestor: ending.requestor.clone() });
+        let first = PreemptedWithGang { job: Some(id.into()), cause: Some(Box::new((&ending.cause).into())) };
+        let cause = self.level.stored(Kind::PreemptedWithGang(first.into()));
+        let ending = Arc::new(Ending { cause, requestor: ending.requestor.clone() });
         for fellow in fellows {
             if self.job(fellow)?.is_some_and(|job| job.state.has_live_run()) {
                 self.preempt_run(fellow, ending.clone(), false, None, false)?;
@@ -85,14 +86,14 @@ impl Fold {
         let job = self.jobs.edit(id).job;
         let (shape, has_attempts_left) = (job.shape, job.attempts() < RunId::MAX_ATTEMPT);
         let notes = notes_of(job);
-        (notes.message, notes.preempted_for) = (ending.reason.clone(), for_job);
+        (notes.cause, notes.preempted_for) = (ending.cause.clone(), for_job);
         let requeued = has_attempts_left && (is_eviction || self.shape(shape)?.requeue_on_preemption);
-        let reason = ending.reason.clone();
+        let cause = ending.cause.clone();
         match requeued {
             true => self.requeue(id, RunEnd::Preempted, None)?,
             false => self.finish(id, JobState::Preempted, RunEnd::Preempted, Some(ending))?,
         }
-        self.tell(id, Happening::Preempted { announced, for_job, reason, requeued });
+        self.tell(id, Happening::Preempted { announced, for_job, cause, requeued });
         Ok(())
     }
 
@@ -106,5 +107,5 @@ impl Fold {
 
 fn ending(reason: &str, requestor: &str) -> Result<Arc<Ending>, Error> {
     check_reason(reason)?;
-    Ok(Arc::new(Ending { reason: reason.to_owned(), requestor: requestor.to_owned() }))
+    Ok(Arc::new(Ending { cause: Cause::text(reason), requestor: requestor.to_owned() }))
 }

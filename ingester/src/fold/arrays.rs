@@ -3,12 +3,16 @@
 use std::collections::BTreeSet;
 
 use muster_model::change::Change;
-use muster_model::{JobId, RecordId};
+use muster_model::{Cause, JobId, RecordId};
 
 use super::Fold;
 use crate::Error;
 use crate::store::ArrayRow;
-use crate::store::rows::{Overdue, Page};
+use crate::store::rows::Overdue;
+
+/// How many of an array's tasks are queued ahead of the scheduler, whatever the size of a round.
+const LEAST_AHEAD: u32 = 64;
+const MOST_AHEAD: u32 = 1 << 16;
 
 #[derive(Default)]
 pub struct Arrays {
@@ -28,10 +32,10 @@ impl Fold {
     }
 
     /// The leader then cancels its tasks, a part at a time.
-    pub(super) fn doom_array(&mut self, first: JobId, reason: &str) {
+    pub(super) fn doom_array(&mut self, first: JobId, cause: Cause) {
         let (time, overdue) = (self.progress.time, Overdue::Array(first.record()));
         if self.jobs.arrays.get(&first.record()).is_some_and(|array| array.doom.is_none()) {
-            self.edit_array(first, |array| array.doom = Some((time, reason.to_owned())));
+            self.edit_array(first, |array| array.doom = Some((time, cause)));
             self.batch.put(&overdue.key(time), &overdue);
             self.changes.push(Change::Deadline(time));
         }
@@ -48,7 +52,7 @@ impl Fold {
     fn let_tasks_go(&mut self, record: RecordId) -> Result<(), Error> {
         // No round can take more, so no later job overtakes a task that is still held back.
         let ahead =
-            self.config.as_ref().map_or(0, |config| config.max_decisions_per_round()).clamp(Page::JOBS, 1 << 16);
+            self.config.as_ref().map_or(0, |config| config.max_decisions_per_round()).clamp(LEAST_AHEAD, MOST_AHEAD);
         let ArrayRow { tasks, max_running, blockers, mut next, mut queued, mut unfinished, .. } =
             self.jobs.arrays[&record];
         while next < tasks {

@@ -7,11 +7,12 @@ use std::collections::hash_map::Entry;
 
 use foldhash::HashMap;
 use muster_model::job::JobState;
-use muster_model::{Invalid, JobId, Name, RecordId, excerpt};
+use muster_model::{JobId, Name, RecordId};
+use muster_proto::state::{DependencyCycle, cause::Kind};
 use muster_proto::v1::Submit;
 
-use super::Fold;
 use super::dependencies::{Link, Target};
+use super::{Fold, Refusal};
 use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::Waiter;
@@ -66,10 +67,8 @@ impl Fold {
         }
         for job in waiters {
             if edges.contains_key(&node(job)?) {
-                let (index, set) = (job.index(), excerpt(&submit.job_set));
-                let cause =
-                    format!("job {index}: its dependencies lead into a cycle, among jobs, a gang or job set {set:?}");
-                return Err(Invalid(cause).into());
+                let cycle = DependencyCycle { job: job.index(), job_set: submit.job_set.clone() };
+                return Err(Refusal::Unsatisfiable(Kind::DependencyCycle(cycle).into()).into());
             }
         }
         Ok(())

@@ -5,12 +5,12 @@ use std::collections::{BTreeSet, VecDeque};
 use foldhash::HashMap;
 use muster_model::dependency::Standing;
 use muster_model::job::{Job, JobState};
-use muster_model::{Invalid, JobId, Name, RecordId, check_name, excerpt, require};
+use muster_model::{Invalid, JobId, Name, RecordId, check_name, require};
+use muster_proto::state::{DependencyUnmet, UnknownDependency, cause::Kind};
 use muster_proto::v1::dependency::{Condition, Target as Named};
 use muster_proto::v1::{Dependency, Submit};
 
-use super::Fold;
-use super::transitions::because;
+use super::{Fold, Refusal};
 use crate::Error;
 use crate::store::keys::{Key, Table};
 use crate::store::rows::{AwaitedSet, Waiter};
@@ -44,7 +44,7 @@ impl Target {
         }
     }
 
-    fn key(&self, waiter: Waiter) -> Key {
+    pub fn key(&self, waiter: Waiter) -> Key {
         self.prefix().id(waiter.job.0).bytes(&[waiter.condition as u8])
     }
 }
@@ -122,35 +122,30 @@ impl Fold {
         holders: &HashMap<&str, JobId>,
     ) -> Result<Target, Error> {
         let (queue, stored) = (submit.queue.as_str(), &self.stored);
-        let (what, found) = match dependency
-            .target
-            .as_ref()
-            .ok_or_else(|| Invalid("a dependency has no target".into()))?
-        {
+        let found = match dependency.target.as_ref().ok_or_else(|| Invalid("a dependency has no target".into()))? {
             Named::JobId(job) => {
-                let (job, is_here) = (JobId::from(*job), |listed: &crate::ListedJob| *listed.queue == *queue);
-                (format!("job {job}"), stored.job(job)?.filter(is_here).map(|_| Target::Job(job)))
+                let job = JobId::from(*job);
+                stored.job(job)?.filter(|listed| *listed.queue == *queue).map(|_| Target::Job(job))
             }
             Named::ClientId(name) => {
                 let job = holders.get(name.as_str()).copied().or(stored.job_with_client_id(queue, name)?);
-                if let Some(job) = job.filter(|job| job.record() != id) {
-                    let is_array = stored.submission(job)?.submit.array.is_some();
-                    require!(!is_array, "client id {:?} is an array's; wait for its job set instead", excerpt(name));
+                if let Some(job) = job.filter(|job| job.record() != id)
+                    && stored.submission(job)?.submit.array.is_some()
+                {
+                    return Err(Refusal::Unsatisfiable(Kind::DependencyOnArray(name.clone()).into()).into());
                 }
-                (format!("client id {:?}", excerpt(name)), job.map(Target::Job))
+                job.map(Target::Job)
             }
             Named::JobSet(name) => {
                 check_name("job set id", name)?;
                 let exists = *name == submit.job_set || stored.job_set(queue, name)?.is_some();
-                (
-                    format!("job set {:?}", excerpt(name)),
-                    exists.then(|| Target::Set((queue.into(), name.as_str().into()))),
-                )
+                exists.then(|| Target::Set((queue.into(), name.as_str().into())))
             }
         };
-        let unknown =
-            || format!("job {}: it depends on {what}, which queue {:?} does not have", dependency.job, excerpt(queue));
-        Ok(found.ok_or_else(|| Invalid(unknown()))?)
+        found.ok_or_else(|| {
+            let unknown = UnknownDependency { queue: queue.into(), dependency: Some(dependency.clone()) };
+            Refusal::Unsatisfiable(Kind::UnknownDependency(unknown).into()).into()
+        })
     }
 
     /// Each waiter has a blocker for each of its links. One that is decided already is dealt with like any other.
@@ -212,24 +207,24 @@ impl Fold {
 
     /// A waiter is told once that its condition is met. It may be told again that it is not.
     fn tell_waiter(&mut self, waiter: JobId, target: &Target, condition: Condition, is_met: bool) -> Result<(), Error> {
-        let reason = || {
-            let what = match target {
-                Target::Job(id) => format!("job {id}"),
-                Target::Set((_, name)) => format!("job set {:?}", excerpt(name)),
+        let level = self.level;
+        let cause = || {
+            let target = match target {
+                Target::Job(id) => Named::JobId((*id).into()),
+                Target::Set((_, name)) => Named::JobSet(name.to_string()),
             };
-            let (wanted, was) =
-                if condition == Condition::Failed { ("fail", "succeeded") } else { ("succeed", "did not") };
-            format!("Its dependency can no longer be met: it waited for {what} to {wanted}, which {was}")
+            let dependency = Dependency { job: waiter.index(), condition: condition.into(), target: Some(target) };
+            level.stored(Kind::DependencyUnmet(DependencyUnmet { dependency: Some(dependency) }))
         };
         if self.edit_array(waiter, |array| array.blockers -= u32::from(is_met)) {
             if !is_met {
-                self.doom_array(waiter, &reason());
+                self.doom_array(waiter, cause());
             }
             return Ok(());
         }
         match self.job(waiter)? {
             Some(job) if job.state == JobState::Queued && is_met => self.unblock(waiter),
-            Some(job) if job.state == JobState::Queued => self.withdraw(waiter, because(&reason())),
+            Some(job) if job.state == JobState::Queued => self.withdraw(waiter, cause()),
             _ => Ok(()),
         }
     }

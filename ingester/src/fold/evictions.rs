@@ -3,6 +3,7 @@
 use muster_model::change::Change;
 use muster_model::job::{Job, JobState, Run, RunEnd};
 use muster_model::{JobId, RunId, quota};
+use muster_proto::state::{NotReadyInTime, cause::Kind};
 use muster_proto::v1::{Id, Shape};
 
 use super::Fold;
@@ -47,18 +48,18 @@ impl Fold {
         let settings = self.config.as_ref().and_then(|config| config.wait_for_pods_ready).unwrap_or_default();
         let job = self.jobs.edit(id).job;
         let pause = quota::backoff(&settings, earlier).filter(|_| job.attempts() < RunId::MAX_ATTEMPT);
-        let then = pause.map_or(", and it has no more tries".into(), |seconds| format!("; it waits {seconds} s"));
-        let reason = format!(
-            "Evicted (PodsReadyTimeout): job {late} was not running within {} s{then}",
-            settings.timeout_seconds()
-        );
+        let cause = self.level.stored(Kind::NotReadyInTime(NotReadyInTime {
+            job: Some(late.into()),
+            timeout_seconds: settings.timeout_seconds(),
+            backoff_seconds: pause,
+        }));
         let notes = notes_of(job);
-        (notes.message, notes.preempted_for) = (reason.clone(), Some(late));
+        (notes.cause, notes.preempted_for) = (cause.clone(), Some(late));
         match pause {
             Some(seconds) => self.back_off(id, self.progress.time.plus_seconds(seconds))?,
-            None => self.finish(id, JobState::Preempted, RunEnd::Preempted, Some(because(&reason)))?,
+            None => self.finish(id, JobState::Preempted, RunEnd::Preempted, Some(because(cause.clone())))?,
         }
-        self.tell(id, Happening::Preempted { announced: false, for_job: None, reason, requeued: pause.is_some() });
+        self.tell(id, Happening::Preempted { announced: false, for_job: None, cause, requeued: pause.is_some() });
         Ok(())
     }
 

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use muster_model::change::Change;
 use muster_model::gang::{self, GangId, GangStatus};
 use muster_model::job::{JobState, RunEnd};
-use muster_model::{JobId, Name, Time, check_name};
+use muster_model::{Cause, JobId, Name, Time, check_name};
+use muster_proto::state::{GangMismatch, GangSize, GangTimedOut, cause::Kind};
 use muster_proto::v1::{GangTerms, Reservation};
 
 use super::Fold;
@@ -73,22 +74,27 @@ impl Gangs {
     }
 }
 
+fn obstacle_to_joining(gang: &Gang, newcomer: &GangTerms) -> Option<Kind> {
+    let name = || newcomer.id.clone();
+    if gang.terms.0.open && newcomer.open {
+        (gang.live >= gang::MAX_MEMBERS).then(|| Kind::GangAtLimit(GangSize { gang: name(), members: gang.live }))
+    } else if let Some(term) = gang::difference(&gang.terms.0, newcomer) {
+        Some(Kind::GangMismatch(GangMismatch { gang: name(), term: term.into() }))
+    } else if gang.status != GangStatus::Pending && newcomer.minimum == newcomer.cardinality {
+        Some(Kind::GangStarted(name()))
+    } else {
+        let members = newcomer.cardinality;
+        (gang.live >= members).then(|| Kind::GangComplete(GangSize { gang: name(), members }))
+    }
+}
+
 impl Fold {
     /// The job's gang, or why it may not join.
-    pub(super) fn join_gang(&mut self, queue: &Name, terms: &GangTerms, job: JobId) -> Result<GangId, String> {
+    pub(super) fn join_gang(&mut self, queue: &Name, terms: &GangTerms, job: JobId) -> Result<GangId, Cause> {
         let name = (queue.clone(), terms.id.clone());
         let Some(&id) = self.gangs.by_name.get(&name) else { return Ok(self.found_gang(name, terms, job)) };
-        let (gang, name) = (self.gangs.get(id), &terms.id);
-        if gang.terms.0.open && terms.open {
-            if gang.live >= gang::MAX_MEMBERS {
-                return Err(format!("Gang {name:?} has {} members, which is the limit", gang.live));
-            }
-        } else if let Some(difference) = gang::difference(&gang.terms.0, terms) {
-            return Err(format!("The job and the earlier members of gang {name:?} differ in {difference}"));
-        } else if gang.status != GangStatus::Pending && terms.minimum == terms.cardinality {
-            return Err(format!("Gang {name:?} has already started"));
-        } else if gang.live >= terms.cardinality {
-            return Err(format!("Gang {name:?} already has its {} members", terms.cardinality));
+        if let Some(obstacle) = obstacle_to_joining(self.gangs.get(id), terms) {
+            return Err(self.level.stored(obstacle));
         }
         let gang = self.gangs.edit(id);
         gang.members.push(job);
@@ -161,15 +167,17 @@ impl Fold {
             }
             let gang = self.gangs.edit(id);
             gang.status = GangStatus::Timeout;
-            let GangTerms { id: name, timeout_seconds, minimum, .. } = &*gang.terms.0;
-            let ending = because(&format!(
-                "Gang {name:?} did not start within {timeout_seconds} s. It needed {minimum} members, and {} were queued",
-                gang.live
-            ));
+            let cause = self.level.stored(Kind::GangTimedOut(GangTimedOut {
+                gang: gang.terms.0.id.clone(),
+                timeout_seconds: gang.terms.0.timeout_seconds,
+                minimum: gang.terms.0.minimum,
+                queued: gang.live,
+            }));
+            let ending = because(cause.clone());
             for member in gang.members.clone() {
                 if self.job(member)?.is_some_and(|job| !job.state.is_finished()) {
                     self.finish(member, JobState::Failed, RunEnd::Failed, Some(ending.clone()))?;
-                    self.tell(member, Happening::GangTimedOut { reason: ending.reason.clone() });
+                    self.tell(member, Happening::GangTimedOut { cause: cause.clone() });
                 }
             }
         }

@@ -17,14 +17,18 @@ const MEMORY_JOBS: u32 = 1 << 16;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Mix {
-    counts: Vec<(ShapeId, u32)>,
+    pub counts: Vec<(ShapeId, u32)>,
     /// Jobs since the scheduler was last told.
-    untold: u32,
+    pub untold: u32,
     #[serde(skip)]
     changed: bool,
 }
 
 impl Mix {
+    pub fn new(counts: Vec<(ShapeId, u32)>, untold: u32) -> Self {
+        Self { counts, untold, changed: false }
+    }
+
     pub fn load(stored: &Snapshot) -> Result<Self, Error> {
         Ok(stored.get(&Table::Mix.key().number(0))?.unwrap_or_default())
     }

@@ -1,13 +1,14 @@
 //! The fold: records in, rows and changes out.
 //!
-//! It checks preconditions and records facts. It reads no clock and decides no policy, and what it does with a record
-//! of a given level never changes. It checks a whole record before it changes anything, so a refusal leaves no trace.
+//! It checks preconditions and records facts. It reads no clock, and what it does with a record of a released level
+//! never changes. So new policy belongs to a record's writer, and wording to whoever reads the state. It checks a whole
+//! record before it changes anything, so a refusal leaves no trace.
 
 mod accounts;
 mod actions;
 mod arrays;
 mod cycles;
-mod dependencies;
+pub(crate) mod dependencies;
 mod duties;
 mod evictions;
 mod executors;
@@ -15,8 +16,10 @@ mod facts;
 mod fleet;
 mod gangs;
 mod job_sets;
-mod jobs;
-mod mix;
+pub(crate) mod jobs;
+mod level;
+mod level_1;
+pub(crate) mod mix;
 mod objects;
 mod prune;
 mod quotas;
@@ -24,7 +27,7 @@ mod recent;
 mod reports;
 mod rounds;
 mod settings;
-mod shapes;
+pub(crate) mod shapes;
 mod sources;
 mod submit;
 mod transitions;
@@ -32,18 +35,20 @@ mod transitions;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use level::Level;
 use muster_log::Entry;
 use muster_model::change::Change;
 use muster_model::quantity::MAX_AMOUNT;
 use muster_model::resources::Amounts;
-use muster_model::{Invalid, JobId, Name, Position, RecordId, Time, excerpt, require};
+use muster_model::{Cause, Invalid, JobId, Name, Position, RecordId, Time, excerpt, require};
 use muster_proto::api::Queue;
+use muster_proto::state::{MalformedRecord, cause::Kind};
 use muster_proto::v1::{Config, Envelope, Record, record::Body};
 use prost::{DecodeError, Message};
 
 use crate::store::keys::Table;
 use crate::store::{Batch, Progress, Snapshot, Store};
-use crate::{Error, FORMAT_LEVEL, REPEAT_WINDOW, chain};
+use crate::{Error, REPEAT_WINDOW, chain};
 
 /// Keeps entries in the order in which they came. A round brings queues in order, and then their rows need little sorting.
 type OrderedMap<K, V> = indexmap::IndexMap<K, V, foldhash::fast::RandomState>;
@@ -56,8 +61,12 @@ pub struct Outcome {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
+    /// The record is wrong in itself, whatever the state.
     #[error("{0}")]
     Invalid(String),
+    /// The submission asks for something that the state rules out.
+    #[error("{0}")]
+    Unsatisfiable(Cause),
     #[error("could not find queue {:?}", excerpt(.0))]
     UnknownQueue(String),
     #[error("{0} already exists")]
@@ -74,6 +83,17 @@ pub enum Refusal {
     Modified,
 }
 
+/// For the receipt of a submission that came from a topic.
+impl From<Refusal> for Cause {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Unsatisfiable(cause) => cause,
+            Refusal::UnknownQueue(queue) => Kind::UnknownQueue(queue).into(),
+            _ => Kind::MalformedRecord(MalformedRecord {}).into(),
+        }
+    }
+}
+
 impl From<Invalid> for Error {
     fn from(Invalid(cause): Invalid) -> Self {
         Refusal::Invalid(cause).into()
@@ -88,6 +108,8 @@ pub struct Folded {
     pub job_sets: Vec<(Name, Name)>,
     /// For each record that has an id.
     pub outcomes: Vec<(RecordId, Verdict)>,
+    /// One of the records asks every replica which levels it knows.
+    pub has_level_query: bool,
 }
 
 /// A record's position and outcome, or why it was refused.
@@ -98,6 +120,8 @@ pub struct Fold {
     stored: Arc<Snapshot>,
     batch: Batch,
     changes: Vec<Change>,
+    has_level_query: bool,
+    level: Level,
     progress: Progress,
     config: Option<Arc<Config>>,
     queues: HashMap<String, Arc<Queue>>,
@@ -123,6 +147,8 @@ impl Fold {
         Ok(Self {
             batch: Batch::new(store),
             changes: Vec::new(),
+            has_level_query: false,
+            level: Level(stored.progress.level),
             progress: stored.progress.clone(),
             config: stored.config.clone(),
             queues: stored.queues()?.into_iter().map(|queue| (queue.name.clone(), queue)).collect(),
@@ -179,6 +205,7 @@ impl Fold {
             changes: std::mem::take(&mut self.changes),
             job_sets: self.facts.take_job_sets(),
             outcomes,
+            has_level_query: std::mem::take(&mut self.has_level_query),
         })
     }
 
@@ -213,9 +240,6 @@ impl Fold {
         progress.time = progress.time.max(Time(entry.time));
         progress.previous_hash = progress.hash;
         progress.hash = chain::extend(&progress.hash, entry);
-        if entry.position == 1 {
-            progress.identity = progress.hash;
-        }
         self.jobs.position = entry.position;
 
         // A newer level may reuse nothing but the envelope, so a record that does not decode may still stop us.
@@ -223,8 +247,11 @@ impl Fold {
             Ok(record) => record.level,
             Err(_) => Envelope::decode(&entry.bytes[..]).map_or(0, |envelope| envelope.level),
         };
-        if level > FORMAT_LEVEL {
-            return (None, Err(Error::NewerLevel { position: entry.position, level }));
+        if let Err(error) = level::check_known(level, progress) {
+            return (None, Err(error));
+        }
+        if entry.position == 1 {
+            (progress.identity, progress.level) = (progress.hash, level.max(1));
         }
         match record {
             Ok(record) => match record.id.map(RecordId::from).filter(|id| id.is_well_formed()) {
@@ -238,6 +265,7 @@ impl Fold {
     fn apply_record(&mut self, id: RecordId, record: Record, entry: &Entry) -> Result<Outcome, Error> {
         let Record { level, seen_position, principal, source, body, .. } = record;
         require!((1..=self.progress.level).contains(&level), "the journal is not at level {level}");
+        self.level = Level(level);
         if self.recent.contains(id) {
             return Err(Refusal::Repeat.into());
         }
@@ -258,7 +286,9 @@ impl Fold {
     fn apply_body(&mut self, id: RecordId, body: Body, principal: &str, record: &[u8]) -> Result<Outcome, Error> {
         let mut outcome = Outcome::default();
         match body {
-            Body::Upgrade(upgrade) => self.upgrade(upgrade.level)?,
+            Body::Upgrade(upgrade) => level::raise(upgrade.level, &mut self.progress)?,
+            Body::LevelQuery(_) => self.has_level_query = true,
+            Body::LevelReport(_) => {}
             Body::Configure(config) => self.configure(config),
             Body::PutQueue(put) => self.put_queue(put)?,
             Body::DeleteQueue(delete) => self.delete_queue(&delete.name),

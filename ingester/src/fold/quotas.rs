@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use muster_model::change::Change;
-use muster_model::{Invalid, check_name, quota};
+use muster_model::{Cause, Invalid, check_name, quota};
 use muster_proto::api::Queue;
 use muster_proto::v1::quota_terms::Namespaces;
 use muster_proto::v1::{QuotaChange, Submit, quota_change::Kind};
@@ -36,7 +36,7 @@ impl Quotas {
         }
     }
 
-    pub fn check_namespaces(&self, Submit { queue, specs, .. }: &Submit) -> Result<(), Invalid> {
+    pub fn check_namespaces(&self, Submit { queue, specs, .. }: &Submit) -> Result<(), Cause> {
         let Some(admitted) = self.namespaces.get(queue) else { return Ok(()) };
         specs.iter().try_for_each(|spec| quota::check_namespace(queue, admitted, &spec.namespace))
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use muster_model::job::{JobState, RunEnd};
-use muster_model::{JobId, RunId};
+use muster_model::{Cause, JobId, RunId};
 use muster_proto::v1::{RunDetail, RunReport, run_report::Kind};
 
 use super::Fold;
@@ -42,7 +42,7 @@ impl Fold {
             Kind::Pending | Kind::Running | Kind::Unspecified => return Ok(()),
             Kind::Waiting => {
                 if state < JobState::Running {
-                    notes_of(self.jobs.edit(id).job).message.clone_from(&detail().message);
+                    notes_of(self.jobs.edit(id).job).cause = Cause::text(&detail().message);
                 }
                 return Ok(());
             }
@@ -59,7 +59,7 @@ impl Fold {
                     detail: self.end_badly(id, RunEnd::Returned { attempted: detail.attempted }, detail)?,
                 }
             }
-            Kind::Preempted => return self.preempt_with_gang(id, because(&detail().message), false),
+            Kind::Preempted => return self.preempt_with_gang(id, because(Cause::text(&detail().message)), false),
             Kind::Ingress => {
                 let detail = detail();
                 let addresses: Vec<_> = detail.ingress_addresses.clone().into_iter().collect();
@@ -77,12 +77,12 @@ impl Fold {
 
     fn end_badly(&mut self, id: JobId, end: RunEnd, detail: Arc<RunDetail>) -> Result<Proto<RunDetail>, Error> {
         let notes = notes_of(self.jobs.edit(id).job);
-        notes.message.clone_from(&detail.message);
+        notes.cause = Cause::text(&detail.message);
         notes.exit_codes = detail.containers.iter().map(|it| (it.name.clone(), it.exit_code)).collect();
         let reason = if detail.give_up_reason.is_empty() { &detail.message } else { &detail.give_up_reason };
         match detail.retry {
             Some(retry) => self.requeue(id, end, Some(retry))?,
-            None => self.finish(id, JobState::Failed, end, Some(because(reason)))?,
+            None => self.finish(id, JobState::Failed, end, Some(because(Cause::text(reason))))?,
         }
         Ok(Proto(detail))
     }
@@ -95,7 +95,7 @@ impl Fold {
         if let Some(notes) = &mut run.notes
             && state == JobState::Running
         {
-            notes.message.clear();
+            notes.cause = Cause::default();
         }
     }
 }

@@ -8,8 +8,9 @@ use foldhash::{HashMap, HashSet};
 use muster_model::change::NodeState;
 use muster_model::gang::{self, GangId};
 use muster_model::job::{JobState, NodeId, Run, RunEnd, RunNotes, ShapeId, check_reason};
-use muster_model::{JobId, RunId, check_name, quota};
-use muster_proto::v1::{Decision, Lease, Preemption, Rejection, Round, Shape, decision::Action, preemption::Reason};
+use muster_model::{Cause, JobId, RunId, check_name, quota};
+use muster_proto::state::{Preempted, cause::Kind};
+use muster_proto::v1::{Decision, Lease, Rejection, Round, Shape, decision::Action, preemption::Reason};
 
 use super::transitions::because;
 use super::{Fold, Refusal, evictions};
@@ -79,11 +80,11 @@ impl Fold {
     }
 
     fn reject(&mut self, Rejection { jobs, reason }: &Rejection) -> Result<(), Error> {
-        let ending = because(reason);
+        let ending = because(Cause::text(reason));
         for id in jobs.iter().map(|&id| JobId::from(id)).filter(|_| check_reason(reason).is_ok()) {
             if self.job(id)?.is_some_and(|job| job.state == JobState::Queued) {
                 self.finish(id, JobState::Rejected, RunEnd::Failed, Some(ending.clone()))?;
-                self.tell(id, Happening::Rejected { reason: reason.clone() });
+                self.tell(id, Happening::Rejected { cause: ending.cause.clone() });
             }
         }
         Ok(())
@@ -201,9 +202,12 @@ impl Fold {
                     if is_eviction && !matches!(preemption.reason(), Reason::QueueStopped | Reason::PodsReadyTimeout) {
                         self.count_eviction(victim)?;
                     }
-                    match describe(preemption, for_job) {
-                        Some(cause) => self.preempt_run(victim, because(&cause), false, Some(for_job), is_eviction)?,
-                        None => self.time_out_run(victim, for_job, timeouts)?,
+                    if preemption.reason() == Reason::PodsReadyTimeout {
+                        self.time_out_run(victim, for_job, timeouts)?;
+                    } else {
+                        let preempted = Preempted { reason: preemption.reason().into(), for_job: Some(for_job.into()) };
+                        let ending = because(self.level.stored(Kind::Preempted(preempted)));
+                        self.preempt_run(victim, ending, false, Some(for_job), is_eviction)?;
                     }
                 }
                 Some(Action::Lease(lease)) => {
@@ -243,24 +247,4 @@ impl Fold {
         self.tell(id, Happening::Leased);
         Ok(())
     }
-}
-
-/// Nothing for a run that was not ready in time, whose words depend on its back-off.
-fn describe(preemption: &Preemption, for_job: JobId) -> Option<String> {
-    let cause = match preemption.reason() {
-        Reason::Urgency => "which has a higher priority",
-        Reason::FairShare => "whose queue had less than its fair share while this job's had more",
-        Reason::Reservation => "whose gang had reserved that room",
-        Reason::Lender => "whose pool had lent that node",
-        Reason::Gang => "which displaced another member of this job's gang",
-        Reason::InClusterQueue => "which goes before it in its queue's quota (InClusterQueue)",
-        Reason::InCohortReclamation => "whose queue took back quota that this job's had borrowed (InCohortReclamation)",
-        Reason::InCohortReclaimWhileBorrowing => "which borrows at a higher priority (InCohortReclaimWhileBorrowing)",
-        Reason::InCohortFairSharing => "whose queue had a lower share of the cohort (InCohortFairSharing)",
-        Reason::QueueStopped => {
-            return Some("Evicted (ClusterQueueStopped): its queue's stopPolicy is HoldAndDrain".into());
-        }
-        Reason::PodsReadyTimeout => return None,
-    };
-    Some(format!("Preempted to make room for job {for_job}, {cause}"))
 }

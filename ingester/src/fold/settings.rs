@@ -1,4 +1,4 @@
-//! The format level, the configuration, queues and retry policies.
+//! The configuration, queues and retry policies.
 
 use std::sync::Arc;
 
@@ -8,19 +8,11 @@ use muster_proto::api::{Queue, RetryPolicy};
 use muster_proto::v1::{Config, PutQueue};
 
 use super::{Fold, Refusal};
+use crate::Error;
 use crate::store::keys::Table;
 use crate::store::rows::Proto;
-use crate::{Error, FORMAT_LEVEL};
 
 impl Fold {
-    pub(super) fn upgrade(&mut self, level: u32) -> Result<(), Error> {
-        if level > FORMAT_LEVEL {
-            return Err(Error::NewerLevel { position: self.progress.position, level });
-        }
-        self.progress.level = self.progress.level.max(level);
-        Ok(())
-    }
-
     pub(super) fn configure(&mut self, config: Config) {
         let config = Arc::new(config);
         self.batch.put(&Table::Config.key(), &Proto(config.clone()));

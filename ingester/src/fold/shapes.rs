@@ -29,9 +29,14 @@ impl Shapes {
     }
 }
 
+/// What the table of shapes' ids is keyed by.
+pub fn hash_of(shape: &Shape) -> blake3::Hash {
+    blake3::hash(&shape.encode_to_vec())
+}
+
 impl Fold {
     pub(super) fn number_shape(&mut self, shape: &Shape) -> Result<ShapeId, Error> {
-        let hash = blake3::hash(&shape.encode_to_vec());
+        let hash = hash_of(shape);
         if let Some(&id) = self.shapes.ids.get(&hash) {
             return Ok(id);
         }

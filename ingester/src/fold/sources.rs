@@ -1,9 +1,10 @@
 //! Messages of submit topics. Each counts once, and gets one answer whether it is accepted or not.
 
-use foldhash::HashMap;
-use muster_model::{Invalid, RecordId, check_name};
-use muster_proto::v1::{Mark, Source, record::Body};
 use std::sync::Arc;
+
+use foldhash::HashMap;
+use muster_model::{Cause, Invalid, RecordId, check_name};
+use muster_proto::v1::{Mark, Source, record::Body};
 
 use super::{Fold, Outcome, Refusal};
 use crate::Error;
@@ -36,12 +37,12 @@ impl Fold {
             return Err(Refusal::OutOfOrder.into());
         }
         let outcome = match body {
-            Body::RefusedMessage(refused) => Err(refused.reason),
+            Body::RefusedMessage(refused) => Err(Cause::text(refused.reason)),
             Body::Submit(submit) => {
                 let jobs = submit.jobs.len() as u32;
                 match self.submit(id, submit, principal, record) {
                     Ok(duplicates) => Ok((jobs, duplicates)),
-                    Err(Error::Refused(refusal)) => Err(refusal.to_string()),
+                    Err(Error::Refused(refusal)) => Err(self.level.stored_refusal(refusal)),
                     Err(error) => return Err(error),
                 }
             }

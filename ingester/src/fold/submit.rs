@@ -1,14 +1,14 @@
 //! Submissions.
 
-use super::transitions::{announce_queued, set_state};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use muster_model::change::{Lane, Ticket};
-use muster_model::job::{Ending, Job, JobState};
-use muster_model::{JobId, Name, RecordId, array, check_name, require};
+use muster_model::job::{Job, JobState};
+use muster_model::{Cause, JobId, Name, RecordId, array, check_name, require};
 use muster_proto::v1::{Array, Shape, Submit};
 
+use super::transitions::{announce_queued, because, set_state};
 use super::{Fold, Refusal, amounts_are_sane};
 use crate::Error;
 use crate::events::{Fact, Happening};
@@ -113,7 +113,7 @@ impl Fold {
         job.blockers = blockers.get(&index).copied().unwrap_or(0);
         let terms = submitted.gang.checked_sub(1).map(|gang| &submit.gangs[gang as usize]);
         match terms.map(|terms| self.join_gang(&lane.queue, terms, ticket.job)).transpose() {
-            Err(reason) => self.reject_newcomer(&mut job, ticket.job, (&lane.queue, job_set), reason),
+            Err(cause) => self.reject_newcomer(&mut job, ticket.job, (&lane.queue, job_set), cause),
             Ok(gang) => {
                 (job.gang, *queued) = (gang, *queued + 1);
                 if job.is_ready() {
@@ -162,7 +162,7 @@ impl Fold {
         check_name("job set id", &submit.job_set)?;
         require!(submit.jobs.len() <= RecordId::MAX_JOBS as usize, "the record has more jobs than ids");
         array::check(submit)?;
-        self.quotas.check_namespaces(submit)?;
+        self.quotas.check_namespaces(submit).map_err(Refusal::Unsatisfiable)?;
         let is_sane = |shape: &Shape| {
             amounts_are_sane(&shape.requests)
                 && amounts_are_sane(&shape.floating)
@@ -206,13 +206,13 @@ impl Fold {
         Ok(original)
     }
 
-    fn reject_newcomer(&mut self, job: &mut Job, id: JobId, (queue, job_set): (&Name, &Name), reason: String) {
+    fn reject_newcomer(&mut self, job: &mut Job, id: JobId, (queue, job_set): (&Name, &Name), cause: Cause) {
         set_state(job, JobState::Rejected, &mut self.progress);
-        job.ending = Some(Arc::new(Ending { reason: reason.clone(), requestor: String::new() }));
+        job.ending = Some(because(cause.clone()));
         self.facts.block(queue, job_set).facts.push(Fact {
             run: id.run(0),
             place: 0,
-            happening: Happening::Rejected { reason },
+            happening: Happening::Rejected { cause },
         });
     }
 

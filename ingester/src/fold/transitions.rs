@@ -6,7 +6,7 @@ use muster_model::change::{Change, Lane, LiveRun, Ticket};
 use muster_model::gang::GangId;
 use muster_model::job::{Ending, Job, JobState, Run, RunEnd, RunNotes};
 use muster_model::retry::next_shape;
-use muster_model::{JobId, Time};
+use muster_model::{Cause, JobId, Time};
 use muster_proto::v1::Retry;
 
 use super::Fold;
@@ -173,6 +173,6 @@ pub fn notes_of(job: &mut Job) -> &mut RunNotes {
 }
 
 /// An ending that no user asked for.
-pub fn because(reason: &str) -> Arc<Ending> {
-    Arc::new(Ending { reason: reason.to_owned(), requestor: String::new() })
+pub fn because(cause: Cause) -> Arc<Ending> {
+    Arc::new(Ending { cause, requestor: String::new() })
 }

@@ -1,7 +1,7 @@
 //! An array is one row until its tasks are let go. Those that nothing has touched yet are made up when read.
 
 use muster_model::job::Job;
-use muster_model::{JobId, Name, Position, RecordId, Time};
+use muster_model::{Cause, JobId, Name, Position, RecordId, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Snapshot;
@@ -26,7 +26,7 @@ pub struct ArrayRow {
     /// Its unmet dependencies.
     pub blockers: u32,
     /// Since when, and why, one of them can no longer be met.
-    pub doom: Option<(Time, String)>,
+    pub doom: Option<(Time, Cause)>,
 }
 
 impl ArrayRow {

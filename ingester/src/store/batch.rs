@@ -57,14 +57,6 @@ impl Batch {
         });
     }
 
-    /// The key must not be empty.
-    pub fn put_encoded(&mut self, key: &[u8], row: &[u8]) {
-        self.add(key, |bytes| {
-            bytes.extend_from_slice(row);
-            Action::Put { value_end: bytes.len() }
-        });
-    }
-
     pub fn delete(&mut self, key: &Key) {
         self.add(key.as_ref(), |_| Action::Delete);
     }

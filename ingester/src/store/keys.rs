@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Table {
-    /// Nothing → the version of this layout.
+    /// Nothing → `FormatRow`.
     Format = b'f',
     /// Nothing → `Progress`.
     Progress = b'p',
@@ -189,7 +189,11 @@ impl Parts<'_> {
         u64::from_be_bytes(*number)
     }
 
-    /// An id always ends its key.
+    pub fn id(&mut self) -> u128 {
+        u128::from(self.number()) << 64 | u128::from(self.number())
+    }
+
+    /// For an id that ends its key.
     pub fn last_id(&self) -> u128 {
         self.0.last_chunk().map_or(0, |bits| u128::from_be_bytes(*bits))
     }

@@ -7,7 +7,6 @@ mod arrays;
 mod batch;
 mod facets;
 mod gangs;
-mod image;
 mod job_sets;
 mod jobs;
 pub mod keys;
@@ -21,6 +20,7 @@ mod snapshot;
 mod submission;
 mod view;
 
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,7 +28,6 @@ pub(crate) use arrays::ArrayRow;
 pub(crate) use batch::Batch;
 pub use facets::Facet;
 pub(crate) use facets::PageFacets;
-pub use image::{Image, remove_directory};
 pub use jobs::{JobMark, ListedJob};
 use keys::{FAMILIES, Key, Table};
 pub use live::NodeUse;
@@ -39,15 +38,32 @@ use quick_cache::Weighter;
 use rocksdb::{BlockBasedOptions, Cache, ColumnFamily, DB, DBCompressionType, ErrorKind, FlushOptions, Options};
 pub use rows::{Answer, ClusterRow, Contact, ExecutorRow, Gang, JobCounts, JobSetRow, Lead, Progress};
 pub use search::{Direction, Names, Search};
+use serde::{Deserialize, Serialize};
 pub use snapshot::Snapshot;
 pub use submission::Submission;
 use tempfile::TempDir;
 pub(crate) use view::Account;
 
 use crate::Error;
+use crate::image::format_7;
 
-/// The version of the tables' layout.
-const FORMAT_VERSION: u32 = 7;
+/// The version of the tables' layout. A state of any other is rebuilt from a checkpoint or the journal, so a change of
+/// rows or keys needs nothing but a new number here.
+const FORMAT_VERSION: u32 = 8;
+
+#[derive(Serialize, Deserialize)]
+struct FormatRow {
+    /// Release 0.1.0 reads only this number, and refuses to start on one above its own. It takes 0 for an old format and
+    /// rebuilds the state, so a roll-back needs no manual step.
+    zero: u32,
+    version: u32,
+}
+
+impl FormatRow {
+    fn version_in(row: &[u8]) -> Result<u32, Error> {
+        decode::<Self>(row).map(|row| row.version)
+    }
+}
 
 /// A file that holds the cause, in a directory that was found to be damaged.
 const DAMAGE_MARK: &str = "DAMAGED";
@@ -113,23 +129,25 @@ impl Store {
             ErrorKind::IOError if !error.as_ref().contains("No such file") => unusable(&error),
             _ => Error::Damaged(error.into_string()),
         })?;
+        let key = Table::Format.key();
+        let family = database.cf_handle(key.family()).expect("every family was opened");
+        let format = match database.get_cf(family, &key)?.as_deref() {
+            None => None,
+            Some(format_7::FORMAT_ROW) => {
+                format_7::migrate_state(database, directory)?;
+                return Self::open_with(directory, options, budget, _temporary);
+            }
+            Some(row) => Some(FormatRow::version_in(row)?),
+        };
         let submissions = quick_cache::unsync::Cache::with_weighter(4096, budget.submissions, BySize);
         let store =
             Arc::new(Self { database, submissions: Mutex::new(submissions), shapes: Default::default(), _temporary });
-
-        let key = Table::Format.key();
-        match store.database.get_cf(store.family(&key), &key)?.map(|row| decode::<u32>(&row)).transpose()? {
+        match format {
             Some(FORMAT_VERSION) => {}
-            Some(version) if version < FORMAT_VERSION => return Err(Error::OldFormat(version)),
-            Some(version) => {
-                return Err(unusable(&format_args!(
-                    "it has format {version}, and this release reads format {FORMAT_VERSION}; \
-                     upgrade Muster, or delete the directory to rebuild it from the journal"
-                )));
-            }
+            Some(version) => return Err(Error::OtherFormat(version)),
             None => {
                 let mut batch = Batch::new(store.clone());
-                batch.put(&key, &FORMAT_VERSION);
+                batch.put(&key, &FormatRow { zero: 0, version: FORMAT_VERSION });
                 batch.write()?;
             }
         }
@@ -144,7 +162,7 @@ impl Store {
         self.database.cf_handle(name).expect("every family was opened")
     }
 
-    fn flush(&self) -> Result<(), Error> {
+    pub(crate) fn flush(&self) -> Result<(), Error> {
         Ok(self.database.flush_cfs_opt(&FAMILIES.map(|name| self.family_named(name)), &FlushOptions::default())?)
     }
 
@@ -182,6 +200,12 @@ fn options(budget: Budget) -> Result<Options, Error> {
     Ok(options.get_options_from_string("memtable_insert_with_hint_prefix_extractor=capped:1")?)
 }
 
-fn decode<'a, T: serde::Deserialize<'a>>(row: &'a [u8]) -> Result<T, Error> {
+/// Also if it is absent.
+pub fn remove_directory(directory: &Path) -> io::Result<()> {
+    std::fs::remove_dir_all(directory)
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+pub(crate) fn decode<'a, T: Deserialize<'a>>(row: &'a [u8]) -> Result<T, Error> {
     postcard::from_bytes(row).map_err(|error| Error::Damaged(format!("a {}: {error}", std::any::type_name::<T>())))
 }

@@ -1,17 +1,17 @@
 //! The rows, which are stored with postcard. A change to one of them needs a new `FORMAT_VERSION`.
 
-use muster_model::change::FleetHistory;
-use muster_model::gang::{GangId, GangStatus};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use muster_model::change::FleetHistory;
+use muster_model::gang::{GangId, GangStatus};
 use muster_model::job::{Job, JobState, Place};
-use muster_model::{JobId, Name, Position, RecordId, Time};
+use muster_model::{Cause, JobId, Name, Position, RecordId, Time};
 use muster_proto::v1::{GangTerms, Node, Source, claim::Duty};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::keys::{Key, Table};
-use crate::chain;
+use crate::{Error, chain};
 
 /// How far the fold has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,6 +55,11 @@ impl Progress {
     pub fn lead(&self, duty: Duty) -> &Lead {
         &self.leads[duty as usize]
     }
+
+    /// Refuses something that replicas of an earlier level could not follow, until the journal has left that level.
+    pub fn require_level(&self, needed: u32, what: &'static str) -> Result<(), Error> {
+        if self.level >= needed { Ok(()) } else { Err(Error::NeedsUpgrade { what, needed, level: self.level }) }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -79,7 +84,7 @@ pub struct Answer {
     pub source: Proto<Source>,
     pub record: RecordId,
     /// The number of jobs and the duplicates among them, or why the message was refused.
-    pub outcome: Result<(u32, Vec<(u32, JobId)>), String>,
+    pub outcome: Result<(u32, Vec<(u32, JobId)>), Cause>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,6 +121,10 @@ impl JobCounts {
 
     pub fn enter(&mut self, state: JobState) {
         self.0[state as usize] += 1;
+    }
+
+    pub(crate) fn from_fn(count: impl FnMut(JobState) -> u64) -> Self {
+        Self(JobState::ALL.map(count))
     }
 
     pub(crate) fn queued(count: u32) -> Self {
@@ -166,11 +175,14 @@ pub struct AwaitedSet {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct NodeRow {
+    #[cfg(not(test))]
     pub place: Arc<Place>,
     /// Absent once the node has left. The row stays until its runs end.
     pub node: Option<Proto<Node>>,
     /// When it was listed, or its pool, labels or taints last changed.
     pub traits_since: Position,
+    #[cfg(test)]
+    pub place: Arc<Place>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -249,8 +261,9 @@ pub struct Page {
 }
 
 impl Page {
-    /// As many as a queued row has bits.
-    pub const JOBS: u32 = u64::BITS;
+    /// As many as a queued row has bits. This crate's unit tests run with another layout, in which pages are smaller and
+    /// [`NodeRow`] has its fields in another order, and so show that an image does not depend on the layout.
+    pub const JOBS: u32 = if cfg!(test) { 16 } else { u64::BITS };
 
     /// The first job of the job's page, and the job's index there.
     pub fn locate(job: JobId) -> (JobId, usize) {
@@ -289,6 +302,16 @@ fn as_bytes<S: Serializer>(bytes: &&[u8], serializer: S) -> Result<S::Ok, S::Err
 /// A protobuf message inside a row.
 #[derive(Clone, Debug)]
 pub struct Proto<M>(pub Arc<M>);
+
+impl<M: Clone> Proto<M> {
+    pub fn new(message: M) -> Self {
+        Self(Arc::new(message))
+    }
+
+    pub fn into_inner(self) -> M {
+        Arc::unwrap_or_clone(self.0)
+    }
+}
 
 impl<M: prost::Message> Serialize for Proto<M> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

@@ -6,10 +6,10 @@ use muster_proto::v1::Config;
 use rocksdb::{DBRawIterator, ReadOptions};
 use serde::de::DeserializeOwned;
 
-use super::keys::{Key, Parts, Table};
+use super::keys::{FAMILIES, Key, Parts, Table};
 use super::rows::Proto;
 use super::{DAMAGE_MARK, Progress, Store, decode};
-use crate::{Error, chain};
+use crate::{Error, NEWEST_LEVEL, chain};
 
 type Pinned<'a> = rocksdb::Snapshot<'a>;
 
@@ -36,7 +36,7 @@ impl Snapshot {
     }
 
     pub(crate) fn load(store: Arc<Store>) -> Result<Self, Error> {
-        let mut snapshot = Self::new(store, Progress { level: 1, ..Default::default() }, None);
+        let mut snapshot = Self::new(store, Progress { level: NEWEST_LEVEL, ..Default::default() }, None);
         if let Some(progress) = snapshot.get(&Table::Progress.key())? {
             snapshot.progress = progress;
         }
@@ -52,7 +52,7 @@ impl Snapshot {
         self.read(key, |row| decode(row))
     }
 
-    pub(super) fn read<T>(&self, key: &Key, read: impl FnOnce(&[u8]) -> Result<T, Error>) -> Result<Option<T>, Error> {
+    pub(crate) fn read<T>(&self, key: &Key, read: impl FnOnce(&[u8]) -> Result<T, Error>) -> Result<Option<T>, Error> {
         let row = self.moment.borrow_dependent().get_pinned_cf(self.store().family(key), key).map_err(Error::from);
         row.and_then(|row| row.map(|row| read(&row)).transpose()).inspect_err(|error| self.note_failure(error))
     }
@@ -84,7 +84,31 @@ impl Snapshot {
         self.scan_from(&table.key(), &table.key().number(position.saturating_add(1)))
     }
 
-    pub(super) fn rows_of(&self, family: &str) -> DBRawIterator<'_> {
+    /// A hash of every row. It depends on the journal and the layout: not on batching, restarts or RocksDB's files.
+    pub fn digest(&self) -> Result<chain::Hash, Error> {
+        let mut digest = blake3::Hasher::new();
+        self.for_each_row(|key, row| {
+            for part in [key, row] {
+                digest.update(&(part.len() as u64).to_be_bytes()).update(part);
+            }
+        })?;
+        Ok(digest.finalize().into())
+    }
+
+    /// Visits each key and row as they are stored, for checks of the store itself.
+    pub fn for_each_row(&self, mut visit: impl FnMut(&[u8], &[u8])) -> Result<(), Error> {
+        for family in FAMILIES {
+            let mut rows = self.rows_of(family);
+            while let Some((key, row)) = rows.item() {
+                visit(key, row);
+                rows.next();
+            }
+            rows.status()?;
+        }
+        Ok(())
+    }
+
+    fn rows_of(&self, family: &str) -> DBRawIterator<'_> {
         let mut options = ReadOptions::default();
         options.fill_cache(false);
         let mut rows = self.moment.borrow_dependent().raw_iterator_cf_opt(self.store().family_named(family), options);

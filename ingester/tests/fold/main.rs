@@ -6,8 +6,12 @@ mod explain;
 mod facets;
 mod gangs;
 mod histories;
+mod images;
 mod invariants;
+#[path = "../kept/mod.rs"]
+mod kept;
 mod lag;
+mod levels;
 mod pools;
 mod preemption;
 mod pruning;

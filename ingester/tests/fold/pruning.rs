@@ -1,9 +1,9 @@
-//! Pruning, images, and the publisher's reads.
+//! Pruning, and the publisher's reads.
 
 use std::collections::BTreeSet;
 
 use muster_ingester::events::{Bookmark, Piece, Tail};
-use muster_ingester::{Fold, Image, Snapshot, Store, retention};
+use muster_ingester::{Fold, Snapshot, Store, retention};
 use muster_model::{JobId, Time};
 use muster_proto::api::EventStreamMessage;
 use muster_proto::json::to_json;
@@ -33,19 +33,11 @@ fn read_on(bookmark: &mut Bookmark, state: &Snapshot, events: &mut Vec<(String, 
     }
 }
 
-/// The first bytes of the keys in an image of the state.
+/// Those that have a row, each by the first byte of its keys.
 fn tables(state: &Snapshot) -> BTreeSet<char> {
-    let mut image = Vec::new();
-    state.write_image(&mut image).unwrap();
-    let part = |bytes: &mut &[u8]| {
-        let length = u32::from_be_bytes(bytes.split_off(..4).unwrap().try_into().unwrap());
-        bytes.split_off(..length as usize).unwrap().first().map(|&byte| char::from(byte))
-    };
-    let mut rest = &image["muster state image\n".len() + 4..];
-    part(&mut rest);
-    let rows = zstd::decode_all(rest).unwrap();
-    let mut rows = &rows[..];
-    std::iter::from_fn(|| part(&mut rows).inspect(|_| _ = part(&mut rows))).collect()
+    let mut tables = BTreeSet::new();
+    state.for_each_row(|key, _| tables.extend([char::from(key[0])])).unwrap();
+    tables
 }
 
 #[test]
@@ -101,20 +93,4 @@ fn nothing_is_pruned_before_its_time_or_before_it_is_published() {
     assert_eq!([due(&world, 14_999), due(&world, 15_000)], [Some(ended - 1), Some(ended)]);
     prune(&mut world, ended - 1);
     assert_eq!(world.story("q"), "submitted queued cancelling cancelled");
-}
-
-#[test]
-fn a_damaged_image_gives_the_same_state_or_none() {
-    let mut history = History::new(1);
-    (0..30).for_each(|_| history.disturb());
-    let (mut image, directory) = (Vec::new(), tempfile::tempdir().unwrap());
-    let (digest, state) = (history.world.state().write_image(&mut image).unwrap(), directory.path().join("state"));
-    let restore = |image: &[u8]| Image::open(image).and_then(|image| image.restore(&state));
-    assert_eq!(restore(&image).unwrap(), digest);
-    for _ in 0..20 {
-        let (mut damaged, at) = (image.clone(), history.random.random_range(0..image.len()));
-        damaged[at] ^= 1 << history.random.random_range(0..8);
-        assert!(restore(&damaged).ok().is_none_or(|restored| restored == digest) && restore(&image[..at]).is_err());
-    }
-    assert_eq!(Fold::open(Store::open(&state).unwrap()).unwrap().snapshot().digest().unwrap(), digest);
 }

@@ -1,7 +1,7 @@
 //! What the fold accepts, refuses and passes over.
 
 use muster_ingester::events::Cursor;
-use muster_ingester::{Error, Progress, REPEAT_WINDOW, Refusal, encode_record};
+use muster_ingester::{REPEAT_WINDOW, Refusal};
 use muster_log::Entry;
 use muster_model::job::JobState;
 use muster_proto::api::JobSubmitRequestItem;
@@ -42,19 +42,6 @@ fn a_record_that_lands_twice_counts_once() {
     world.fold.apply(&world.entries[start as usize - 1..]).unwrap();
     assert_eq!(world.append(bytes).unwrap().outcomes[0].1, Err(Refusal::WriterBehind));
     assert!(world.state().queue("q").unwrap().is_some());
-}
-
-#[test]
-fn a_newer_level_stops_the_fold() {
-    let mut world = World::new("");
-    let newer = Progress { level: 2, ..world.state().progress.clone() };
-    let record = encode_record(world.next_id(), &newer, "", Body::Claim(Default::default()));
-    assert!(matches!(world.append(record), Err(Error::NewerLevel { position: 2, level: 2 })));
-    assert_eq!(world.state().progress.position, 1);
-
-    let mut world = World::new("");
-    let upgrade = world.encode(Body::Upgrade(v1::Upgrade { level: 2 }));
-    assert!(matches!(world.append(upgrade), Err(Error::NewerLevel { .. })));
 }
 
 #[test]

@@ -12,7 +12,6 @@ use muster_model::{JobId, RecordId, RunId, Time, admission, config, files, gang}
 use muster_proto::api::{EventStreamMessage, JobSubmitRequest, JobSubmitRequestItem};
 use muster_proto::v1::{self, record::Body, run_report::Kind};
 use muster_scheduler::{Decision, View};
-use tempfile::TempDir;
 
 /// Settings that start with two spaces add to these.
 pub const CLASSES: &str = "priorityClasses:
@@ -32,7 +31,6 @@ pub struct World {
     /// The log's clock, in milliseconds.
     pub clock: i64,
     pub wake_at: Option<Time>,
-    _directory: TempDir,
 }
 
 pub fn parse<M: prost::Name + Default>(yaml: &str) -> M {
@@ -83,11 +81,13 @@ pub fn cancel(queue: &str, jobs: &[JobId]) -> Body {
 }
 
 impl World {
+    pub fn empty() -> Self {
+        let fold = Fold::open(Store::open_temporary(tempfile::tempdir().unwrap()).unwrap()).unwrap();
+        Self { fold, warm: View::default(), entries: Vec::new(), clock: 0, wake_at: None }
+    }
+
     pub fn new(settings: &str) -> Self {
-        let directory = TempDir::new().unwrap();
-        let fold = Fold::open(Store::open(directory.path()).unwrap()).unwrap();
-        let mut world =
-            Self { fold, warm: View::default(), entries: Vec::new(), clock: 0, wake_at: None, _directory: directory };
+        let mut world = Self::empty();
         world.write(Body::Configure(config::from_file([CLASSES, settings].concat().as_bytes()).unwrap())).unwrap();
         world
     }
@@ -243,7 +243,7 @@ impl World {
     }
 
     pub fn ending(&self, id: JobId) -> String {
-        self.job(id).ending.map(|ending| ending.reason.clone()).unwrap_or_default()
+        self.job(id).end_reason()
     }
 
     pub fn events(&self, queue: &str) -> Vec<EventStreamMessage> {

@@ -168,7 +168,7 @@ impl Admission<'_> {
             gangs.push(terms.clone());
             gangs.len() as u32
         });
-        if let Some(difference) = gang::difference(&gangs[number as usize - 1], &terms) {
+        if let Some(difference) = gang::difference(&gangs[number as usize - 1], &terms).map(gang::describe_term) {
             return Err(Invalid(format!("the members of gang {:?} differ in {difference}", excerpt(&terms.id))));
         }
         Ok(number)

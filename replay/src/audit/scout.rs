@@ -1,12 +1,13 @@
 //! Reads ahead of the fold: it checks the chain and the anchors, and notes which positions rounds have read.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use muster_ingester::chain::{Dispute, Seals, to_hex};
 use muster_ingester::{Progress, REPEAT_WINDOW};
 use muster_log::{Entry, Log, Reader};
 use muster_model::Position;
-use muster_proto::v1::{Record, record::Body};
+use muster_proto::v1::{Record, claim::Duty, record::Body};
 use muster_scheduler::POLICY_VERSION;
 use prost::Message;
 
@@ -17,11 +18,16 @@ pub struct Scout {
     reader: Box<dyn Reader>,
     seals: Seals,
     base: Position,
+    /// Of the journal.
     end: Position,
+    /// The records whose rounds are audited.
+    audited: RangeInclusive<Position>,
     /// Those that are still ahead, the nearest last.
     anchors: Vec<Anchor>,
     last_anchor: Position,
     reads: BTreeMap<Position, Read>,
+    /// By the position of each scheduler's claim.
+    releases: BTreeMap<Position, String>,
     /// With the last position that is still worth auditing.
     difference: Option<(Position, Difference)>,
 }
@@ -37,25 +43,46 @@ fn span(check: Check, first: Position, last: Position, cause: String) -> Differe
 }
 
 impl Scout {
-    pub fn new(log: &dyn Log, first: &Progress, end: Position, anchors: &[Anchor]) -> Result<Self, Error> {
-        let (base, mut anchors) = (first.position, anchors.to_vec());
+    pub fn new(
+        log: &dyn Log,
+        base: &Progress,
+        end: Position,
+        audited: RangeInclusive<Position>,
+        anchors: &[Anchor],
+    ) -> Result<Self, Error> {
+        let mut anchors = anchors.to_vec();
         anchors.sort_by(|one, other| other.cmp(one));
-        let (reader, seals) = (log.read_after(base)?, Seals::after(first));
-        let mut scout =
-            Self { reader, seals, base, end, anchors, last_anchor: base, reads: BTreeMap::new(), difference: None };
+        let mut scout = Self {
+            reader: log.read_after(base.position)?,
+            seals: Seals::after(base),
+            base: base.position,
+            end,
+            audited,
+            anchors,
+            last_anchor: base.position,
+            reads: BTreeMap::new(),
+            releases: BTreeMap::new(),
+            difference: None,
+        };
         scout.check_anchors();
         Ok(scout)
     }
 
-    pub fn read_through(&mut self, position: Position) -> Result<(), Error> {
-        while self.difference.is_none() && self.seals.head().0 < position.min(self.end) {
+    fn read_through(&mut self, position: Position) -> Result<(), Error> {
+        while self.wants_more() && self.seals.head().0 < position {
             for entry in self.reader.next_known()? {
-                if self.difference.is_none() && entry.position <= self.end {
+                if self.wants_more() {
                     self.take(&entry);
                 }
             }
         }
         Ok(())
+    }
+
+    /// Once the audited records are sealed and every anchor is met, later records have no bearing on the verdict.
+    fn wants_more(&self) -> bool {
+        let is_open = self.seals.intact() < *self.audited.end() || !self.anchors.is_empty();
+        is_open && self.difference.is_none() && self.seals.head().0 < self.end
     }
 
     fn take(&mut self, entry: &Entry) {
@@ -67,14 +94,20 @@ impl Scout {
             self.difference = Some((intact, span(Check::Chain, intact + 1, witness, cause)));
             return;
         }
-        if Record::kind_of(&entry.bytes) == "round"
-            && let Ok(Record { body: Some(Body::Round(round)), .. }) = Record::decode(&entry.bytes[..])
-            && (self.base.max(entry.position.saturating_sub(REPEAT_WINDOW))..entry.position)
-                .contains(&round.position_read)
-        {
-            let read = self.reads.entry(round.position_read).or_default();
-            read.last_round = entry.position;
-            read.by_this_policy |= round.policy_version == POLICY_VERSION;
+        let kind = Record::kind_of(&entry.bytes);
+        if kind == "claim" || kind == "round" && self.audited.contains(&entry.position) {
+            let readable = self.base.max(entry.position.saturating_sub(REPEAT_WINDOW))..entry.position;
+            match Record::decode(&entry.bytes[..]).ok().and_then(|record| record.body) {
+                Some(Body::Round(round)) if readable.contains(&round.position_read) => {
+                    let read = self.reads.entry(round.position_read).or_default();
+                    read.last_round = entry.position;
+                    read.by_this_policy |= round.policy_version == POLICY_VERSION;
+                }
+                Some(Body::Claim(claim)) if claim.duty() == Duty::Scheduler && !claim.release.is_empty() => {
+                    self.releases.insert(entry.position, claim.release);
+                }
+                _ => {}
+            }
         }
         self.check_anchors();
     }
@@ -92,16 +125,27 @@ impl Scout {
         }
     }
 
-    pub fn take_read(&mut self, position: Position) -> Option<Read> {
-        self.reads.remove(&position)
+    /// The rounds that have read this position, if there are any.
+    pub fn take_read(&mut self, position: Position) -> Result<Option<Read>, Error> {
+        self.read_through(position + REPEAT_WINDOW)?;
+        Ok(self.reads.remove(&position))
     }
 
-    pub fn next_read(&self) -> Option<Position> {
-        self.reads.keys().next().copied()
+    /// How far a fold at this position may go without passing a state that a round has read, or a record in doubt.
+    pub fn next_stop(&mut self, position: Position) -> Result<Position, Error> {
+        let furthest = (position + REPEAT_WINDOW).min(*self.audited.end());
+        self.read_through(furthest + REPEAT_WINDOW)?;
+        let (next_read, last_sound) = (self.reads.keys().next(), self.difference.as_ref().map(|(last, _)| last));
+        Ok(next_read.into_iter().chain(last_sound).fold(furthest, |stop, &limit| stop.min(limit)))
     }
 
-    pub fn trusted_through(&self) -> Position {
-        self.difference.as_ref().map_or(self.end, |(last, _)| *last)
+    /// An anchor beyond the audited records vouches for them too.
+    pub fn read_to_last_anchor(&mut self) -> Result<(), Error> {
+        self.read_through(self.anchors.first().map_or(0, |&(position, _)| position))
+    }
+
+    pub fn release_of(&self, epoch: Position) -> Option<&str> {
+        self.releases.get(&epoch).map(String::as_str)
     }
 
     pub fn sealed_through(&self) -> Position {
@@ -118,6 +162,7 @@ impl Scout {
                 format!("the journal was cut short, since it ends at position {}", self.end),
             )
         };
-        self.difference.map(|(_, difference)| difference).or(self.anchors.last().map(cut_short))
+        let beyond_the_end = self.anchors.iter().rfind(|(wanted, _)| *wanted > self.end);
+        self.difference.map(|(_, difference)| difference).or(beyond_the_end.map(cut_short))
     }
 }

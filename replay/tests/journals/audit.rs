@@ -1,12 +1,14 @@
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use muster_ingester::chain;
-use muster_log::{Entry, Recorded};
+use muster_log::{Access, Entry, Location, Recorded};
 use muster_model::Time;
 use muster_proto::v1::{self, Record, Round, decision::Action, record::Body};
-use muster_replay::audit::{Anchor, Check, Report};
-use muster_replay::{Error, Until, replay};
+use muster_replay::audit::{Anchor, Check, Obstacle, Report, Verdict};
+use muster_replay::copy::{Destination, copy};
+use muster_replay::{Error, Period, Until, replay};
 use muster_scheduler::POLICY_VERSION;
 use prost::Message;
 use rand::prelude::*;
@@ -16,7 +18,15 @@ use crate::random::History;
 use crate::world::{World, cores, node};
 
 fn audit(entries: &[Entry], anchors: &[Anchor]) -> Report {
-    muster_replay::audit::audit(&Recorded::new(entries.to_vec()), anchors, |_, _| ()).unwrap()
+    audit_span(entries, Period::ALL, anchors).unwrap()
+}
+
+fn audit_span(entries: &[Entry], period: Period, anchors: &[Anchor]) -> Result<Report, Error> {
+    muster_replay::audit::audit(&Recorded::new(entries.to_vec()), period, anchors, |_, _| ())
+}
+
+fn between(first: u64, last: u64) -> Period {
+    Period { since: Some(Until::Position(first)), until: Until::Position(last) }
 }
 
 /// Some rounds are overtaken by other records, and some jobs are pruned.
@@ -42,10 +52,14 @@ fn round_in(entry: &Entry) -> Option<Round> {
 
 /// Changes one round, and gives every later record the hash that it would then have seen.
 fn forge(entries: &[Entry], position: u64, change: impl Fn(&mut Round)) -> Vec<Entry> {
+    forge_all(entries, position..=position, change)
+}
+
+fn forge_all(entries: &[Entry], positions: RangeInclusive<u64>, change: impl Fn(&mut Round)) -> Vec<Entry> {
     let mut hashes = vec![chain::START];
     let reseal = |entry: &Entry| {
         let mut record = Record::decode(&entry.bytes[..]).unwrap();
-        if let Some(Body::Round(round)) = record.body.as_mut().filter(|_| entry.position == position) {
+        if let Some(Body::Round(round)) = record.body.as_mut().filter(|_| positions.contains(&entry.position)) {
             change(round);
         }
         record.seen_hash = hashes[record.seen_position as usize].into();
@@ -157,8 +171,11 @@ fn a_round_of_another_policy_is_counted_and_held_to_the_invariants() {
         (audit(&forge(&entries, position, change), &[]), position)
     };
     let (report, position) = of_another_policy("{name: a, priorityFactor: 1}");
-    let other = &report.other_policies[&(POLICY_VERSION + 1)];
-    assert_eq!((&report.difference, report.rounds_decided), (&None, 1));
+    let [other] = &report.not_decided[..] else { panic!("{report:?}") };
+    assert_eq!(
+        (report.verdict(), report.rounds_decided, other.policy_version),
+        (Verdict::Incomplete, 1, POLICY_VERSION + 1)
+    );
     assert_eq!((other.rounds, other.first, other.release.as_deref()), (1, position, Some("9.9.9")));
 
     for limit in
@@ -167,6 +184,114 @@ fn a_round_of_another_policy_is_counted_and_held_to_the_invariants() {
         let difference = of_another_policy(&format!("{{name: a, priorityFactor: 1, {limit}}}")).0.difference.unwrap();
         assert_eq!((difference.check, difference.first, difference.field), (Check::Invariant, position, "limit"));
     }
+}
+
+#[test]
+fn a_journal_with_two_policies_is_incomplete_and_its_newer_span_passes() {
+    for entries in (440..444).map(journal) {
+        let rounds: Vec<_> = entries.iter().filter(|entry| round_in(entry).is_some()).map(|it| it.position).collect();
+        let (older, newer) = rounds.split_at(rounds.len() / 2);
+        let (last_old, end) = (older[older.len() - 1], entries.len() as u64);
+        let entries = forge_all(&entries, 1..=last_old, |round| round.policy_version -= 1);
+
+        let whole = audit(&entries, &[]);
+        let [run] = &whole.not_decided[..] else { panic!("{whole:?}") };
+        assert_eq!((whole.verdict(), run.obstacle), (Verdict::Incomplete, Obstacle::OtherPolicy));
+        assert_eq!((run.first, run.last, run.rounds as usize), (older[0], last_old, older.len()));
+
+        // The first newer round is the span's first record, so it has read a state from before the span.
+        let span = audit_span(&entries, between(newer[0], end), &[]).unwrap();
+        assert_eq!((span.verdict(), span.rounds_decided as usize), (Verdict::Passed, newer.len()));
+        assert_eq!(audit_span(&entries, between(last_old, end), &[]).unwrap().verdict(), Verdict::Incomplete);
+
+        // A replica that was rolled back leads once more.
+        let entries = forge(&entries, newer[2], |round| round.policy_version -= 1);
+        let spans: Vec<_> = audit(&entries, &[]).not_decided.iter().map(|run| (run.first, run.last)).collect();
+        assert_eq!(spans, [(older[0], last_old), (newer[2], newer[2])]);
+    }
+}
+
+#[test]
+fn spans_that_cover_a_journal_decide_each_round_once_and_find_a_forgery_only_where_it_is() {
+    let (sound, mut random) = (journal(3), StdRng::seed_from_u64(3));
+    let (whole, end) = (audit(&sound, &[]), sound.len() as u64);
+    for _ in 0..6 {
+        let cut = random.random_range(1..end);
+        let [before, after] = [between(1, cut), between(cut + 1, end)].map(|it| audit_span(&sound, it, &[]).unwrap());
+        assert_eq!([before.verdict(), after.verdict()], [Verdict::Passed; 2]);
+        assert_eq!(before.rounds_decided + after.rounds_decided, whole.rounds_decided);
+        assert_eq!((before.head.0, before.sealed_through, after.head), (cut, cut, whole.head));
+    }
+    let (entries, position, unfair) = contest("{name: a, priorityFactor: 1}");
+    let forged = forge(&entries, position, |round| lease_instead(round, unfair));
+    let verdict = |first, last| audit_span(&forged, between(first, last), &[]).unwrap().verdict();
+    let spans = [verdict(1, position - 1), verdict(position, position), verdict(position + 1, position + 1)];
+    assert_eq!(spans, [Verdict::Passed, Verdict::Failed, Verdict::Passed]);
+}
+
+#[test]
+fn a_span_rests_on_the_chain_before_it_and_on_anchors_after_it() {
+    let mut entries = journal(4);
+    let (head, end) = (audit(&entries, &[]).head, entries.len() as u64);
+    let check = |entries: &[Entry], period, anchors: &[Anchor]| {
+        audit_span(entries, period, anchors).unwrap().difference.map(|difference| difference.check)
+    };
+    assert_eq!(check(&entries, between(30, 40), &[head]), None);
+    assert_eq!(check(&entries, between(30, 40), &[(end, [7; 32])]), Some(Check::Anchor));
+    assert_eq!(check(&entries[..50], between(30, 40), &[head]), Some(Check::Anchor));
+    entries[44].time += 1;
+    assert_eq!(check(&entries, between(30, 40), &[]), None);
+    assert_eq!(check(&entries, between(30, 45), &[]), Some(Check::Chain));
+    assert_eq!(check(&entries, between(60, end), &[]), Some(Check::Chain));
+}
+
+#[test]
+fn a_round_that_read_a_state_in_the_archive_leaves_the_audit_incomplete() {
+    let entries = journal(5);
+    let was_overtaken = |entry: &&Entry| round_in(entry).is_some_and(|round| round.position_read < entry.position - 1);
+    let position = entries.iter().find(was_overtaken).unwrap().position;
+    let data = tempfile::tempdir().unwrap();
+    let to = Destination { location: &Location::Embedded, data: data.path(), settings: &Default::default() };
+    copy(&Recorded::new(entries), Some(position - 1), None, &to, |_, _| ()).unwrap();
+    let log = Location::Embedded.open(data.path(), Access::Read).unwrap();
+    let audit_since = |first: Option<u64>| {
+        let period = Period { since: first.map(Until::Position), until: Until::End };
+        muster_replay::audit::audit(&*log, period, &[], |_, _| ())
+    };
+
+    let whole = audit_since(None).unwrap();
+    let [run] = &whole.not_decided[..] else { panic!("{whole:?}") };
+    assert_eq!(
+        (whole.verdict(), run.obstacle, run.first, run.rounds),
+        (Verdict::Incomplete, Obstacle::Archived, position, 1)
+    );
+    assert_eq!(audit_since(Some(position + 1)).unwrap().verdict(), Verdict::Passed);
+    assert!(matches!(audit_since(Some(position - 1)), Err(Error::Archived { .. })));
+}
+
+#[test]
+fn a_span_can_be_audited_although_a_later_release_has_raised_the_level_since() {
+    let mut world = World::new("");
+    world.wait(1);
+    let upgrade = world.encode(Body::Upgrade(v1::Upgrade { level: muster_ingester::NEWEST_LEVEL + 1 }));
+    world.append(upgrade).err().unwrap();
+    assert!(audit_span(&world.entries, Period::ALL, &[]).unwrap_err().to_string().contains("upgrade Muster"));
+    assert_eq!(audit_span(&world.entries, between(1, 2), &[]).unwrap().verdict(), Verdict::Passed);
+}
+
+#[test]
+fn a_span_can_be_given_in_times_and_must_hold_a_record() {
+    let mut world = World::new("");
+    (0..4).for_each(|_| world.wait(10));
+    let span = |since, until| {
+        let period = Period { since: Some(Until::Time(Time(since))), until: Until::Time(Time(until)) };
+        audit_span(&world.entries, period, &[]).map(|report| report.span)
+    };
+    assert_eq!([span(10_000, 30_000).unwrap(), span(10_001, 99_000).unwrap()], [2..=4, 3..=5]);
+    for empty in [span(11_000, 12_000), span(50_000, 60_000), span(30_000, 10_000)] {
+        assert!(empty.unwrap_err().to_string().contains("no record in that span"));
+    }
+    assert!(matches!(audit_span(&world.entries, between(1, 6), &[]), Err(Error::TooShort { .. })));
 }
 
 #[test]
@@ -210,7 +335,7 @@ fn the_kept_journals_are_decided_as_they_were() {
         let entries: Vec<_> =
             kept.into_iter().map(|(time, bytes)| Entry { position: 0, time, bytes: bytes.into() }).collect();
         let report = audit(&entries, &[]);
-        assert!(report.other_policies.is_empty());
+        assert_eq!(report.not_decided, []);
         assert_eq!(report.difference, None, "a decision has changed, and POLICY_VERSION has not");
         let actions = entries.iter().filter_map(round_in).flat_map(|round| round.decisions).filter_map(|it| it.action);
         kinds.extend(actions.map(|action| match action {

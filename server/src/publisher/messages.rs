@@ -82,7 +82,7 @@ pub fn send_receipt(outlet: &mut Outlet, position: Position, answer: Answer) -> 
                 receipt.duplicates.push(index);
             }
         }
-        Err(reason) => receipt.error = reason,
+        Err(cause) => receipt.error = cause.to_string(),
     }
     encode(&receipt, source.wants_json, &mut payload);
     outlet.send(Topic::Receipts, source.key.as_deref(), headers(source.wants_json, []), &payload)

@@ -1,6 +1,6 @@
 //! What keeps a workload out of a queue that has quota, before the scheduler has a say.
 
-use muster_model::{Invalid, quota};
+use muster_model::quota;
 use muster_proto::v1::{Config, QuotaTerms};
 
 use super::{Hold, Turn};
@@ -29,10 +29,8 @@ impl Barrier {
             return Some(Self { policy: local.stop_policy, ..barrier("LocalQueueStopped", message) });
         }
         let namespace = manifest.metadata.namespace();
-        if let Some(Err(Invalid(cause))) =
-            terms?.namespaces.as_ref().map(|it| quota::check_namespace(queue, it, namespace))
-        {
-            return Some(barrier("NamespaceNotAdmitted", cause));
+        if let Some(Err(cause)) = terms?.namespaces.as_ref().map(|it| quota::check_namespace(queue, it, namespace)) {
+            return Some(barrier("NamespaceNotAdmitted", cause.to_string()));
         }
         let (framework, enabled) = (cluster::framework_of(manifest.kind)?, &config.quota_frameworks);
         (!enabled.is_empty() && !enabled.iter().any(|name| name == framework)).then(|| {

@@ -46,7 +46,7 @@ pub struct Presence<'a> {
 impl End {
     fn of(job: Option<&Job>, now: Time) -> Self {
         let run = job.and_then(|job| job.runs.last());
-        let reason = job.and_then(|job| job.ending.as_ref()).map(|it| &*it.reason).filter(|it| !it.is_empty());
+        let reason = job.map(Job::end_reason).filter(|it| !it.is_empty());
         let outcome = match job.map(|job| job.state) {
             Some(JobState::Succeeded) => Outcome::Succeeded,
             Some(JobState::Cancelled) | None => Outcome::Cancelled,
@@ -61,7 +61,7 @@ impl End {
             time: job.map_or(now, |job| job.changed),
             exit_codes: run.and_then(|run| run.notes.as_ref()).map(|it| it.exit_codes.clone()).unwrap_or_default(),
             was_disrupted: matches!(run.and_then(|run| run.ended), Some((_, RunEnd::Preempted | RunEnd::Expired))),
-            message: reason.or(run.map(|run| run.message())).unwrap_or_default().into(),
+            message: reason.or_else(|| run.map(|run| run.message())).unwrap_or_default(),
         }
     }
 

@@ -90,6 +90,6 @@ impl World {
     }
 
     pub fn last_message(&self, job: JobId) -> String {
-        self.job(job).runs.last().unwrap().message().into()
+        self.job(job).runs.last().unwrap().message()
     }
 }

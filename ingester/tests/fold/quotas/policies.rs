@@ -300,7 +300,7 @@ fn a_namespace_that_is_not_selected_cannot_submit() {
             "set",
             vec![JobSubmitRequestItem { namespace: namespace.into(), ..cores(1, "N") }],
         ) {
-            Err(Refusal::Invalid(cause)) => !cause.contains("does not admit the namespace"),
+            Err(Refusal::Unsatisfiable(cause)) => !cause.to_string().contains("does not admit the namespace"),
             other => other.map(|_| true).unwrap(),
         };
         assert_eq!(["ml", "web"].map(submit), admitted, "{selector}");

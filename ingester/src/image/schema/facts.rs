@@ -1,0 +1,127 @@
+//! The facts from which events are made, and what the publisher has to write.
+
+use muster_model::{Position, Time};
+use muster_proto::state::{self, effects, fact::Kind, receipt};
+use muster_proto::v1::RunDetail;
+
+use super::fleet::{export_place, import_place};
+use super::{export_cause, id, import_cause};
+use crate::Answer;
+use crate::events::{Fact, FactBlock, Happening};
+use crate::store::rows::{Effects, Proto};
+
+pub fn export_facts(queue: String, job_set: String, position: Position, block: FactBlock) -> state::Facts {
+    let FactBlock { time, requestor, reason, places, facts } = block;
+    let places = places.iter().map(|place| export_place(place)).collect();
+    let facts = facts.into_iter().map(export_fact).collect();
+    state::Facts { queue, job_set, position, time: time.0, requestor, reason, places, facts }
+}
+
+pub fn import_facts(facts: state::Facts) -> FactBlock {
+    FactBlock {
+        time: Time(facts.time),
+        requestor: facts.requestor,
+        reason: facts.reason,
+        places: facts.places.into_iter().map(import_place).collect(),
+        facts: facts.facts.into_iter().map(import_fact).collect(),
+    }
+}
+
+fn export_fact(Fact { run, place, happening }: Fact) -> state::Fact {
+    let plain = |kind: Kind| state::Fact { kind: kind.into(), run: Some(run.into()), place, ..Default::default() };
+    let reported = |kind, pod_uid, detail: Proto<RunDetail>| state::Fact {
+        pod_uid,
+        detail: Some(Box::new(detail.into_inner())),
+        ..plain(kind)
+    };
+    let caused = |kind, cause| state::Fact { cause: export_cause(&cause).map(Box::new), ..plain(kind) };
+    match happening {
+        Happening::Pruned => plain(Kind::Pruned),
+        Happening::Submitted { count } => state::Fact { count, ..plain(Kind::Submitted) },
+        Happening::Duplicate { original } => state::Fact { other_job: Some(original.into()), ..plain(Kind::Duplicate) },
+        Happening::Leased => plain(Kind::Leased),
+        Happening::Pending { pod_uid } => state::Fact { pod_uid, ..plain(Kind::Pending) },
+        Happening::Running { pod_uid } => state::Fact { pod_uid, ..plain(Kind::Running) },
+        Happening::Succeeded => plain(Kind::Succeeded),
+        Happening::Failed { pod_uid, detail } => reported(Kind::Failed, pod_uid, detail),
+        Happening::Returned { pod_uid, detail } => reported(Kind::Returned, pod_uid, detail),
+        Happening::Expired { detail } => reported(Kind::Expired, String::new(), detail),
+        Happening::Ingress { pod_uid, detail } => reported(Kind::Ingress, pod_uid, detail),
+        Happening::Utilisation { pod_uid, detail } => reported(Kind::Utilisation, pod_uid, detail),
+        Happening::Cancelled { announced } => state::Fact { announced, ..plain(Kind::Cancelled) },
+        Happening::Withdrawn { cause } => caused(Kind::Withdrawn, cause),
+        Happening::Reprioritized { priority, announced, changed } => {
+            state::Fact { priority, announced, priority_changed: changed, ..plain(Kind::Reprioritized) }
+        }
+        Happening::Preempted { announced, for_job, cause, requeued } => {
+            state::Fact { announced, other_job: for_job.map(Into::into), requeued, ..caused(Kind::Preempted, cause) }
+        }
+        Happening::Rejected { cause } => caused(Kind::Rejected, cause),
+        Happening::GangTimedOut { cause } => caused(Kind::GangTimedOut, cause),
+    }
+}
+
+fn import_fact(fact: state::Fact) -> Fact {
+    let kind = fact.kind();
+    let state::Fact { run, place, count, pod_uid, detail, cause, other_job, priority, announced, .. } = fact;
+    let detail = || Proto::new(*detail.unwrap_or_default());
+    let cause = || import_cause(cause.map(|cause| *cause));
+    let happening = match kind {
+        Kind::Pruned => Happening::Pruned,
+        Kind::Submitted => Happening::Submitted { count },
+        Kind::Duplicate => Happening::Duplicate { original: id(other_job) },
+        Kind::Leased => Happening::Leased,
+        Kind::Pending => Happening::Pending { pod_uid },
+        Kind::Running => Happening::Running { pod_uid },
+        Kind::Succeeded => Happening::Succeeded,
+        Kind::Failed => Happening::Failed { pod_uid, detail: detail() },
+        Kind::Returned => Happening::Returned { pod_uid, detail: detail() },
+        Kind::Expired => Happening::Expired { detail: detail() },
+        Kind::Ingress => Happening::Ingress { pod_uid, detail: detail() },
+        Kind::Utilisation => Happening::Utilisation { pod_uid, detail: detail() },
+        Kind::Cancelled => Happening::Cancelled { announced },
+        Kind::Withdrawn => Happening::Withdrawn { cause: cause() },
+        Kind::Reprioritized => Happening::Reprioritized { priority, announced, changed: fact.priority_changed },
+        Kind::Preempted => Happening::Preempted {
+            announced,
+            for_job: other_job.map(Into::into),
+            cause: cause(),
+            requeued: fact.requeued,
+        },
+        Kind::Rejected => Happening::Rejected { cause: cause() },
+        Kind::GangTimedOut => Happening::GangTimedOut { cause: cause() },
+    };
+    Fact { run: id(run), place, happening }
+}
+
+pub fn export_effects(position: Position, Effects { time, job_sets, answer }: Effects) -> state::Effects {
+    let job_sets =
+        job_sets.iter().map(|(queue, name)| effects::JobSet { queue: (**queue).into(), name: (**name).into() });
+    state::Effects { position, time: time.0, job_sets: job_sets.collect(), receipt: answer.map(export_receipt) }
+}
+
+pub fn import_effects(effects: state::Effects) -> Effects {
+    let job_sets = effects.job_sets.into_iter().map(|set| (set.queue.into(), set.name.into())).collect();
+    Effects { time: Time(effects.time), job_sets, answer: effects.receipt.map(import_receipt) }
+}
+
+fn export_receipt(Answer { source, record, outcome }: Answer) -> state::Receipt {
+    let receipt =
+        state::Receipt { source: Some(source.into_inner()), record: Some(record.into()), ..Default::default() };
+    match outcome {
+        Ok((jobs, duplicates)) => {
+            let duplicates = (duplicates.into_iter())
+                .map(|(index, original)| receipt::Duplicate { index, original: Some(original.into()) });
+            state::Receipt { jobs, duplicates: duplicates.collect(), ..receipt }
+        }
+        Err(cause) => state::Receipt { refusal: Some((&cause).into()), ..receipt },
+    }
+}
+
+fn import_receipt(state::Receipt { source, record, jobs, duplicates, refusal }: state::Receipt) -> Answer {
+    let outcome = match refusal {
+        Some(cause) => Err(cause.into()),
+        None => Ok((jobs, duplicates.into_iter().map(|it| (it.index, id(it.original))).collect())),
+    };
+    Answer { source: Proto::new(source.unwrap_or_default()), record: id(record), outcome }
+}
