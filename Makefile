@@ -1,4 +1,5 @@
-.PHONY: demo test lint faults fuzz bench release
+.PHONY: demo check test lint faults upgrade-test fuzz bench release
+.PHONY: build test-tools lint-rust lint-rest rust-tests system-tests
 
 # Builds Muster, runs a few real jobs on it, and stops it.
 demo:
@@ -6,21 +7,55 @@ demo:
 	cargo build --locked
 	scripts/demo.sh target/debug/muster
 
-test: lint
-	cargo build --locked
-	scripts/kafka.sh with sh -c 'cargo test --locked --workspace && target/venv/bin/pytest'
+# The quick loop: the formatter, clippy, and every Rust test that needs no broker.
+check:
+	scripts/setup.sh
+	$(MAKE) lint-rust
+	cargo test --locked --workspace -- --skip on_kafka
+
+# Installing tools and driving servers is mostly waiting. So each stage pairs such work with work that only computes,
+# and `nice` keeps the latter from delaying a server that a test is timing.
+test:
+	scripts/setup.sh
+	$(MAKE) -j2 --output-sync=target build test-tools
+	scripts/kafka.sh with $(MAKE) -j2 --output-sync=target system-tests rust-tests
+
+# A test's broker lives for minutes, which does not repay Java's optimising compiler.
+test upgrade-test: export MUSTER_KAFKA_JAVA_OPTIONS = -XX:TieredStopAtLevel=1 -XX:+UseSerialGC
+
+build:
+	cargo build --locked --workspace --all-targets
+
+test-tools:
+	scripts/setup.sh test
+
+system-tests:
+	target/venv/bin/pytest
 	target/debug/muster-faults
 
-lint:
-	scripts/setup.sh test
+rust-tests:
+	nice -n 19 $(MAKE) lint-rust lint-rest
+	nice -n 19 cargo test --locked --workspace
+
+lint: test-tools
+	$(MAKE) lint-rust lint-rest
+
+lint-rust:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
+
+lint-rest:
 	target/cargo-deny/cargo-deny --locked check licenses sources
 	target/venv/bin/ruff check
 	target/venv/bin/ruff format --check
 	target/venv/bin/mypy
 	scripts/web.sh check
 	shellcheck .ci/run scripts/*.sh examples/kafka/*.sh executor/src/local/mpi/*.sh
+
+# Rolls three replicas from the last release to this source under load, with a roll-back on the way.
+upgrade-test: test-tools
+	cargo build --locked
+	released=$$(scripts/released.sh) && target/debug/muster-faults --upgrade-from "$$released"
 
 # The fault tests, at length.
 faults:

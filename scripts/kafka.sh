@@ -36,7 +36,8 @@ POM
 }
 
 java_with_kafka() {
-    exec java -Xmx512m -cp "$jars/*" "$@"
+    # shellcheck disable=SC2086 # The variable holds several options.
+    exec java -Xmx512m ${MUSTER_KAFKA_JAVA_OPTIONS:-} -cp "$jars/*" "$@"
 }
 
 become_broker() {

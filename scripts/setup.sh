@@ -49,6 +49,8 @@ use_prebuilt_rocksdb() {
 # Written by scripts/setup.sh. Delete it to build a binary that has RocksDB inside.
 [env]
 ROCKSDB_LIB_DIR = "$prefix/lib"
+# librdkafka's own build asks for debug information, whatever the profile says.
+CFLAGS = "-g0"
 
 [build]
 rustflags = ["-C", "link-arg=-Wl,-rpath,$prefix/lib"]
@@ -61,7 +63,8 @@ install_python_tools() {
     cmp -s "$requirements" "$venv/requirements.txt" && return
     say "Installing $requirements into $venv"
     python3 -m venv --clear "$venv"
-    "$venv/bin/pip" install -q --disable-pip-version-check -r "$requirements"
+    # Most of what is installed is never imported, so Python compiles each module when it first needs it.
+    "$venv/bin/pip" install -q --disable-pip-version-check --no-compile -r "$requirements"
     cp "$requirements" "$venv/requirements.txt"
 }
 

@@ -86,7 +86,8 @@ def test_submit_filter_open_read_cancel_and_go_back(up, page, tmp_path):
     expect(page.get_by_role("log")).to_have_text("first\nlater\n")
     # The control names whole seconds.
     while_it_ran = datetime.fromtimestamp(int(time.time()) + 1, UTC)
-    time.sleep(2)
+    eventually(lambda: time.time() > while_it_ran.timestamp() + 0.1, "that second")
+    eventually(lambda: up.rest("GET", "/v1/muster/trends").json().get("shares"), "the trends to sample its share")
 
     page.go_back()
     page.get_by_label(f"Select job {job}").check()

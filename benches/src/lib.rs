@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
+use futures_util::future::LocalBoxFuture;
 use load::Direction;
 use muster_log::Location;
 use muster_model::config;
@@ -117,7 +118,13 @@ pub struct Settings {
 type Figures = Vec<(&'static str, f64)>;
 
 /// The median of each figure over the runs.
-pub async fn measure(workload: Workload, settings: Settings, runs: u32) -> Result<Json> {
+///
+/// An `async fn` is compiled in the crate that awaits it. The box keeps the driver in this one, which is built for speed.
+pub fn measure(workload: Workload, settings: Settings, runs: u32) -> LocalBoxFuture<'static, Result<Json>> {
+    Box::pin(run_and_summarize(workload, settings, runs))
+}
+
+async fn run_and_summarize(workload: Workload, settings: Settings, runs: u32) -> Result<Json> {
     let read = |path: &PathBuf| anyhow::Ok(config::from_file(&std::fs::read(path)?)?);
     let (config, mut all) = (
         settings.config.as_ref().map(read).transpose().context("the configuration")?.unwrap_or_else(config::defaults),

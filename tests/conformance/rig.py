@@ -21,10 +21,12 @@ def unique(prefix: str) -> str:
 
 
 def eventually(probe: Callable[[], Any], what: str, patience: float = PATIENCE) -> Any:
-    end = time.monotonic() + patience
+    """A probe often starts a process, so a long wait asks less and less often."""
+    start = time.monotonic()
     while not (value := probe()):
-        assert time.monotonic() < end, f"timed out waiting for {what}"
-        time.sleep(0.05)
+        waited = time.monotonic() - start
+        assert waited < patience, f"timed out waiting for {what}"
+        time.sleep(min(0.25, 0.02 + waited / 10))
     return value
 
 

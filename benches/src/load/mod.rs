@@ -16,6 +16,9 @@ use crate::{Figures, Settings, percentile, replay};
 /// to touch. Without a rest, a small trial would fit into what the one before had just freed, and a large one would not.
 const REST: Duration = Duration::from_secs(5);
 
+/// A smaller workload only shows that the scenario works. It touches too little memory for a rest to matter.
+const LEAST_RESTED_SIZE: u32 = 1000;
+
 const JOBS_PER_QUEUE: usize = 10;
 
 #[derive(Clone, Copy)]
@@ -76,7 +79,9 @@ pub async fn run(settings: &Settings, direction: Direction) -> Result<Figures> {
 }
 
 async fn trial(settings: &Settings, size: usize, scenario: impl AsyncFn(&Stage) -> Result<Duration>) -> Result<Trial> {
-    tokio::time::sleep(REST).await;
+    if settings.count.is_none_or(|count| count >= LEAST_RESTED_SIZE) {
+        tokio::time::sleep(REST).await;
+    }
     let mut subject = Subject::start(settings).await?;
     subject.pid()?;
     let client = subject.client().await?;
