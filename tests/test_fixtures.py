@@ -96,6 +96,17 @@ def test_the_checkpoint_alone_gives_the_same(kept):
     assert_whole_and_working(kept, kept / "restored")
 
 
+def test_a_crash_between_moving_the_old_state_away_and_the_new_one_in_hides_neither(tmp_path):
+    kept = unpack_with_answers(FIXTURES / "0.1.0.tar.gz", tmp_path)
+    data = kept / "data"
+    shutil.rmtree(data / "log")
+    shutil.copytree(data / "state", data / "state.replaced")
+    (data / "state").rename(data / "state.partial")
+    muster("log", "restore", "--data", data)
+    assert sorted(each.name for each in data.glob("state*")) == ["state"]
+    assert_whole_and_working(kept, data)
+
+
 def test_a_state_of_format_7_alone_gives_the_same(tmp_path):
     kept = unpack_with_answers(FIXTURES / "0.1.0.tar.gz", tmp_path)
     shutil.rmtree(kept / "data" / "log")

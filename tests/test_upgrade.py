@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from harness import NEWEST_LEVEL, ROOT, Server, json_lines, log_location, muster
+from harness import NEWEST_LEVEL, ROOT, Server, json_lines, lasting_address, log_location, muster
 from keep_fixture import FIXTURES, unpack
 from rig import eventually
 from topics import Topics
@@ -77,14 +77,20 @@ def test_the_level_stays_until_it_is_raised_and_every_role_is_counted(tmp_path, 
     with (
         replica(tmp_path / "one", released_log) as one,
         replica(tmp_path / "two", released_log, "--roles", "api") as two,
+        replica(tmp_path / "three", released_log, "--roles", "executor-api") as three,
     ):
         with_executor(one)
         assert (two.status()["level"], level_in_doctor(two)) == (1, "warning")
         assert "Run `muster upgrade`" in muster(*archive, log_location("kafka"), status=1).stderr
 
-        (done,) = two.json("upgrade")
+        muster(*archive, "embedded", "--to-data", tmp_path / "detour")
+        muster("log", "copy", "--data", tmp_path / "detour", "--to", log_location("kafka"), status=1)
+        muster("log", "copy", "--data", tmp_path / "kept" / "archived", "--to", log_location("kafka"))
+
+        everyone = ",".join([two.address, three.address, lasting_address(), one.address])
+        (done,) = json_lines("--server", everyone, "upgrade")
         assert (done["previousLevel"], done["level"], one.status()["level"]) == (1, NEWEST_LEVEL, NEWEST_LEVEL)
-        assert {each["address"] for each in done["replicas"]} == {one.address, two.address}
+        assert {each["address"] for each in done["replicas"]} == {one.address, two.address, three.address}
         two.run("submit", "--wait", ROOT / "examples" / "gang.yaml")
         eventually(lambda: one.status("--digest") == two.status("--digest"), "equal states")
         muster(*archive, log_location("kafka"))
@@ -98,7 +104,7 @@ def test_a_publisher_that_is_down_holds_the_level_back_unless_it_is_forced(tmp_p
     with replica(tmp_path / "rest", released_log, "--roles", "api,executor-api,scheduler") as rest:
         with_executor(rest)
         refusal = rest.run("upgrade", status=1).stderr
-        assert f"{publisher.address}, which leads as publisher, did not answer" in refusal
+        assert f"{publisher.address} (publisher) did not answer" in refusal
         assert f"These do: {rest.address}" in refusal and rest.status()["level"] == 1
         assert rest.rest("POST", "/v1/muster/upgrade", {"force": True}).json()["level"] == NEWEST_LEVEL
 

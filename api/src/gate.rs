@@ -120,7 +120,9 @@ impl Admitted {
 }
 
 pub(crate) fn no_such_service() -> Status {
-    Status::unimplemented("this server does not have that service")
+    let mut status = Status::unimplemented("this server does not have that service");
+    status.metadata_mut().insert(muster_proto::NEWEST_LEVEL_KEY, muster_ingester::NEWEST_LEVEL.into());
+    status
 }
 
 async fn grpc(State(gate): State<Arc<Gate>>, request: Request) -> Response {

@@ -20,7 +20,7 @@ pub mod workloads;
 pub use error::Error;
 pub use fold::{Fold, Folded, Outcome, Refusal, Verdict};
 pub use follower::{Commit, Feed, Follower};
-pub use image::Image;
+pub use image::{Image, finish_replacing};
 pub use journal::{Author, Journal, encode_record};
 pub use set_watch::SetWatch;
 pub use store::{

@@ -13,6 +13,8 @@ pub const MAX_SHARED: u32 = 1024;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SharedGpus(SmallVec<[u16; 8]>);
 
+/// The scheduler calls this and [`SharedGpus::whole`] for each node that it scores, and the build has no LTO.
+#[inline]
 pub fn is_part(wanted: i64) -> bool {
     (1..UNIT).contains(&wanted)
 }
@@ -28,6 +30,7 @@ impl SharedGpus {
     }
 
     /// How many devices nobody uses, given the node's free thousandths. Negative if the node has shrunk under its runs.
+    #[inline]
     pub fn whole(&self, free: i64) -> i64 {
         (free - self.remainders().map(|(_, left)| left).sum::<i64>()).div_euclid(UNIT)
     }

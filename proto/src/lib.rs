@@ -29,6 +29,9 @@ pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 /// The key of the gRPC metadata that asks for the state at a past position.
 pub const AT_POSITION: &str = "muster-at";
 
+/// The key of the gRPC metadata with which a replica that lacks a service still says which format level it knows.
+pub const NEWEST_LEVEL_KEY: &str = "muster-newest-level";
+
 /// A `FileDescriptorSet` of every message and service in this crate.
 pub const DESCRIPTOR_SET: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

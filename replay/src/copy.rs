@@ -45,14 +45,17 @@ pub fn copy(
 ) -> Result<Copied, Error> {
     let first = Replayer::at(source, checkpoints, Until::Position(from.unwrap_or(source.base())), &mut report)?;
     let (last, progress) = (source.end()?, &first.state().progress);
+    let keeps_its_beginning = progress.position == source.base();
+    let suits_level_1 =
+        keeps_its_beginning && (source.base() == 0 || Image::open(source.base_image()?)?.suits_level_1());
+    if !suits_level_1 && *to.location != Location::Embedded {
+        check_upgraded(source, progress)?;
+    }
     let mut image = tempfile::tempfile()?;
-    if progress.position == source.base() {
+    if keeps_its_beginning {
         // Whichever releases open the source then also open the copy.
         std::io::copy(&mut source.base_image()?, &mut image)?;
     } else {
-        if *to.location != Location::Embedded {
-            check_upgraded(source, progress)?;
-        }
         first.state().write_image(BufWriter::new(&mut image))?;
     }
     let mut writer = to.begin(progress.position, image, last)?;
@@ -73,7 +76,8 @@ pub fn restore(state: &Snapshot, to: &Destination) -> Result<Copied, Error> {
     to.confirm(Copied { base: position, base_hash: hash, position, hash })
 }
 
-/// Replicas may roll back until the journal leaves level 1, and a release of that level cannot read today's images.
+/// Replicas may roll back until the journal leaves level 1, and a release of that level cannot read today's images. On the
+/// embedded log the first server raises the level anyway.
 fn check_upgraded(source: &dyn Log, first: &Progress) -> Result<(), Error> {
     let mut level = first.level;
     if level < IMAGE_LEVEL {

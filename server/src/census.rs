@@ -8,21 +8,23 @@
 //! record, or a question on the leaders' topic, that lacks its writer's level.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use muster_api::Census;
 use muster_ingester::{Contact, Error, Journal, NEWEST_LEVEL, Snapshot};
 use muster_log::Entry;
-use muster_log::kafka::{Cluster, Subscriber, Topic, assign};
+use muster_log::kafka::{Cluster, REQUEST_TIMEOUT, Topic, Topics, assign};
 use muster_model::Position;
 use muster_proto::v1::{Envelope, LevelQuery, LevelReport, Record, ReplicaLevel, RollCall, claim::Duty, record::Body};
 use prost::Message as _;
 use rdkafka::{Message as _, Offset};
 
-/// It listens at least so long, in which a replica that stands by asks for its leaders many times.
+use crate::duty::kafka_failure;
+
+/// It listens at least so long, and at least for the leader timeout, in which a replica that stands by asks five times.
+/// For a replica that must answer, it waits twice as long.
 const SHORTEST: Duration = Duration::from_secs(3);
-/// And at most so long for one that must answer.
-const LONGEST: Duration = Duration::from_secs(6);
 const POLL: Duration = Duration::from_millis(50);
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -40,28 +42,63 @@ pub fn answer(journal: Journal, address: String) -> impl Future<Output = ()> {
     }
 }
 
-/// `cluster` is absent on the embedded log, which has no other replica.
-pub async fn take(journal: Journal, cluster: Option<Cluster>, address: String) -> Result<Census, Error> {
-    let Some(cluster) = cluster else {
-        let own = ReplicaLevel { address, release: RELEASE.into(), newest_level: NEWEST_LEVEL };
-        return Ok(Census { replicas: vec![own], silent: Vec::new() });
-    };
-    let (asked_at, _) = journal.write(Body::LevelQuery(LevelQuery {})).await?;
-    tokio::task::spawn_blocking(move || listen(&journal, &cluster, asked_at)).await.unwrap_or(Err(Error::Stopping))
+/// What a replica needs to take a census.
+#[derive(Clone)]
+pub struct Taker {
+    pub journal: Journal,
+    /// Absent on the embedded log, which has no other replica.
+    pub cluster: Option<Cluster>,
+    pub address: String,
+    pub leader_timeout: Duration,
 }
 
-fn listen(journal: &Journal, cluster: &Cluster, asked_at: Position) -> Result<Census, Error> {
-    let roll_calls = cluster.subscriber(&[("fetch.wait.max.ms", "50")])?;
-    assign(&roll_calls, &cluster.name(Topic::Leaders), 0, Offset::End)?;
-    let (mut records, mut heard, start) = (journal.log().read_after(asked_at)?, Heard::default(), Instant::now());
-    loop {
+impl Taker {
+    pub async fn take(self) -> Result<Census, Error> {
+        let Self { journal, cluster, address, leader_timeout } = self;
+        let Some(cluster) = cluster else {
+            let own = ReplicaLevel { address, release: RELEASE.into(), newest_level: NEWEST_LEVEL };
+            return Ok(Census { replicas: vec![own], silent: Vec::new() });
+        };
+        let (asked_at, _) = journal.write(Body::LevelQuery(LevelQuery {})).await?;
+        let listen = move || listen(&journal, &cluster, asked_at, SHORTEST.max(leader_timeout));
+        tokio::task::spawn_blocking(listen).await.unwrap_or(Err(Error::Stopping))
+    }
+}
+
+fn listen(journal: &Journal, cluster: &Cluster, asked_at: Position, period: Duration) -> Result<Census, Error> {
+    let (topics, leaders) = (Topics::connect(cluster)?, cluster.name(Topic::Leaders));
+    // A cell in which no replica has ever had a duty lacks that topic.
+    let roll_calls_end =
+        || if topics.partitions(&leaders)? == 0 { Ok(0) } else { topics.offsets(&leaders, 0).map(|it| it.end) };
+    let (first_roll_call, start) = (roll_calls_end()?, Instant::now());
+    let (mut records, mut heard) = (journal.log().read_after(asked_at)?, Heard::default());
+    let missing = loop {
         records.next_batch(POLL)?.iter().for_each(|entry| heard.note_record(entry));
-        heard.note_roll_calls(&roll_calls);
-        if start.elapsed() >= SHORTEST {
+        if start.elapsed() >= period {
             let missing = heard.missing(&journal.snapshot())?;
-            if missing.is_empty() || start.elapsed() >= LONGEST {
-                return Ok(heard.into_census(missing));
+            if missing.is_empty() || start.elapsed() >= 2 * period {
+                break missing;
             }
+        }
+    };
+    heard.has_old_standby = has_old_standby(cluster, first_roll_call..roll_calls_end()?)?;
+    Ok(heard.into_census(missing))
+}
+
+/// Whether one of these roll calls is a question from release 0.1.0. It fails unless it has read them all.
+fn has_old_standby(cluster: &Cluster, offsets: Range<i64>) -> Result<bool, Error> {
+    if offsets.is_empty() {
+        return Ok(false);
+    }
+    let (subscriber, topic) = (cluster.subscriber(&[])?, cluster.name(Topic::Leaders));
+    assign(&subscriber, &topic, 0, Offset::Offset(offsets.start))?;
+    loop {
+        let no_answer = || muster_log::Error::Unavailable(format!("{topic} gives no answer"));
+        let message = subscriber.poll(REQUEST_TIMEOUT).ok_or_else(no_answer)?.map_err(kafka_failure)?;
+        let call = RollCall::decode(message.payload().unwrap_or_default()).unwrap_or_default();
+        let is_old = !call.asked_for.is_empty() && call.speaker_level == 0;
+        if is_old || message.offset() + 1 >= offsets.end {
+            return Ok(is_old);
         }
     }
 }
@@ -88,32 +125,25 @@ impl Heard {
         }
     }
 
-    fn note_roll_calls(&mut self, subscriber: &Subscriber) {
-        while let Some(Ok(message)) = subscriber.poll(Duration::ZERO) {
-            let call = RollCall::decode(message.payload().unwrap_or_default()).unwrap_or_default();
-            self.has_old_standby |= !call.asked_for.is_empty() && call.speaker_level == 0;
-        }
-    }
-
-    /// By address, what each replica does that must answer and has not.
+    /// By address, the roles of each replica that must answer and has not.
     fn missing(&self, state: &Snapshot) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
         let leads = Duty::ALL.into_iter().map(|duty| (duty, state.progress.lead(duty)));
-        let leads = leads.map(|(duty, lead)| (lead.address.to_string(), format!("leads as {}", duty.name())));
+        let leads = leads.map(|(duty, lead)| (lead.address.to_string(), duty.name()));
         let executors = state.executors()?.into_iter().filter(|(_, executor)| executor.contact == Contact::Live);
-        let executors = executors.map(|(_, executor)| (executor.address, "serves executors".to_owned()));
+        let executors = executors.map(|(_, executor)| (executor.address, "executor-api".to_owned()));
         let mut missing = BTreeMap::<_, BTreeSet<_>>::new();
-        for (address, task) in leads.chain(executors) {
+        for (address, role) in leads.chain(executors) {
             if !address.is_empty() && !self.reports.contains_key(&address) {
-                missing.entry(address).or_default().insert(task);
+                missing.entry(address).or_default().insert(role);
             }
         }
         Ok(missing)
     }
 
     fn into_census(self, missing: BTreeMap<String, BTreeSet<String>>) -> Census {
-        let describe = |(address, tasks): (String, BTreeSet<String>)| {
-            let tasks = Vec::from_iter(tasks).join(" and ");
-            format!("{address}, which {tasks}, did not answer, so it is down or runs release 0.1.0")
+        let describe = |(address, roles): (String, BTreeSet<String>)| {
+            let roles = Vec::from_iter(roles).join(", ");
+            format!("{address} ({roles}) did not answer, so it is down or runs release 0.1.0")
         };
         let mut silent: Vec<_> = missing.into_iter().map(describe).collect();
         if self.has_old_standby {

@@ -131,10 +131,13 @@ impl Server {
         let past = Arc::new(Past::new(journal.log().clone(), checkpoints.clone()));
         let (outputs, serves_clients) =
             (Outputs::new(hub.clone(), options.towards_replicas()), options.roles.contains(&Role::Api));
-        let take_census = {
-            let (journal, cluster, address) = (journal.clone(), cluster.clone(), address.clone());
-            Box::new(move || census::take(journal.clone(), cluster.clone(), address.clone()).boxed())
+        let taker = census::Taker {
+            journal: journal.clone(),
+            cluster: cluster.clone(),
+            address: address.clone(),
+            leader_timeout: options.leader_timeout,
         };
+        let take_census = Box::new(move || taker.clone().take().boxed());
         let replica = Replica::new(
             journal.clone(),
             hub,

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_ingester::{Error as StateError, Fold, Follower, Journal, NEWEST_LEVEL, Store, chain, remove_directory};
+use muster_ingester::{
+    Error as StateError, Fold, Follower, Journal, NEWEST_LEVEL, Store, chain, finish_replacing, remove_directory,
+};
 use muster_log::{Access, Location, Log};
 use muster_proto::v1::{Upgrade, record::Body};
 use muster_replay::{Checkpoints, Until};
@@ -14,6 +16,8 @@ use crate::{Error, Options, cluster};
 /// This blocks.
 pub fn open(options: &Options, checkpoints: Option<&Checkpoints>) -> Result<(Follower, Journal), Error> {
     let directory = options.data.join("state");
+    finish_replacing(&directory)
+        .map_err(|error| StateError::Store(format!("cannot replace {}: {error}", directory.display())))?;
     let open_fold = || Fold::open(Store::open(&directory)?);
     let found = match open_fold() {
         Err(error @ (StateError::Damaged(_) | StateError::OtherFormat(_))) => Err(error),

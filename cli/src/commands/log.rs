@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use muster_ingester::{Fold, Store};
+use muster_ingester::{Fold, NEWEST_LEVEL, Store, finish_replacing};
 use muster_log::{Access, Location};
 use muster_replay::copy::{self, Copied, Destination};
 use muster_replay::{Checkpoints, to_hex};
@@ -93,6 +93,7 @@ impl Copy {
 impl Restore {
     fn run(self) -> Result<Copied> {
         let (own, scratch) = (self.storage.data.join("state"), tempfile::tempdir()?);
+        finish_replacing(&own)?;
         let open = |directory: &PathBuf| anyhow::Ok(Fold::open(Store::open(directory)?)?);
         let advice =
             || format!("cannot use {}; restore with the release that wrote it, or move it away", own.display());
@@ -112,6 +113,11 @@ impl Restore {
             "The journal goes on from {}. Whatever the lost one had after that is not in it.",
             progress.time
         ));
+        if progress.level < NEWEST_LEVEL {
+            note(
+                "An earlier release may be unable to read its beginning. Start this one on it, and run `muster upgrade`.",
+            );
+        }
         Ok(copied)
     }
 }

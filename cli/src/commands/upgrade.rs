@@ -1,6 +1,9 @@
-use anyhow::{Result, bail, ensure};
-use muster_client::Client;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
 use muster_client::v1::UpgradeJournalResponse;
+use muster_client::{Client, Error};
+use muster_proto::NEWEST_LEVEL_KEY;
 use muster_proto::json::to_json;
 use tonic::Code;
 
@@ -33,13 +36,20 @@ impl Upgrade {
     }
 }
 
-/// An idle replica of release 0.1.0 shows nowhere in the journal, but its status has no level.
+/// An idle replica of release 0.1.0 shows nowhere in the journal, but its answer to a call has no level in it.
 async fn refuse_servers_that_cannot_answer_a_census(client: &Client) -> Result<()> {
     let mut behind = Vec::new();
     for (address, server) in client.each_server() {
-        if server.with_patience(Default::default()).status(false).await.is_ok_and(|status| status.newest_level == 0) {
-            behind.push(address);
-        }
+        let gives_no_level = match server.with_patience(Duration::ZERO).status(false).await {
+            Ok(status) => status.newest_level == 0,
+            Err(Error::Status(refusal)) if refusal.code() == Code::Unimplemented => {
+                !refusal.metadata().contains_key(NEWEST_LEVEL_KEY)
+            }
+            // A replica that is not running is not behind.
+            Err(Error::Unreachable { .. }) => false,
+            Err(error) => return Err(error).context(format!("cannot tell which level {address} knows")),
+        };
+        behind.extend(gives_no_level.then_some(address));
     }
     ensure!(
         behind.is_empty(),

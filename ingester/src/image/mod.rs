@@ -16,6 +16,7 @@ mod tests;
 use std::io::{Read, Write};
 use std::path::Path;
 
+pub use import::finish_replacing;
 use muster_proto::state::{self, entry::Kind};
 use prost::Message;
 
@@ -70,6 +71,11 @@ impl<R: Read> Image<R> {
             return Err(Error::NewerLevel { position: progress.position, level: progress.level });
         }
         Ok(Self { progress, format, heading, rest: bytes })
+    }
+
+    /// Whether it is of the format that releases of level 1 read.
+    pub fn suits_level_1(&self) -> bool {
+        self.format == format_7::FORMAT
     }
 
     /// Makes `directory` the image's state, or else leaves it as it was.

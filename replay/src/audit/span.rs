@@ -16,6 +16,11 @@ pub fn positions(
     end: Position,
     period: Period,
 ) -> Result<RangeInclusive<Position>, Error> {
+    if let Some(Until::Position(wanted)) = period.since
+        && wanted > end
+    {
+        return Err(Error::TooShort { wanted, end });
+    }
     let last_within = |until| last_within(log, base, end, until);
     let first = period.eve().map_or(Ok(base.position), last_within)? + 1;
     let last = last_within(period.until)?;

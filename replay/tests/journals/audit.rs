@@ -291,7 +291,8 @@ fn a_span_can_be_given_in_times_and_must_hold_a_record() {
     for empty in [span(11_000, 12_000), span(50_000, 60_000), span(30_000, 10_000)] {
         assert!(empty.unwrap_err().to_string().contains("no record in that span"));
     }
-    assert!(matches!(audit_span(&world.entries, between(1, 6), &[]), Err(Error::TooShort { .. })));
+    assert!(matches!(audit_span(&world.entries, between(1, 6), &[]), Err(Error::TooShort { wanted: 6, .. })));
+    assert!(matches!(audit_span(&world.entries, between(9, 9), &[]), Err(Error::TooShort { wanted: 9, .. })));
 }
 
 #[test]

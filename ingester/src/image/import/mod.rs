@@ -38,7 +38,7 @@ pub fn replace(
 ) -> Result<(), Error> {
     let failed = |error: io::Error| Error::Store(format!("cannot replace {}: {error}", directory.display()));
     let (partial, replaced) = (directory.with_extension("partial"), directory.with_extension("replaced"));
-    remove_directory(&partial).and_then(|()| remove_directory(&replaced)).map_err(failed)?;
+    remove_directory(&replaced).and_then(|()| remove_directory(&partial)).map_err(failed)?;
     let build = || {
         let mut importer = Importer::new(Store::open(&partial)?)?;
         read(&mut |entry| importer.add(entry))?;
@@ -49,6 +49,15 @@ pub fn replace(
         std::fs::rename(directory, &replaced).map_err(failed)?;
     }
     std::fs::rename(&partial, directory).and_then(|()| remove_directory(&replaced)).map_err(failed)
+}
+
+/// A crash between the two renames above leaves the whole new state and the old one, and neither in its place.
+pub fn finish_replacing(directory: &Path) -> io::Result<()> {
+    let (partial, replaced) = (directory.with_extension("partial"), directory.with_extension("replaced"));
+    if replaced.exists() && partial.exists() && !directory.exists() {
+        std::fs::rename(&partial, directory)?;
+    }
+    if directory.exists() { remove_directory(&replaced) } else { Ok(()) }
 }
 
 struct Importer {
