@@ -1,6 +1,9 @@
 .PHONY: demo check test lint faults upgrade-test fuzz bench release
 .PHONY: build test-tools lint-rust lint-rest rust-tests system-tests
 
+# Cargo would otherwise look for the job server of a parallel make, which it is not given.
+unexport MAKEFLAGS
+
 # Builds Muster, runs a few real jobs on it, and stops it.
 demo:
 	scripts/setup.sh
@@ -17,6 +20,7 @@ check:
 # and `nice` keeps the latter from delaying a server that a test is timing.
 test:
 	scripts/setup.sh
+	@echo "Each stage takes some minutes, and prints its output when it ends."
 	$(MAKE) -j2 --output-sync=target build test-tools
 	scripts/kafka.sh with $(MAKE) -j2 --output-sync=target system-tests rust-tests
 
