@@ -10,11 +10,12 @@ demo:
 	cargo build --locked
 	scripts/demo.sh target/debug/muster
 
-# The quick loop: the formatter, clippy, and every Rust test that needs no broker.
+# The quick loop: the formatter, clippy, and every Rust test that needs no broker. Many tests wait for the disk, so
+# there are more threads than cores.
 check:
 	scripts/setup.sh
 	$(MAKE) lint-rust
-	cargo test --locked --workspace -- --skip on_kafka
+	cargo test --locked --workspace -- --skip on_kafka --test-threads $$((2 * $$(nproc)))
 
 # Installing tools and driving servers is mostly waiting. So each stage pairs such work with work that only computes,
 # and `nice` keeps the latter from delaying a server that a test is timing.
