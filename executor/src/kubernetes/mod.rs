@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cluster::{Cluster, Order};
+use futures_util::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -24,7 +25,7 @@ use muster_model::RunId;
 use muster_model::node::DEFAULT_POOL;
 use muster_proto::v1::OutputQuery;
 
-use crate::{Adopted, Lease, Output, Reporter, Runner};
+use crate::{Adopted, Agent, Lease, Output, Reporter, Runner};
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -125,6 +126,25 @@ pub struct Kubernetes {
 }
 
 impl Kubernetes {
+    /// Runs an agent on the cluster until `stop` completes.
+    ///
+    /// An `async fn` is compiled in the crate that awaits it. The boxes keep the large decoders of Kubernetes' objects in
+    /// this one, where they are compiled once.
+    pub fn run_until(
+        server: muster_client::Client,
+        settings: Settings,
+        mut stop: LocalBoxFuture<'static, ()>,
+    ) -> LocalBoxFuture<'static, Result<(), Box<dyn std::error::Error + Send + Sync>>> {
+        Box::pin(async move {
+            let name = settings.name.clone();
+            let runner = tokio::select! {
+                runner = Self::connect(settings) => runner?,
+                () = &mut stop => return Ok(()),
+            };
+            Ok(Agent::new(server, name, Vec::new(), runner).run_until(stop).await?)
+        })
+    }
+
     /// Fails at once if the cluster does not let it see nodes and pods.
     pub async fn connect(settings: Settings) -> Result<Self, Error> {
         if !manifests::is_label(&settings.name, b"-_.") {

@@ -139,6 +139,8 @@ impl Packing {
         Some(Choice { added, rank, remainder })
     }
 
+    /// It is inlined because it runs for every state in a class, and most calls end at the first test.
+    #[inline(always)]
     fn least_added(&self, state: &State, alike: &Alike, need: &Need) -> Option<(i64, i64)> {
         let (free, wanted) =
             ([0, 1, 2].map(|dimension| state.free[dimension] - need.ranked[dimension]), need.ranked[GPUS]);

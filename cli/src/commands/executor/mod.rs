@@ -46,11 +46,8 @@ impl Executor {
                 machine.agent(client, name, data.join("executor"))?.run_until(stop_signal()?).await?;
             }
             Self::Kubernetes(cluster) => {
-                let settings = cluster.settings();
-                let name = settings.name.clone();
-                Agent::new(client, name, Vec::new(), Kubernetes::connect(settings).await?)
-                    .run_until(stop_signal()?)
-                    .await?;
+                let stop = Box::pin(stop_signal()?);
+                Kubernetes::run_until(client, cluster.settings(), stop).await.map_err(anyhow::Error::from_boxed)?;
             }
             Self::Simulated { name, nodes } => {
                 let nodes = read_file(&nodes, nodes::parse)?;
