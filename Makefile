@@ -2,7 +2,7 @@
 .PHONY: build test-tools lint-rust lint-rest rust-tests system-tests
 
 # Cargo would otherwise look for the job server of a parallel make, which it is not given.
-unexport MAKEFLAGS
+unexport MAKEFLAGS MFLAGS
 
 # Builds Muster, runs a few real jobs on it, and stops it.
 demo:
