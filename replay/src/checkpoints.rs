@@ -130,7 +130,7 @@ impl Checkpoints {
         let upload = self.wait(self.store.put_multipart(&self.folder.clone().join(name)))?;
         let mut upload = Upload { checkpoints: self, parts: WriteMultipart::new_with_chunk_size(upload, PART_BYTES) };
         match state.write_image(&mut upload) {
-            Ok(_) => self.wait(upload.parts.finish()).map(drop),
+            Ok(()) => self.wait(upload.parts.finish()).map(drop),
             Err(error) => {
                 // The first failure is the one to give.
                 let _ = self.wait(upload.parts.abort());

@@ -20,7 +20,7 @@ pub use import::finish_replacing;
 use muster_proto::state::{self, entry::Kind};
 use prost::Message;
 
-use crate::{Error, NEWEST_LEVEL, Progress, Snapshot, chain};
+use crate::{Error, NEWEST_LEVEL, Progress, Snapshot};
 
 const MAGIC: &[u8] = b"muster state image\n";
 
@@ -34,8 +34,7 @@ type Sink<'a> = &'a mut dyn FnMut(Kind) -> Result<(), Error>;
 const JOBS_IN_AN_ENTRY: usize = 256;
 
 impl Snapshot {
-    /// Gives a digest of what it wrote, which does not depend on the layout of the rows.
-    pub fn write_image(&self, mut out: impl Write) -> Result<chain::Hash, Error> {
+    pub fn write_image(&self, mut out: impl Write) -> Result<(), Error> {
         let heading = state::Progress::from(&self.progress).encode_to_vec();
         out.write_all(&[MAGIC, &FORMAT.to_be_bytes()].concat()).map_err(stream::unwritable)?;
         let mut writer = stream::Writer::begin(&mut out, &heading)?;

@@ -9,7 +9,7 @@ use muster_proto::state::{Block, Entry, entry::Kind};
 use prost::Message;
 
 use super::{Sink, unreadable};
-use crate::{Error, chain};
+use crate::Error;
 
 const BLOCK_BYTES: usize = 1 << 20;
 
@@ -35,15 +35,13 @@ impl<'a> Writer<'a> {
         if self.block.len() >= BLOCK_BYTES { self.write_block() } else { Ok(()) }
     }
 
-    /// Gives the digest.
-    pub fn finish(mut self) -> Result<chain::Hash, Error> {
+    pub fn finish(mut self) -> Result<(), Error> {
         if !self.block.is_empty() {
             self.write_block()?;
         }
         // An empty block marks the end.
         self.write_block()?;
-        self.out.finish().and_then(Write::flush).map_err(unwritable)?;
-        Ok(self.digest.finalize().into())
+        self.out.finish().and_then(Write::flush).map_err(unwritable)
     }
 
     fn write_block(&mut self) -> Result<(), Error> {
