@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use muster_model::gang::GangId;
 use muster_model::job::NodeId;
-use muster_model::{Position, RunId, Time};
+use muster_model::{Position, RunId, Time, priority};
 
 use crate::indexes::{PoolIndex, PriorityClassIndex, QueueIndex};
 use crate::shapes::IndexedShape;
@@ -42,6 +42,8 @@ pub struct PreemptionGroup {
     pub pool: PoolIndex,
     pub queue: QueueIndex,
     pub priority_class: PriorityClassIndex,
+    /// Whether only a higher priority is a ground against these runs, as it is for Kubernetes' pods.
+    pub yields_only_to_urgency: bool,
 }
 
 /// Finds a run in the fleet, and orders runs from the oldest to the youngest.
@@ -55,7 +57,7 @@ pub struct RunByAge {
 impl PlacedRun {
     /// A round never preempts a run that it has placed itself.
     pub fn is_preemptible(&self) -> bool {
-        self.shape.spec.preemptible && !self.is_tentative
+        priority::can_be_preempted(&self.shape.spec) && !self.is_tentative
     }
 
     pub fn priority(&self) -> i32 {
@@ -69,6 +71,7 @@ impl PlacedRun {
             pool: self.pool,
             queue: self.queue,
             priority_class: self.shape.priority_class,
+            yields_only_to_urgency: !self.shape.spec.preemptible,
         }
     }
 

@@ -56,6 +56,7 @@ pub mod matching;
 pub mod network;
 pub mod node;
 pub mod object;
+pub mod priority;
 pub mod privacy;
 pub mod quantity;
 pub mod queue;

@@ -10,7 +10,7 @@ use foldhash::{HashMap, HashSet};
 use muster_model::change::NodeState;
 use muster_model::gang::{self, GangId};
 use muster_model::job::{NodeId, ShapeId};
-use muster_model::{JobId, Position, RunId, check_name, quota};
+use muster_model::{JobId, Position, RunId, check_name, priority, quota};
 use muster_proto::v1::decision::Action;
 use muster_proto::v1::{Decision, Lease, NodeName, Preemption, Shape};
 
@@ -160,7 +160,7 @@ impl<'a> DecisionCheck<'a> {
         let device = run.device;
         let shape_id = run.shape;
         let shape = self.jobs.shape(self.tx, shape_id)?;
-        if !shape.preemptible && !quota::is_eviction(preemption.reason()) {
+        if !priority::can_be_preempted(&shape) && !quota::is_eviction(preemption.reason()) {
             return Ok(false);
         }
         dry_run.node_use.entry(node).or_insert_with(|| self.fleet.used(node).clone()).remove(&shape, device);
@@ -214,5 +214,6 @@ fn is_variant_of(variant: &Shape, shape: &Shape) -> bool {
     variant.requests == shape.requests
         && variant.floating == shape.floating
         && variant.preemptible == shape.preemptible
+        && variant.kubernetes_priority == shape.kubernetes_priority
         && (variant.borrowing_pool.is_empty() || check_name("pool", &variant.borrowing_pool).is_ok())
 }

@@ -7,8 +7,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::ops::Range;
 
-use muster_model::Time;
 use muster_model::job::NodeId;
+use muster_model::{Time, priority};
 
 use super::levels::{TopologyLevels, domain_path};
 use super::members::{MAX_GROUPS, MemberGroup, group_starting_members};
@@ -30,12 +30,13 @@ pub struct StartForecast {
 pub fn forecast_gang(ledger: &mut ResourceLedger, pass: PoolPass, gang: &GangView, now: Time) -> Option<StartForecast> {
     let groups = group_starting_members(ledger, pass, gang);
     let priority = gang.priority();
-    let preempts_by_urgency = !ledger.pools[pass.pool].settings.disable_urgency_scheduling;
+    let preempts_by_urgency = !ledger.pools[pass.pool].settings.disable_urgency_scheduling
+        && gang.starting_members().all(|(_, shape)| priority::may_preempt(&shape.spec));
     let end_of = |run: &PlacedRun| {
         // A run with a negative priority is on a borrowed node, which its lender may always take back.
         let is_outranked = run.priority() < priority && (run.priority() < 0 || preempts_by_urgency);
         let has_backfilled = run.is_backfill && run.priority() <= priority;
-        if run.shape.spec.preemptible && (is_outranked || has_backfilled) {
+        if priority::can_be_preempted(&run.shape.spec) && (is_outranked || has_backfilled) {
             run.deadline().min(ledger.preemptible_from(run))
         } else {
             run.deadline()

@@ -7,6 +7,7 @@
 //! neither take nor give by fair share.
 
 use foldhash::HashSet;
+use muster_model::priority;
 use muster_proto::v1::preemption::Reason;
 
 use crate::indexes::{PoolIndex, QueueIndex};
@@ -112,13 +113,16 @@ impl PreemptionClaim<'_> {
     pub fn reason_against(&self, ledger: &ResourceLedger, group: &PreemptionGroup, queue_cost: Cost) -> Option<Reason> {
         let settings = &ledger.pools[self.pool].settings;
         let priority = self.shape.spec.priority;
+        let preempts_by_urgency = !settings.disable_urgency_scheduling && priority::may_preempt(&self.shape.spec);
         if group.priority > priority {
             None
         } else if group.priority < 0 && priority >= 0 {
             // Only a run on a borrowed node has a negative priority.
             Some(Reason::Lender)
-        } else if group.priority < priority && !settings.disable_urgency_scheduling {
+        } else if group.priority < priority && preempts_by_urgency {
             Some(Reason::Urgency)
+        } else if group.yields_only_to_urgency {
+            None
         } else if group.is_backfill && self.requester.has_reservation {
             Some(Reason::Reservation)
         } else {

@@ -5,7 +5,7 @@
 //! (`borrowWithinCohort`). With fair sharing, it may instead evict borrowers that have a larger share than its own.
 
 use muster_model::gang::GangId;
-use muster_model::{JobId, Position};
+use muster_model::{JobId, Position, priority};
 use muster_proto::v1::preemption::Reason;
 use muster_proto::v1::quota_terms::Victims;
 
@@ -72,8 +72,9 @@ pub fn eviction_policies(
     }
 
     let has_fair_sharing = ledger.config.cohort_fair_sharing() && queue.parent.is_some();
+    let threshold = reclaims_up_to.and(queue.terms.borrowing_preempts_up_to).zip(assignment.choices().next());
     let borrows_up_to =
-        reclaims_up_to.and(queue.terms.borrowing_preempts_up_to).map(|threshold| threshold.min(lower_priority));
+        threshold.map(|(stated, choice)| priority::on_scale_of(&choice.shape.spec, stated).min(lower_priority));
     let is_within_nominal = assignment.demand.iter().all(|demand| demand.amount <= tree.accounts[demand.account].quota);
     reclaim.evicts_own_runs = queue.terms.within_queue() != Victims::Never
         && (is_within_nominal || has_fair_sharing || borrows_up_to.is_some());
