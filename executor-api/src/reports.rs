@@ -11,7 +11,7 @@ use muster_ingester::Error;
 use muster_model::RunId;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::run_report::Kind;
-use muster_proto::v1::{RunDetail, RunReport, RunReports};
+use muster_proto::v1::{Obstacle, RunDetail, RunReport, RunReports};
 use prost::Message;
 
 use crate::redaction::remove_private_values;
@@ -33,11 +33,17 @@ pub fn accept(
 ) -> Result<impl Future<Output = Result<(), Error>> + use<>, Error> {
     // Only the leader may declare a lease expired.
     reports.retain(|report| report.kind() != Kind::Expired);
-    remove_private_values(&registry.journal().snapshot(), &mut reports)?;
+    let snapshot = registry.journal().snapshot();
+    remove_private_values(&snapshot, &mut reports)?;
     for report in &mut reports {
         shorten(&mut report.pod_uid, MAX_LABEL_BYTES);
         if let Some(detail) = &mut report.detail {
             sanitize(detail);
+            // Format level 1 has neither of these.
+            if snapshot.progress.level <= 1 {
+                detail.set_obstacle(Obstacle::NoObstacle);
+                detail.disrupted = false;
+            }
         }
         if matches!(report.kind(), Kind::Failed | Kind::Returned) {
             decide_retry(&registry.lock(), report)?;
@@ -94,8 +100,11 @@ fn sanitize(detail: &mut RunDetail) {
         shorten(&mut container.message, MAX_MESSAGE_BYTES);
     }
     if detail.encoded_len() > MAX_DETAIL_BYTES {
-        let RunDetail { message, cause, attempted, failure_category, failure_subcategory, .. } = std::mem::take(detail);
-        *detail = RunDetail { message, cause, attempted, failure_category, failure_subcategory, ..Default::default() };
+        detail.containers.clear();
+        detail.ingress_addresses.clear();
+        detail.max_usage.clear();
+        detail.average_usage.clear();
+        detail.cumulative_usage.clear();
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use muster_ingester::{Error, ListedJob, Snapshot};
 use muster_model::failure::{INTERNAL, LEASE_EXPIRED, MAX_RUNS_EXCEEDED};
-use muster_model::job::{Job, RunEnd};
+use muster_model::job::{Job, NodeLocation, RunEnd};
 use muster_model::resources::{Amounts, MEMORY};
 use muster_model::{RunId, admission, matching, resources, retry, spec};
 use muster_proto::api::RetryPolicy;
@@ -53,7 +53,7 @@ pub fn decide(snapshot: &Snapshot, report: &mut RunReport, any_node: Option<AnyN
         }
         (_, None) => RetryDecision::Retry(Retry::default()),
         (RetryDecision::Retry(retry), Some(any_node)) => {
-            if fits_some_node(snapshot, &run_shape, &last_run.place.node, retry, any_node) {
+            if fits_some_node(snapshot, &run_shape, &last_run.place, retry, any_node) {
                 RetryDecision::Retry(retry)
             } else {
                 RetryDecision::GiveUp("No node that is left to try could hold the job".into())
@@ -191,11 +191,17 @@ fn decide_by_policy(
 ///
 /// A shape is a job's requests and constraints. The run's shape is used and not the job's, since it has the tolerations
 /// with which the job reached its node. Each pool adds its own to those.
-fn fits_some_node(snapshot: &Snapshot, run_shape: &Shape, last_node: &str, retry: Retry, any_node: AnyNode) -> bool {
+fn fits_some_node(
+    snapshot: &Snapshot,
+    run_shape: &Shape,
+    place: &NodeLocation,
+    retry: Retry,
+    any_node: AnyNode,
+) -> bool {
     if retry == Retry::default() {
         return true;
     }
-    let shape = retry::next_shape(run_shape, last_node, retry);
+    let shape = retry::next_shape(run_shape, place, retry);
     let shape_in = |pool: &Pool| {
         let pool_tolerations = admission::tolerations(pool.job_defaults.clone().unwrap_or_default().tolerations);
         Shape { tolerations: [&shape.tolerations[..], &pool_tolerations].concat(), ..shape.clone() }

@@ -270,6 +270,7 @@ impl<R: Runner + 'static> Agent<R> {
             instance: Some(self.instance.into()),
             inventory: is_recovering.then(|| self.held.inventory()),
             takes_leases_up: true,
+            adopts_runs: R::ADOPTS_RUNS,
         }));
         for put in node_chunks {
             server.send(Outbound::Nodes(NodeUpdate { put, removed: Vec::new() }));

@@ -29,6 +29,9 @@ pub trait Runner: Send {
     /// journal.
     const HAS_EFFECTS: bool = true;
 
+    /// Whether runs go on when the process ends, so that the next one finds them in [`Self::begin`].
+    const ADOPTS_RUNS: bool = false;
+
     /// Prepares the runner, and returns the runs that it found still going. The agent calls this before any other
     /// method, and counts those runs as started.
     fn begin(&mut self, _reporter: &Reporter) -> impl Future<Output = Vec<Adopted>> + Send {

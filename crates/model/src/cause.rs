@@ -78,7 +78,7 @@ impl fmt::Display for Cause {
 
 fn describe(kind: &Kind, out: &mut fmt::Formatter) -> fmt::Result {
     match kind {
-        Kind::Text(text) => out.write_str(text),
+        Kind::Text(text) | Kind::Disrupted(text) => out.write_str(text),
         Kind::Preempted(preempted) => describe_preemption(preempted, out),
         Kind::PreemptedWithGang(first) => {
             write!(out, "Preempted with job {} of its gang: ", job_id(first.job))?;

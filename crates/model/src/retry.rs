@@ -10,6 +10,7 @@ use muster_proto::api::{RetryAction, RetryMutation, RetryPolicy, RetryResourceBu
 use muster_proto::v1::{Config, Retry, RetrySettings, Shape};
 use prost::Message;
 
+use crate::job::NodeLocation;
 use crate::quantity::{self, MAX_AMOUNT, UNIT};
 use crate::resources::MEMORY;
 use crate::{Invalid, config, excerpt, require};
@@ -45,11 +46,16 @@ pub fn check(policy: &RetryPolicy) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Returns the shape (the requests and constraints) with which a job runs again after a run on `last_node`.
-pub fn next_shape(shape: &Shape, last_node: &str, retry: Retry) -> Shape {
+/// Returns whether [`next_shape`] would change anything.
+pub fn changes_shape(retry: Retry) -> bool {
+    Retry { backoff_seconds: 0, ..retry } != Retry::default()
+}
+
+/// Returns the shape (the requests and constraints) with which a job runs again after a run at `last_place`.
+pub fn next_shape(shape: &Shape, last_place: &NodeLocation, retry: Retry) -> Shape {
     let mut shape = shape.clone();
     if retry.avoid_node {
-        shape.avoided_nodes.push(last_node.to_owned());
+        shape.avoided_nodes.push(last_place.node.to_string());
     }
     if retry.memory > 0 {
         shape.requests.insert(MEMORY.into(), retry.memory.min(MAX_AMOUNT));
@@ -88,7 +94,7 @@ pub fn decide(policy: &RetryPolicy, category: &str, subcategory: &str, memory: i
         avoid_node: mutation.and_then(|mutation| mutation.affinity).is_some_and(|affinity| affinity.avoid_same_node),
         // A memory of 0 leaves the request as it is.
         memory: mutation.and_then(memory_bump).map_or(0, |bump| raised_memory(memory, bump)).min(MAX_AMOUNT),
-        backoff_seconds: 0,
+        ..Default::default()
     })
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use muster_model::change::{Change, LiveRun, QueueEntry, Subqueue};
 use muster_model::gang::GangId;
 use muster_model::job::{Job, JobState, Run, RunEnd, RunNotes, ShapeId, Termination};
-use muster_model::retry::next_shape;
+use muster_model::retry::{changes_shape, next_shape};
 use muster_model::{Cause, JobId, Name, Time};
 use muster_proto::v1::{Retry, Shape};
 
@@ -219,9 +219,9 @@ impl JobTables {
         let job = self.pages.edit(id).job;
         set_state(job, JobState::Queued, &mut tx.progress);
         if let Some(retry) = retry {
-            if retry.avoid_node || retry.memory != 0 {
+            if changes_shape(retry) {
                 let failed_shape = self.shapes.get(job.shape, &tx.stored)?;
-                let shape = next_shape(&failed_shape, &latest_run(job).place.node, retry);
+                let shape = next_shape(&failed_shape, &latest_run(job).place, retry);
                 job.shape = self.shapes.intern(tx, &shape)?;
             }
             if retry.backoff_seconds > 0 && tx.level.is_at_least(2) {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use muster_model::job::{JobState, RunEnd};
 use muster_model::{Cause, JobId, RunId};
+use muster_proto::state::cause::Kind as CauseKind;
 use muster_proto::v1::run_report::Kind;
 use muster_proto::v1::{RunDetail, RunReport};
 
@@ -106,7 +107,11 @@ impl ReportHandler<'_> {
     /// Ends a run that did not succeed. The job is queued again if the report says so, and otherwise fails.
     fn retry_or_fail(&mut self, id: JobId, run_end: RunEnd, detail: &RunDetail) -> Result<(), Error> {
         let notes = latest_notes(self.jobs.edit(id));
-        notes.cause = Cause::text(&detail.message);
+        notes.cause = if detail.disrupted {
+            CauseKind::Disrupted(detail.message.clone()).into()
+        } else {
+            Cause::text(&detail.message)
+        };
         notes.exit_codes = detail.containers.iter().map(|exit| (exit.name.clone(), exit.exit_code)).collect();
         if detail.retry.is_some() {
             return self.jobs.requeue(self.tx, self.fleet, id, run_end, detail.retry);

@@ -185,7 +185,7 @@ impl Query for QueryHandler {
 
     /// Gives a piece of the output of the named run, or else of the job's latest run.
     async fn get_output(&self, request: Request<GetOutputRequest>) -> Reply<GetOutputResponse> {
-        let GetOutputRequest { job_id, offset, run_id } = request.get_ref();
+        let GetOutputRequest { job_id, offset, run_id, follow } = request.get_ref();
         let id = job_id.parse().map_err(invalid_argument)?;
         let job = self.access.readable_job(id).await?.job;
         let wanted: RunId =
@@ -196,15 +196,16 @@ impl Query for QueryHandler {
             }
             return reply(GetOutputResponse { finished: job.state.is_finished(), ..Default::default() });
         };
-        let query = OutputQuery { run: Some(wanted.into()), offset: *offset, ..Default::default() };
-        let OutputReply { data, next_offset, dropped_bytes, .. } =
+        let query = OutputQuery { run: Some(wanted.into()), offset: *offset, follow: *follow, ..Default::default() };
+        let OutputReply { data, next_offset, dropped_bytes, may_grow, gaps, .. } =
             fetch_output(&self.outputs, self.reader.journal(), request.metadata(), run, query).await?;
         reply(GetOutputResponse {
             data,
             run_id: wanted.text(),
-            finished: run.ended.is_some(),
+            finished: run.ended.is_some() && !may_grow,
             next_offset,
             dropped_bytes,
+            gaps,
         })
     }
 }

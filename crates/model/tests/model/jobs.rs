@@ -20,7 +20,13 @@ fn the_first_matching_rule_decides_a_retry_and_changes_the_shape() {
     assert_eq!(retry::check(&policy), Ok(()));
     assert_eq!(retry::decide(&policy, "oom", "leak", 0), None);
     assert_eq!(retry::decide(&policy, "other", "", 0), None);
-    let shape = retry::next_shape(&Shape::default(), "node", retry::decide(&policy, "oom", "", 100 * UNIT).unwrap());
+    let place = muster_model::job::NodeLocation {
+        id: muster_model::job::NodeId(1),
+        executor: "executor".into(),
+        node: "node".into(),
+        pool: "default".into(),
+    };
+    let shape = retry::next_shape(&Shape::default(), &place, retry::decide(&policy, "oom", "", 100 * UNIT).unwrap());
     assert_eq!(shape.requests["memory"], 150 * UNIT);
     assert_eq!(shape.avoided_nodes, ["node"]);
 }

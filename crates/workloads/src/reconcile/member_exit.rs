@@ -2,6 +2,7 @@
 
 use muster_model::Time;
 use muster_model::job::{Job, JobState, Run, RunEnd};
+use muster_proto::state::cause::Kind as CauseKind;
 
 use crate::rollup::UNPLACED;
 
@@ -29,7 +30,7 @@ pub struct MemberExit {
     pub time: Time,
     /// The exit codes by container name. Only a member that failed has any.
     pub exit_codes: Vec<(String, i32)>,
-    /// Whether the member was taken off its node, by a preemption or because its lease expired.
+    /// Whether the member was taken off its node, by a preemption, by its cluster, or because its lease expired.
     pub was_disrupted: bool,
     /// Why it ended, in words. It may be empty.
     pub message: String,
@@ -54,7 +55,8 @@ impl MemberExit {
             started: run.and_then(|run| run.started),
             time: job.map_or(now, |job| job.changed),
             exit_codes: notes.map(|notes| notes.exit_codes.clone()).unwrap_or_default(),
-            was_disrupted: matches!(run.and_then(|run| run.ended), Some((_, RunEnd::Preempted | RunEnd::Expired))),
+            was_disrupted: matches!(run.and_then(|run| run.ended), Some((_, RunEnd::Preempted | RunEnd::Expired)))
+                || matches!(notes.and_then(|notes| notes.cause.kind()), Some(CauseKind::Disrupted(_))),
             message: end_reason.or_else(|| run.map(Run::message)).unwrap_or_default(),
         }
     }
