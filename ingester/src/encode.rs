@@ -1,7 +1,9 @@
 //! Wraps a record's body in what every record carries, and encodes the record for the log.
 
 use bytes::Bytes;
-use muster_model::{RecordId, Time};
+use muster_model::quantity::UNIT;
+use muster_model::resources::PODS;
+use muster_model::{RecordId, Time, matching};
 use muster_proto::v1::{Record, Source, record::Body};
 use prost::Message;
 
@@ -32,7 +34,10 @@ pub fn encode_record(id: RecordId, seen: &Progress, author: impl Into<Author>, b
 }
 
 /// Like [`encode_record`], with the time of the writer's steady clock, by which the fold notices a jump of the log's.
-pub fn encode_record_at(time: Option<Time>, id: RecordId, seen: &Progress, author: Author, body: Body) -> Bytes {
+pub fn encode_record_at(time: Option<Time>, id: RecordId, seen: &Progress, author: Author, mut body: Body) -> Bytes {
+    if seen.level == 1 {
+        keep_to_level_1(&mut body);
+    }
     let Author { principal, source, is_already_published } = author;
     let record = Record {
         level: seen.level,
@@ -47,4 +52,26 @@ pub fn encode_record_at(time: Option<Time>, id: RecordId, seen: &Progress, autho
         body: Some(body),
     };
     record.encode_to_vec().into()
+}
+
+/// Takes out what the replicas of release 0.1.0 would not place jobs by, since all replicas must decide alike. That
+/// release counts a pod slot as one more request, and takes a PreferNoSchedule taint for a bar.
+fn keep_to_level_1(body: &mut Body) {
+    match body {
+        Body::Submit(submit) => {
+            for shape in &mut submit.shapes {
+                if std::mem::take(&mut shape.needs_pod_slot) {
+                    shape.requests.insert(PODS.into(), UNIT);
+                }
+                shape.admitted_under = 0;
+                shape.constraints = None;
+            }
+        }
+        Body::NodeChanges(changes) => {
+            for node in &mut changes.put {
+                node.taints.retain(|taint| !matching::is_soft(taint));
+            }
+        }
+        _ => {}
+    }
 }

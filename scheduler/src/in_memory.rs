@@ -1,7 +1,7 @@
 //! The real view and round over a backlog in memory, with no journal and no store, for timing a round by itself.
 //!
-//! It knows only jobs that belong to no gang, and a preempted job simply ends. Its own bookkeeping is kept cheap, so
-//! that it adds little to what is measured.
+//! It knows only jobs that belong to no gang and have no labels, and a preempted job simply ends. Its own bookkeeping
+//! is kept cheap, so that it adds little to what is measured.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use muster_model::backlog::Backlog;
 use muster_model::change::{Change, LiveRun, NodeState, QueueEntry, Subqueue};
 use muster_model::job::{NodeId, NodeLocation, ShapeId};
 use muster_model::resources::GPU;
+use muster_model::spec::PodLabels;
 use muster_model::usage::UsageHistory;
 use muster_model::{JobId, Name, Position, RecordId, Time};
 use muster_proto::api::Queue;
@@ -249,5 +250,9 @@ impl Backlog for InMemoryBacklog {
         let queued =
             batches.flat_map(|batch| (batch.runs.len() as u32..batch.count).map(|offset| batch.first.plus(offset)));
         Ok(queued.filter(|&entry| Some(entry) > after).take(limit).collect())
+    }
+
+    fn pod_labels(&self, _: JobId) -> Result<PodLabels, Infallible> {
+        Ok(PodLabels::default())
     }
 }

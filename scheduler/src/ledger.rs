@@ -11,7 +11,7 @@ use muster_model::change::{FleetHistory, LiveRun, NodeState};
 use muster_model::job::NodeId;
 use muster_model::rate_limit::TokenBucket;
 use muster_model::usage::UsageHistory;
-use muster_model::{RunId, Time};
+use muster_model::{RunId, Time, node};
 use muster_proto::v1::{Config, lease};
 
 use crate::fleet::{FleetView, NodeInfo};
@@ -37,6 +37,8 @@ pub struct ResourceLedger {
     pub fleet: FleetView,
     pub shapes: IndexedShapes,
     pub fleet_history: FleetHistory,
+    /// How many nodes show that the fleet may soon hold jobs that it cannot hold now, such as those of an autoscaler.
+    pub changing_nodes: i128,
     /// The state of the rate limit on all queues together.
     pub overall_token_bucket: TokenBucket,
     /// Rises whenever a node, a queue, a quota or the configuration changes.
@@ -107,6 +109,7 @@ impl ResourceLedger {
     }
 
     fn count_capacity(&mut self, node: &NodeInfo, sign: i128) {
+        self.changing_nodes += if node::shows_changing_fleet(&node.state.node) { sign } else { 0 };
         let pool = &mut self.pools[node.pool];
         pool.listed_capacity.add(&node.capacity, sign);
         pool.schedulable_capacity.add(&node.capacity, if node.state.takes_jobs() { sign } else { 0 });

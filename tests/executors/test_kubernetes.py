@@ -136,7 +136,7 @@ def test_nodes_are_offered_less_what_other_pods_hold(cluster, server):
         ]:
             node.send("PATCH", path + part, change)
             eventually(lambda wanted=is_closed: offered()[0].get("unschedulable", False) == wanted, str(change))
-            assert offered()[0]["taints"] == taints[:1]
+            assert offered()[0]["taints"] == taints
         node.send("DELETE", path)
         eventually(lambda: not offered(), "the node to go")
 

@@ -4,8 +4,10 @@
 //! There may be millions of queued jobs, so the scheduler does not hold them all. It holds the front of each subqueue
 //! (one queue's waiting jobs with the same requests and constraints), and reads on from a [`Backlog`] as it needs more.
 
+use crate::JobId;
 use crate::change::{Change, QueueEntry, Subqueue};
 use crate::job::ShapeId;
+use crate::spec::PodLabels;
 
 /// The queued jobs. They must be as of the same journal position as the scheduler's own copy of the state.
 pub trait Backlog {
@@ -20,6 +22,10 @@ pub trait Backlog {
         after: Option<QueueEntry>,
         limit: usize,
     ) -> Result<Vec<QueueEntry>, Self::Error>;
+
+    /// Returns the labels of a job that waits or runs. They are no part of its shape, since they may differ from pod
+    /// to pod, and a scheduler asks for them only while some job selects pods by their labels.
+    fn pod_labels(&self, job: JobId) -> Result<PodLabels, Self::Error>;
 }
 
 /// A state from which a scheduler that remembers nothing can start.

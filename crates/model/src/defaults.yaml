@@ -31,7 +31,7 @@ defaultActiveDeadlineSeconds: 259200
 maxRetries: 3
 nodeIdLabel: kubernetes.io/hostname
 maxDecisionsPerRound: 8192
-respectNodePodLimits: false
+respectNodePodLimits: true
 defaultGangNodeUniformityLabel: ""
 fairnessMultipliers: {pods: 0}
 usageHalfLifeSeconds: 0

@@ -11,7 +11,7 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const STORAGE: &str = "ephemeral-storage";
 pub const GPU: &str = "nvidia.com/gpu";
-/// The number of pods that a node may run, counted like any other resource.
+/// The number of pods that a node may run.
 pub const PODS: &str = "pods";
 
 /// Thousandths, by the resource's name. A resource that is absent counts as zero.

@@ -28,6 +28,22 @@ pub const QUEUE_LABEL: &str = "armada_queue_id";
 pub const JOB_SET_ANNOTATION: &str = "armada_jobset_id";
 pub const OWNER_ANNOTATION: &str = "armada_owner";
 
+/// What another pod's selector can see of a job's pod.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodLabels {
+    pub namespace: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl PodLabels {
+    /// Takes the spec's labels, and puts those that name the job and its queue over them, as its executor does.
+    pub fn new(spec: &JobSpec, job: JobId, queue: &str) -> Self {
+        let mut labels = fill_templates(&spec.labels, job);
+        labels.extend([(JOB_ID_LABEL.into(), job.text()), (QUEUE_LABEL.into(), queue.into())]);
+        Self { namespace: spec.namespace.clone(), labels }
+    }
+}
+
 /// Returns labels or annotations with the job's id in place of each `{JobId}` in their values. As in Armada,
 /// `{{JobId}}` is an escape, and becomes `JobId`.
 pub fn fill_templates(values: &BTreeMap<String, String>, job: JobId) -> BTreeMap<String, String> {

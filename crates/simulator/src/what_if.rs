@@ -273,6 +273,8 @@ fn admit_again(submit: Submit, config: &Config) -> Result<Submit, Invalid> {
         }
         JobSubmitRequestItem {
             priority: job.priority.into(),
+            namespace: spec.namespace,
+            labels: spec.labels,
             pod_spec: spec.pod,
             annotations: spec.annotations,
             queue_ttl_seconds: spec.queue_ttl_seconds,
@@ -281,7 +283,7 @@ fn admit_again(submit: Submit, config: &Config) -> Result<Submit, Invalid> {
     };
     let job_request_items = submit.jobs.iter().map(as_requested).collect();
     let is_of_a_workload = submit.specs.iter().any(|spec| spec.membership.is_some());
-    let rules = if is_of_a_workload { PodRules::Kubernetes { runs_for_ever: true } } else { PodRules::Armada };
+    let rules = if is_of_a_workload { PodRules::Kubernetes } else { PodRules::Armada };
     let request = JobSubmitRequest { queue: submit.queue, job_set_id: submit.job_set, job_request_items };
     admission::admit_with_rules(rules, request, config, |index, error| Err(error.within(format_args!("job {index}"))))
 }

@@ -32,7 +32,7 @@ fn convert(executor_pool: &str, info: NodeInfo) -> Result<Node, Invalid> {
     for foreign in info.non_armada_allocated_resources.values() {
         resources::subtract(&mut capacity, &resources::capacity_from(&foreign.resources)?);
     }
-    capacity.retain(|_, amount| *amount > 0);
+    node::drop_used_up(&mut capacity);
     let pool = [&info.pool, executor_pool].into_iter().find(|pool| !pool.is_empty()).unwrap_or(DEFAULT_POOL).to_owned();
     let taints = (info.taints.iter())
         .map(|taint| Taint { key: taint.key().into(), value: taint.value().into(), effect: taint.effect().into() })

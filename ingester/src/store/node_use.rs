@@ -1,6 +1,7 @@
 //! What live runs use of one node. This is never stored, but added up from the runs.
 
 use muster_model::devices::SharedGpus;
+use muster_model::node;
 use muster_model::resources::{self, Amounts, GPU};
 use muster_proto::v1::Shape;
 
@@ -31,6 +32,7 @@ impl NodeUse {
     pub fn has_room(&self, shape: &Shape, device: u32, capacity: &Amounts) -> bool {
         let gpus = |amounts| resources::amount(amounts, GPU);
         resources::fits(&shape.requests, &self.allocated, capacity)
+            && (!shape.needs_pod_slot || node::pod_slots(capacity).is_none_or(|slots| i64::from(self.runs) < slots))
             && self.shared_gpus.fits_on(gpus(capacity) - gpus(&self.allocated), gpus(&shape.requests), device)
     }
 }

@@ -76,9 +76,11 @@ impl FleetView {
         let previous = std::mem::replace(&mut node.info, info);
         if let Some(previous) = &previous {
             node.room.add(&previous.capacity, -1);
+            node.room.pod_slots -= previous.pod_slots();
         }
         if let Some(info) = &node.info {
             node.room.add(&info.capacity, 1);
+            node.room.pod_slots += info.pod_slots();
         }
         self.search.add_node(id, node);
         if node.is_gone() {

@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 use muster_model::change::NodeState;
 use muster_model::job::NodeId;
-use muster_model::matching;
+use muster_model::{matching, node};
 
-use super::room::Room;
+use super::room::{Room, UNLIMITED_SLOTS};
 use crate::indexes::PoolIndex;
 use crate::placed_run::PlacedRun;
 use crate::resources::{PrimaryAmounts, ResourceList};
@@ -63,6 +63,10 @@ impl NodeInfo {
     /// Whether the node is in the pool, and the job's selector, affinity and tolerations allow it.
     pub fn allows(&self, shape: &IndexedShape, pool: PoolIndex) -> bool {
         self.pool == pool && matching::allows(&shape.spec, &self.state.node)
+    }
+
+    pub fn pod_slots(&self) -> i64 {
+        node::pod_slots(&self.state.node.capacity).unwrap_or(UNLIMITED_SLOTS)
     }
 
     /// Whether the job would fit if nothing ran on the node.

@@ -9,18 +9,23 @@ use crate::indexes::ResourceIndex;
 use crate::resources::{GPU_INDEX, ResourceList, ResourceVector, amount_in};
 use crate::shapes::IndexedShape;
 
+/// The pod slots of a node that states no limit.
+pub const UNLIMITED_SLOTS: i64 = 1 << 40;
+
 /// What is free on a node.
 #[derive(Clone, Default)]
 pub struct Room {
     /// An amount is negative where a node shrank or left under its runs.
     pub free: ResourceVector<i64>,
     pub shared_gpus: SharedGpus,
+    /// How many more pods the node may run. Every run takes a slot, also one that did not have to wait for it.
+    pub pod_slots: i64,
 }
 
 impl Room {
-    /// The room of a node on which nothing runs.
+    /// The room of a node on which nothing runs. Pod slots are left out, since no job is rejected for lack of them.
     pub fn of_empty_node(capacity: &ResourceList) -> Self {
-        let mut room = Self::default();
+        let mut room = Self { pod_slots: UNLIMITED_SLOTS, ..Self::default() };
         room.add(capacity, 1);
         room
     }
@@ -34,6 +39,11 @@ impl Room {
 
     fn has_amounts(&self, shape: &IndexedShape) -> bool {
         shape.requests.iter().all(|&(resource, amount)| amount <= self.free.get(resource))
+            && !self.lacks_pod_slot(shape)
+    }
+
+    pub fn lacks_pod_slot(&self, shape: &IndexedShape) -> bool {
+        self.pod_slots <= 0 && shape.spec.needs_pod_slot
     }
 
     /// If the job fits, returns the fullest shared GPU that takes it, or 0 if it needs none.
@@ -69,16 +79,18 @@ impl Room {
             GPU_INDEX => self.shared_gpus.count(self.free.get(GPU_INDEX), amount),
             _ => self.free.get(resource) / amount,
         });
-        by_resource.fold(1 << 24, i64::min).max(0) as usize
+        by_resource.chain(shape.spec.needs_pod_slot.then_some(self.pod_slots)).fold(1 << 24, i64::min).max(0) as usize
     }
 
     pub fn allocate(&mut self, shape: &IndexedShape, device: u32) {
         self.add(&shape.requests, -1);
+        self.pod_slots -= 1;
         self.shared_gpus.change(device, shape.primary[GPU_INDEX]);
     }
 
     pub fn release(&mut self, shape: &IndexedShape, device: u32) {
         self.add(&shape.requests, 1);
+        self.pod_slots += 1;
         self.shared_gpus.change(device, -shape.primary[GPU_INDEX]);
     }
 }

@@ -204,7 +204,7 @@ impl CandidateNodes {
             let may_match = if all_match {
                 matching::allows(spec, &info.state.node)
             } else {
-                matching::untolerated(&spec.tolerations, &info.state.node.taints).is_none()
+                matching::barring_taint(spec, &info.state.node).is_none()
             };
             if has_resources && may_match {
                 candidates.push((info.pool, class));

@@ -3,7 +3,8 @@
 //! A wrong rejection loses a job, so there is none in these cases:
 //! - the fleet has no node, or the job's queue is cordoned or absent;
 //! - the fleet has narrowed since the job was submitted: a node has left or changed, or a limit has;
-//! - nodes are still arriving;
+//! - nodes are still arriving, or may be added on demand, or have a taint that will be lifted;
+//! - the job is a workload's pod, which Kubernetes would keep pending;
 //! - the queue has quota, whose flavors change where a job may run.
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use muster_model::backlog::Backlog;
 use muster_model::job::MAX_REASON_BYTES;
 use muster_model::{JobId, Position};
+use muster_proto::v1::shape::Rules;
 
 use super::bookings::Bookings;
 use super::decision_list::DecisionList;
@@ -82,7 +84,8 @@ impl<'a, 'view> Rejector<'a, 'view> {
         subqueue: &SubqueueCache,
         backlog: &B,
     ) -> Result<(), B::Error> {
-        if could_ever_run_alone(self.bookings.ledger, queue, &subqueue.shape) {
+        let ledger = &mut *self.bookings.ledger;
+        if waits_for_nodes(ledger, &subqueue.shape) || could_ever_run_alone(ledger, queue, &subqueue.shape) {
             subqueue.feasible_at_version.set(Some(self.bookings.ledger.version));
             return Ok(());
         }
@@ -109,7 +112,10 @@ impl<'a, 'view> Rejector<'a, 'view> {
     fn check_gang(&mut self, queue: QueueIndex, gang: &GangView) {
         let ledger = &mut *self.bookings.ledger;
         let submitted = gang.starting_members().map(|(entry, _)| entry.position).max().unwrap_or(0);
-        if submitted <= ledger.fleet_history.narrowed || could_ever_run_together(ledger, queue, gang) {
+        if submitted <= ledger.fleet_history.narrowed
+            || gang.queued.values().any(|shape| waits_for_nodes(ledger, shape))
+            || could_ever_run_together(ledger, queue, gang)
+        {
             // What could run stays able to until the fleet narrows, and from then on it is not rejected.
             gang.is_safe_from_rejection.set(true);
         } else if self.is_safe_to_reject(submitted) {
@@ -141,6 +147,15 @@ impl<'a, 'view> Rejector<'a, 'view> {
         let mut reason = explain_rejection(self.bookings.ledger, queue, shape, gang);
         reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
         self.decisions.push(Decision::Reject { jobs, reason });
+    }
+}
+
+/// Whether a job that no node could hold is kept as demand, for which nodes may yet come.
+fn waits_for_nodes(ledger: &ResourceLedger, shape: &IndexedShape) -> bool {
+    match shape.spec.admitted_under() {
+        Rules::Level1 => false,
+        Rules::Armada => ledger.changing_nodes > 0,
+        Rules::Kubernetes => true,
     }
 }
 

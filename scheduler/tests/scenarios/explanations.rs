@@ -64,6 +64,11 @@ fn check_reason(code: Code) {
     let one_node = |settings, cpu| TestCell::new(settings, &[node("n", cpu, "")]);
     let reason = match code {
         Code::Unspecified => return,
+        Code::HostPort
+        | Code::PodAffinity
+        | Code::PodAntiAffinity
+        | Code::OthersAntiAffinity
+        | Code::TopologySpread => return,
         Code::QueueCordoned => Case::too_large_for_free_nodes()
             .then(|cell, _| cell.put_queue("{name: q, priorityFactor: 1, cordoned: true}"))
             .says(code, "is cordoned"),

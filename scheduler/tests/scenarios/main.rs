@@ -16,4 +16,5 @@ mod placement;
 mod pools;
 mod preemption;
 mod quotas;
+mod rejection;
 mod reservations;

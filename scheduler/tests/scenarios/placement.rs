@@ -2,7 +2,7 @@
 
 use muster_proto::api::JobSubmitRequestItem;
 
-use crate::harness::{TestCell, cores, node, requesting};
+use crate::harness::{TestCell, cores, gang_of, node, requesting};
 
 #[test]
 fn jobs_go_by_priority_and_one_that_does_not_fit_is_passed_over() {
@@ -45,13 +45,43 @@ fn selectors_taints_and_named_resources_choose_the_node() {
 }
 
 #[test]
-fn pod_slots_count_when_they_are_respected() {
-    for (setting, started) in [("respectNodePodLimits: true", 2), ("", 3)] {
+fn pod_slots_count_unless_they_are_turned_off() {
+    for (setting, started) in [("", 2), ("respectNodePodLimits: false", 3)] {
         let mut cell = TestCell::new(setting, &["{name: n, allocatable: {cpu: 8, memory: 8Gi, pods: 2}}".into()]);
         let jobs = cell.submit("q", vec![cores(1, "N"); 3]);
         cell.settle();
         assert_eq!(cell.count_running(&jobs), started);
     }
+}
+
+#[test]
+fn a_node_that_reports_no_pod_slots_has_no_limit() {
+    let mut cell = TestCell::new("", &["{name: n, allocatable: {cpu: 8, memory: 8Gi, pods: 0}}".into()]);
+    let jobs = cell.submit("q", vec![cores(1, "N"); 3]);
+    cell.settle();
+    assert_eq!(cell.states(&jobs), "rrr");
+}
+
+#[test]
+fn a_job_preempts_for_a_pod_slot_and_a_gang_waits_for_slots() {
+    let mut cell = TestCell::new("", &["{name: n, allocatable: {cpu: 8, memory: 8Gi, pods: 2}}".into()]);
+    let low = cell.submit_and_settle("q", "low", &[1, 1]);
+    let urgent = cell.submit_and_settle("q", "N", &[1]);
+    assert_eq!((cell.count_running(&low), cell.states(&urgent)), (1, "r".into()));
+    let gang = cell.submit("q", gang_of("g", 3, cores(1, "low"), &[]));
+    cell.settle();
+    assert_eq!(cell.states(&gang), "qqq");
+    assert!(cell.explain(gang[0]).iter().any(|reason| reason.text.contains("as many pods as allowed")));
+}
+
+#[test]
+fn a_pod_that_names_its_node_runs_there_in_spite_of_a_taint() {
+    let tainted =
+        node("named", 8, "taints: [{key: special, effect: NoSchedule}], labels: {kubernetes.io/hostname: other}");
+    let mut cell = TestCell::new("", &[node("fuller", 2, ""), tainted]);
+    let pods = cell.submit_pods("q", vec![requesting("", "nodeName: named"), requesting("", "nodeName: absent")]);
+    cell.settle();
+    assert_eq!((cell.nodes_of(&pods), cell.states(&pods)), (vec!["named".into(), "-".into()], "rq".into()));
 }
 
 #[test]

@@ -199,6 +199,11 @@ fn check_reason(code: Code) {
         | Code::QuotaInactive
         | Code::NoFlavor
         | Code::StrictFifo
+        | Code::HostPort
+        | Code::PodAffinity
+        | Code::PodAntiAffinity
+        | Code::OthersAntiAffinity
+        | Code::TopologySpread
         | Code::PodsNotReady => return,
     };
     assert!(!reason.text.contains("  ") && !reason.text.contains('\n'), "{reason:?}");

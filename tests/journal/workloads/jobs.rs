@@ -108,10 +108,9 @@ fn whatever_happens_each_index_succeeds_once_and_the_window_holds() {
 }
 
 #[test]
-fn a_member_that_no_node_could_hold_fails_the_job_with_that_reason() {
+fn a_member_that_no_node_could_hold_waits() {
     let rig = Rig::with_workload(&job("").replace("cpu: 1", "cpu: 65"));
-    assert_eq!((rig.conditions(), rig.members().len()), ("Unschedulable".into(), 0));
-    assert!(rig.status()["conditions"][0]["message"].as_str().unwrap().contains("65 cpu"), "{}", rig.status());
+    assert_eq!((rig.conditions(), rig.world.letters(&rig.members())), (String::new(), "q".into()));
 }
 
 #[test]

@@ -103,7 +103,7 @@ impl NodeTable {
             if let Some(requests) = self.foreign_requests.get(name) {
                 resources::subtract(&mut node.capacity, requests);
             }
-            node.capacity.retain(|_, amount| *amount > 0);
+            node::drop_used_up(&mut node.capacity);
             update.put.push(node);
         }
         update
@@ -163,8 +163,10 @@ pub fn convert(source: k8s::Node, default_pool: &str) -> Result<Node, Invalid> {
         status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "True");
     let mut unschedulable = node_spec.unschedulable == Some(true) || !is_ready;
     let mut taints = Vec::new();
-    for taint in node_spec.taints.into_iter().flatten().filter(|taint| taint.effect != "PreferNoSchedule") {
-        if HEALTH_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix)) {
+    for taint in node_spec.taints.into_iter().flatten() {
+        if taint.effect != "PreferNoSchedule"
+            && HEALTH_TAINT_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
+        {
             // These come and go. Passed on as taints, they would get jobs rejected for fitting no node.
             unschedulable = true;
         } else {

@@ -1,101 +1,156 @@
-//! Checks the resources of a pod's containers, fills in what they leave out, and adds up what the pod needs of a node.
+//! Checks the resources of a pod and its containers, fills in what they leave out, and adds up what the pod needs of a
+//! node.
 
+use muster_proto::EncodedPod;
 use muster_proto::core::{Container, PodSpec, ResourceRequirements};
-use muster_proto::{EncodedPod, Quantity};
 
-use crate::resources::{self, Amounts, PodTotal, Quantities};
+use super::field_path::{convert_each, under};
+use crate::resources::{self, Amounts, CPU, MEMORY, PodTotal, Quantities};
 use crate::{Invalid, excerpt, quantity, require};
+
+const HUGE_PAGES_PREFIX: &str = "hugepages-";
+
+/// What Armada's rules add to Kubernetes'.
+#[derive(Clone, Copy)]
+pub struct ArmadaResources<'a> {
+    /// The request and the limit of a container that states neither.
+    pub defaults: &'a Quantities,
+    /// The least that a main container must request.
+    pub min_requests: &'a Amounts,
+}
 
 /// Returns whether an init container is a sidecar, which keeps running beside the main containers.
 pub fn is_sidecar(container: &Container) -> bool {
     container.restart_policy() == "Always"
 }
 
-/// Fills in each container's missing requests and limits, and returns what the pod needs of a node. `pod` is `encoded`,
-/// decoded.
+/// Returns whether a resource is a device or the like, which Kubernetes itself does not define.
+pub fn is_extended(resource: &str) -> bool {
+    resource.contains('/') && !resource.contains("kubernetes.io/")
+}
+
+/// Fills in what each container leaves out, and returns what the pod needs of a node. `pod` is `encoded`, decoded.
 ///
-/// `min_requests` is `None` under Kubernetes' rules. If it is given, each main container must request at least that,
-/// and its requests must equal its limits.
+/// Under Kubernetes' rules `armada` is `None`. A container that asks for nothing then counts as nothing.
 pub fn apply_resource_defaults(
     encoded: &mut EncodedPod,
     pod: &PodSpec,
-    defaults: &Quantities,
-    min_requests: Option<&Amounts>,
+    armada: Option<ArmadaResources>,
 ) -> Result<Amounts, Invalid> {
-    let in_container =
-        |container: &Container, error: Invalid| error.within(format_args!("container {:?}", excerpt(container.name())));
+    let resolve = |container, is_main| resolve_resources(container, is_main, pod, armada).map_err(under("resources"));
     let mut total = PodTotal::default();
-    let mut main_patches = Vec::new();
-    let mut init_patches = Vec::new();
-    for container in &pod.containers {
-        let (requests, patch) =
-            resolve_resources(container, defaults, min_requests).map_err(|error| in_container(container, error))?;
+    let main_patches = convert_each("containers", &pod.containers, |container| {
+        let (requests, patch) = resolve(container, true)?;
         total.add_main(&requests);
-        main_patches.push(patch);
-    }
-    for container in &pod.init_containers {
-        let (requests, patch) =
-            resolve_resources(container, defaults, None).map_err(|error| in_container(container, error))?;
+        Ok(patch)
+    })?;
+    let init_patches = convert_each("initContainers", &pod.init_containers, |container| {
+        let (requests, patch) = resolve(container, false)?;
         total.add_init(requests, is_sidecar(container));
-        init_patches.push(patch);
-    }
+        Ok(patch)
+    })?;
     if main_patches.iter().chain(&init_patches).any(Option::is_some) {
         encoded.patch_containers(&main_patches, &init_patches);
     }
-    Ok(total.amounts())
+
+    let mut requests = total.amounts();
+    if let Some(of_pod) = &pod.resources {
+        apply_pod_level(&mut requests, of_pod).map_err(under("resources"))?;
+    }
+    for (name, text) in &pod.overhead {
+        let overhead = read_amount("overhead", name, text.string())?;
+        resources::add(&mut requests, &[(name.clone(), overhead)].into());
+    }
+    requests.retain(|_, amount| *amount > 0);
+    Ok(requests)
 }
 
-/// Returns a container's requests, and a patch with the requests and limits that it left out, if there are any.
+/// Returns a container's requests, and a patch with the requests and limits that it gets, if there are any.
 fn resolve_resources(
     container: &Container,
-    defaults: &Quantities,
-    min_requests: Option<&Amounts>,
+    is_main: bool,
+    pod: &PodSpec,
+    armada: Option<ArmadaResources>,
 ) -> Result<(Amounts, Option<Container>), Invalid> {
     let empty = ResourceRequirements::default();
     let given = container.resources.as_ref().unwrap_or(&empty);
+    let of_pod = pod.resources.as_ref().unwrap_or(&empty);
+    // A default could be more than the pod as a whole is allowed.
+    let defaults = (armada.iter().flat_map(|armada| armada.defaults))
+        .filter(|(name, _)| !of_pod.requests.contains_key(*name) && !of_pod.limits.contains_key(*name));
     let mut missing = ResourceRequirements::default();
     let mut requests = Amounts::new();
-    // The first mention of a resource supplies whichever of its request and limit is absent.
-    for (name, fallback) in given.requests.iter().chain(&given.limits).chain(defaults) {
+    // The first mention of a resource is its request.
+    for (name, text) in given.requests.iter().chain(&given.limits).chain(defaults) {
         if requests.contains_key(name) {
             continue;
         }
-        require!(!name.is_empty(), "a resource has no name");
-        let request = given_or_fill(&given.requests, &mut missing.requests, name, fallback);
-        let limit = given_or_fill(&given.limits, &mut missing.limits, name, fallback);
-        let minimum = min_requests.map(|min_requests| resources::amount(min_requests, name));
-        let amount =
-            check_amount(request.string(), limit.string(), minimum).map_err(|error| error.within(excerpt(name)))?;
-        requests.insert(name.clone(), amount);
+        let field = if given.requests.contains_key(name) { "requests" } else { "limits" };
+        let request = read_amount(field, name, text.string())?;
+        requests.insert(name.clone(), request);
+        if !given.requests.contains_key(name) {
+            missing.requests.insert(name.clone(), text.clone());
+        }
+        let problem =
+            |what: String| Invalid(format!("{field}.{}: the request {} {what}", excerpt(name), excerpt(text.string())));
+
+        // A device is never shared beyond its request, so a limit on it takes nothing from the container.
+        let is_exclusive = is_extended(name) || name.starts_with(HUGE_PAGES_PREFIX);
+        let is_strict = armada.is_some() && is_main;
+        match given.limits.get(name) {
+            None if armada.is_some() || is_exclusive => drop(missing.limits.insert(name.clone(), text.clone())),
+            Some(limit) if limit != text => {
+                let amount = read_amount("limits", name, limit.string())?;
+                let limit = excerpt(limit.string());
+                if request > amount {
+                    return Err(problem(format!("is above the limit {limit}")));
+                } else if request < amount && (is_strict || is_exclusive) {
+                    return Err(problem(format!("and the limit {limit} must be equal")));
+                }
+            }
+            _ => {}
+        }
+        let minimum = armada.filter(|_| is_main).map_or(0, |armada| resources::amount(armada.min_requests, name));
+        if request < minimum {
+            return Err(problem(format!("is below the minimum {}", quantity::format(minimum))));
+        }
     }
     let patch = (missing != empty).then(|| Container { resources: Some(missing), ..Default::default() });
     Ok((requests, patch))
 }
 
-/// Returns the quantity that is `given` for a resource. If there is none, returns `fallback` and adds it to `missing`.
-fn given_or_fill<'a>(
-    given: &'a Quantities,
-    missing: &mut Quantities,
-    name: &str,
-    fallback: &'a Quantity,
-) -> &'a Quantity {
-    given.get(name).unwrap_or_else(|| {
-        missing.insert(name.to_owned(), fallback.clone());
-        fallback
-    })
+/// Puts the requests of the pod as a whole in place of its containers' total. Where the pod has only a limit, that is
+/// its request unless a container has one.
+fn apply_pod_level(total: &mut Amounts, of_pod: &ResourceRequirements) -> Result<(), Invalid> {
+    for (field, quantities) in [("requests", &of_pod.requests), ("limits", &of_pod.limits)] {
+        for (name, text) in quantities {
+            let amount = read_amount(field, name, text.string())?;
+            require!(
+                name == CPU || name == MEMORY || name.starts_with(HUGE_PAGES_PREFIX),
+                "{field}.{}: a pod as a whole can have only cpu, memory and huge pages",
+                excerpt(name)
+            );
+            let requested = resources::amount(total, name);
+            require!(
+                amount >= requested,
+                "{field}.{}: {} is less than the {} that is requested within the pod",
+                excerpt(name),
+                excerpt(text.string()),
+                quantity::format(requested)
+            );
+            if field == "requests" || !total.contains_key(name) {
+                total.insert(name.clone(), amount);
+            }
+        }
+    }
+    Ok(())
 }
 
-/// Returns the request in thousandths. With a `minimum`, the request must reach that and must equal the limit.
-fn check_amount(request_text: &str, limit_text: &str, minimum: Option<i64>) -> Result<i64, Invalid> {
-    let request = quantity::parse_request(request_text)?;
-    let limit = if limit_text == request_text { request } else { quantity::parse_request(limit_text)? };
-    let request_text = excerpt(request_text);
-    let limit_text = excerpt(limit_text);
-    require!(request >= 0, "the request {request_text} is negative");
-    require!(request <= limit, "the request {request_text} is above the limit {limit_text}");
-    if let Some(minimum) = minimum {
-        require!(request == limit, "the request {request_text} and the limit {limit_text} must be equal");
-        require!(request >= minimum, "the request {request_text} is below the minimum {}", quantity::format(minimum));
-    }
-    Ok(request)
+/// Returns the thousandths of one entry of the map in `field`.
+fn read_amount(field: &str, name: &str, text: &str) -> Result<i64, Invalid> {
+    require!(!name.is_empty(), "{field}: a resource has no name");
+    let name = excerpt(name);
+    let amount = quantity::parse_request(text).map_err(|error| error.within(format_args!("{field}.{name}")))?;
+    require!(amount >= 0, "{field}.{name}: {} is negative", excerpt(text));
+    Ok(amount)
 }

@@ -2,8 +2,8 @@
 //!
 //! Every job enters Muster through here, whether it came by gRPC, REST or Kafka, or is a pod of a workload. The record
 //! holds the result, so a later change of the defaults does not change jobs that were already submitted. The checks and
-//! the defaults are those of Armada, whose API Muster serves, and input that either generation of Armada accepts is
-//! accepted.
+//! the defaults are those of Armada, whose API Muster serves, or those of Kubernetes for a workload's pod
+//! ([`PodRules`]). An error about one field of a pod begins with that field's path within the pod spec.
 //!
 //! A request may have 100,000 jobs that are nearly alike. So the record, a [`Submit`], does not repeat what they share.
 //! It has three lists, and each job points into them:
@@ -14,12 +14,14 @@
 //! - its *gang*, if it has one, is the terms on which it starts together with other jobs.
 //!
 //! Start at [`admit`], and then read [`SubmitBuilder`]. `pod` checks a pod and works out its shape, with the help
-//! of `containers` and `constraints`. `annotations` reads the annotations that Muster acts on.
+//! of `containers`, `constraints` and `neighbours`. `annotations` reads the annotations that Muster acts on.
 
 mod annotations;
 mod builder;
 mod constraints;
 mod containers;
+mod field_path;
+mod neighbours;
 mod pod;
 mod rules;
 

@@ -6,14 +6,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_proto::EncodedPod;
 use muster_proto::api::IngressConfig;
 use muster_proto::core::{PodSpec, Toleration};
-use muster_proto::v1::{Config, PriorityClass, ResourceDefaults, Shape};
+use muster_proto::v1::shape::Rules;
+use muster_proto::v1::{Config, PodConstraints, PriorityClass, ResourceDefaults, Shape};
 use prost::Message;
 
+use super::containers::ArmadaResources;
 use super::rules::PodRules;
-use super::{constraints, containers};
+use super::{constraints, containers, neighbours};
 use crate::quantity::{MAX_AMOUNT, UNIT};
-use crate::resources::{self, Amounts, GPU, PODS};
+use crate::resources::{self, Amounts, GPU};
 use crate::{Invalid, excerpt, require};
+
+const KUBERNETES_GRACE_PERIOD_SECONDS: i64 = 30;
+
+/// How the names of the resources begin that stand for a slice of a GPU.
+const MIG_PREFIX: &str = "nvidia.com/mig-";
 
 /// Checks the pod, patches its defaults into `encoded`, and returns its shape. `required_node_labels` is the field of
 /// Armada's request that adds to the pod's node selector, and `min_requests` is the parsed setting `minJobResources`.
@@ -25,12 +32,12 @@ pub fn admit(
     rules: PodRules,
 ) -> Result<Shape, Invalid> {
     let mut pod = decode_and_check(encoded, config, rules)?;
-    let min_requests = (rules == PodRules::Armada).then_some(min_requests);
-    let mut requests = containers::apply_resource_defaults(encoded, &pod, &config.default_job_limits, min_requests)?;
+    let armada =
+        (rules == PodRules::Armada).then_some(ArmadaResources { defaults: &config.default_job_limits, min_requests });
+    let mut requests = containers::apply_resource_defaults(encoded, &pod, armada)?;
     check_total_requests(&requests)?;
-    if config.respect_node_pod_limits() {
-        requests.insert(PODS.into(), UNIT);
-    }
+    let constraints =
+        PodConstraints { preferred_nodes: constraints::preferred_nodes(&pod, rules)?, ..neighbours::convert(&pod)? };
 
     let class_name = match pod.priority_class_name() {
         "" => config.default_priority_class_name().to_owned(),
@@ -40,9 +47,9 @@ pub fn admit(
     let deadline = default_deadline_seconds(config, &requests, rules);
     let mut defaults = PodSpec {
         priority_class_name: pod.priority_class_name().is_empty().then(|| class_name.clone()),
-        termination_grace_period_seconds: default_grace_period(&pod, config)?,
+        termination_grace_period_seconds: default_grace_period(&pod, config, rules)?,
         active_deadline_seconds: (pod.active_deadline_seconds.is_none() && deadline > 0).then_some(deadline),
-        tolerations: missing_tolerations(&pod, config, class, &requests),
+        tolerations: missing_tolerations(&pod, config, class, &requests, rules),
         node_selector: required_node_labels,
         ..Default::default()
     };
@@ -56,6 +63,9 @@ pub fn admit(
     Ok(Shape {
         requests,
         floating,
+        admitted_under: Rules::from(rules).into(),
+        needs_pod_slot: config.respect_node_pod_limits(),
+        constraints: (constraints != PodConstraints::default()).then_some(constraints),
         deadline_seconds: pod.active_deadline_seconds.unwrap_or(deadline).max(0),
         affinity: constraints::node_affinity(&pod)?,
         // A pod may lower the priority of its class, but not raise it.
@@ -72,13 +82,14 @@ fn decode_and_check(encoded: &EncodedPod, config: &Config, rules: PodRules) -> R
     let size = encoded.encoded_len();
     let limit = config.max_pod_spec_size_bytes();
     require!(size <= limit as usize, "the pod spec has {size} bytes; the limit is {limit}");
-    let mut pod = encoded.to_pod_spec().map_err(|error| Invalid(format!("the pod spec is malformed: {error}")))?;
-    require!(!pod.containers.is_empty(), "the pod has no container");
+    let pod = encoded.to_pod_spec().map_err(|error| Invalid(format!("the pod spec is malformed: {error}")))?;
+    require!(!pod.containers.is_empty(), "containers: the pod has no container");
     if rules == PodRules::Armada {
         check_ports(&pod)?;
-    } else if let Some(affinity) = pod.affinity.as_mut().and_then(|affinity| affinity.node_affinity.as_mut()) {
-        // Preferred affinity is not supported. A workload's author gets a warning for it, and the pod is not refused.
-        affinity.preferred_during_scheduling_ignored_during_execution.clear();
+        require!(
+            pod.scheduling_gates.is_empty(),
+            "schedulingGates: a job cannot be edited, so its gates could never be lifted; use a workload, or a dependency"
+        );
     }
     Ok(pod)
 }
@@ -87,37 +98,60 @@ fn check_total_requests(requests: &Amounts) -> Result<(), Invalid> {
     let gpus = resources::amount(requests, GPU);
     require!(
         gpus < UNIT || gpus % UNIT == 0,
-        "the pod asks for {} GPUs; ask for a part of one, or whole ones",
+        "containers: the pod asks for {} GPUs; ask for a part of one, or whole ones",
         gpus as f64 / 1e3
     );
-    require!(requests.values().all(|&amount| amount <= MAX_AMOUNT), "the containers together ask for more than 4Pi");
+    require!(requests.values().all(|&amount| amount <= MAX_AMOUNT), "containers: together they ask for more than 4Pi");
     Ok(())
 }
 
 fn find_priority_class<'a>(config: &'a Config, name: &str) -> Result<&'a PriorityClass, Invalid> {
     config.priority_classes.get(name).ok_or_else(|| {
         let known: Vec<_> = config.priority_classes.keys().map(String::as_str).collect();
-        Invalid(format!("priority class {:?} is not one of {}", excerpt(name), known.join(", ")))
+        Invalid(format!("priorityClassName: priority class {:?} is not one of {}", excerpt(name), known.join(", ")))
     })
+}
+
+/// A slice of a GPU counts as a GPU here, since its nodes have the same taints.
+fn asks_for(requests: &Amounts, resource: &str) -> bool {
+    requests.contains_key(resource) || (resource == GPU && requests.keys().any(|name| name.starts_with(MIG_PREFIX)))
 }
 
 /// Returns the defaults that the configuration has for pods that request these resources, such as a GPU.
 fn resource_defaults<'a>(config: &'a Config, requests: &Amounts) -> impl Iterator<Item = &'a ResourceDefaults> {
     let by_resource = config.defaults_by_resource_request.iter();
-    by_resource.filter(|(resource, _)| requests.contains_key(*resource)).map(|(_, defaults)| defaults)
+    by_resource.filter(|(resource, _)| asks_for(requests, resource)).map(|(_, defaults)| defaults)
 }
 
-/// Returns the tolerations that the configuration gives the pod, and that it does not have yet.
-fn missing_tolerations(pod: &PodSpec, config: &Config, class: &PriorityClass, requests: &Amounts) -> Vec<Toleration> {
+/// Returns the tolerations that the configuration or Kubernetes would give the pod, and that it does not have yet.
+fn missing_tolerations(
+    pod: &PodSpec,
+    config: &Config,
+    class: &PriorityClass,
+    requests: &Amounts,
+    rules: PodRules,
+) -> Vec<Toleration> {
     let by_resource = resource_defaults(config, requests).flat_map(|defaults| &defaults.tolerations);
     let configured = config.default_job_tolerations.iter().chain(&class.tolerations).chain(by_resource);
-    configured.filter(|toleration| !pod.tolerations.contains(toleration)).cloned().collect()
+    // As with Kubernetes' ExtendedResourceToleration, a pod may use the nodes that are kept for a device it asks for.
+    let is_floating = |name: &str| config.floating_resources.iter().any(|resource| resource.name == name);
+    let names = requests.keys().map(String::as_str).chain(asks_for(requests, GPU).then_some(GPU));
+    let devices: BTreeSet<_> = names.filter(|name| containers::is_extended(name) && !is_floating(name)).collect();
+    // A pod that names its node bypasses Kubernetes' scheduler, and with it every taint that only bars scheduling.
+    let any_key = (rules == PodRules::Kubernetes && !pod.node_name().is_empty()).then_some(None);
+    let implied = devices.into_iter().map(|name| Some(name.to_owned())).chain(any_key).map(|key| Toleration {
+        key,
+        operator: Some("Exists".into()),
+        effect: Some("NoSchedule".into()),
+        ..Default::default()
+    });
+    configured.cloned().chain(implied).filter(|toleration| !pod.tolerations.contains(toleration)).collect()
 }
 
 /// Returns how long a pod that sets no deadline may run, or 0 for no limit. The longest default for any resource that
 /// it requests takes precedence over the general one.
 fn default_deadline_seconds(config: &Config, requests: &Amounts, rules: PodRules) -> i64 {
-    if rules == (PodRules::Kubernetes { runs_for_ever: true }) {
+    if rules == PodRules::Kubernetes {
         return 0;
     }
     let by_resource = resource_defaults(config, requests).map(|defaults| defaults.active_deadline_seconds).max();
@@ -125,7 +159,14 @@ fn default_deadline_seconds(config: &Config, requests: &Amounts, rules: PodRules
 }
 
 /// Checks the pod's grace period, and returns the one to give it if it has none.
-fn default_grace_period(pod: &PodSpec, config: &Config) -> Result<Option<i64>, Invalid> {
+fn default_grace_period(pod: &PodSpec, config: &Config, rules: PodRules) -> Result<Option<i64>, Invalid> {
+    if rules == PodRules::Kubernetes {
+        return Ok(match pod.termination_grace_period_seconds {
+            None => Some(KUBERNETES_GRACE_PERIOD_SECONDS),
+            // Kubernetes reads a negative period as one second.
+            Some(seconds) => (seconds < 0).then_some(1),
+        });
+    }
     let min = i64::from(config.min_termination_grace_period_seconds());
     let max = i64::from(config.max_termination_grace_period_seconds());
     let given = pod.termination_grace_period_seconds();
@@ -138,8 +179,10 @@ fn default_grace_period(pod: &PodSpec, config: &Config) -> Result<Option<i64>, I
 
 fn check_ports(pod: &PodSpec) -> Result<(), Invalid> {
     let mut seen = BTreeSet::new();
-    for port in pod.containers.iter().flat_map(|container| &container.ports) {
-        require!(seen.insert(port.container_port()), "containerPort {} appears twice", port.container_port());
+    for (index, container) in pod.containers.iter().enumerate() {
+        for port in container.ports.iter().map(|port| port.container_port()) {
+            require!(seen.insert(port), "containers[{index}].ports: containerPort {port} appears twice");
+        }
     }
     Ok(())
 }

@@ -31,6 +31,12 @@ fn a_bare_job_gets_armadas_defaults() {
 }
 
 #[test]
+fn the_resources_of_the_pod_as_a_whole_take_the_place_of_defaults() {
+    let requests = shape("resources: {limits: {cpu: 500m}}, containers: [{}, {}]").requests;
+    assert_eq!((requests["cpu"], requests["memory"]), (500, (2 << 30) * 1000));
+}
+
+#[test]
 fn required_node_labels_join_the_selector() {
     let submit = admit("{requiredNodeLabels: {a: b}, podSpec: {nodeSelector: {c: d}, containers: [{}]}}").unwrap();
     let pod = submit.specs[0].pod.as_ref().unwrap().to_pod_spec().unwrap();
@@ -99,6 +105,7 @@ fn a_refusal_names_the_job_and_the_cause() {
         ("containers: [{}], terminationGracePeriodSeconds: 301", "from 1 to 300"),
         ("containers: [{ports: [{containerPort: 80}]}, {ports: [{containerPort: 80}]}]", "appears twice"),
         ("containers: [{resources: {requests: {nvidia.com/gpu: 1.5}}}]", "a part of one, or whole ones"),
+        ("containers: [{}], schedulingGates: [{name: later}]", "schedulingGates: a job cannot be edited"),
         ("containers: [{}], affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {}}}", "no term"),
     ] {
         let refusal = admit(&format!("{{podSpec: {{containers: [{{}}]}}}}, {{podSpec: {{{pod}}}}}")).unwrap_err();

@@ -7,6 +7,7 @@ mod config;
 mod failures;
 mod files;
 mod jobs;
+mod kubernetes_rules;
 mod placement;
 mod pods;
 mod privacy;

@@ -71,3 +71,10 @@ proptest! {
         prop_assert_eq!(gpus, SharedGpus::default());
     }
 }
+
+#[test]
+fn a_node_whose_pod_slots_others_have_taken_still_has_a_limit() {
+    let mut capacity = [("cpu".to_owned(), 0), ("pods".to_owned(), -1000)].into();
+    muster_model::node::drop_used_up(&mut capacity);
+    assert_eq!((muster_model::node::pod_slots(&capacity), capacity.len()), (Some(0), 1));
+}

@@ -12,6 +12,8 @@ pub mod mpi;
 mod network;
 mod variables;
 
+use std::collections::BTreeMap;
+
 use muster_model::array;
 use muster_proto::EncodedPod;
 use muster_proto::api::{ServiceConfig, ServiceType};
@@ -56,11 +58,31 @@ pub fn specialize_array_task(spec: &mut JobSpec, index: u64) {
 pub fn specialize_member(spec: &mut JobSpec, index: u32) {
     let Some(membership) = spec.membership.as_mut() else { return };
     membership.index = index;
+    add_own_labels(&mut spec.labels, membership, index);
     if membership.indexed {
         let hostname = format!("{}-{index}", membership.name);
         specialize_indexed_pod(spec, hostname, index);
     } else if let Some(framework) = framework_of(membership) {
         specialize_replica(spec, framework);
+    }
+}
+
+/// Adds the labels that the member with this `index` has beyond those of its role's spec. The scheduler matches pod
+/// affinity against the result, so every such label must be added here.
+pub fn add_own_labels(labels: &mut BTreeMap<String, String>, membership: &Membership, index: u32) {
+    if membership.indexed {
+        labels.insert(COMPLETION_INDEX.into(), index.to_string());
+    } else if let Some(framework) = framework_of(membership) {
+        let mut add_label = |key, value: String| labels.insert(format!("{LABEL_PREFIX}{key}"), value);
+        add_label("job-name", membership.name.clone());
+        add_label("replica-type", membership.role.clone());
+        add_label("operator-name", format!("{}-controller", membership.kind.to_lowercase()));
+        if framework != Framework::Mpi {
+            add_label("replica-index", index.to_string());
+        }
+        if is_master(membership, index, framework) {
+            add_label("job-role", "master".into());
+        }
     }
 }
 
@@ -85,7 +107,6 @@ pub fn readdress(spec: &mut JobSpec, network: &dyn MemberNetwork) {
 
 /// Tells a pod of an Indexed Job its index, in the ways that Kubernetes does.
 fn specialize_indexed_pod(spec: &mut JobSpec, hostname: String, index: u32) {
-    spec.labels.insert(COMPLETION_INDEX.into(), index.to_string());
     spec.annotations.insert(COMPLETION_INDEX.into(), index.to_string());
     edit_pod(&mut spec.pod, |pod| {
         pod.hostname = Some(hostname);
@@ -97,20 +118,10 @@ fn specialize_indexed_pod(spec: &mut JobSpec, hostname: String, index: u32) {
     });
 }
 
-/// Gives a replica of a training job the labels, the Service and the variables that Kubeflow would.
+/// Gives a replica of a training job the Service and the variables that Kubeflow would.
 fn specialize_replica(spec: &mut JobSpec, framework: Framework) {
-    let JobSpec { membership, labels, services, pod, namespace, .. } = spec;
+    let JobSpec { membership, services, pod, namespace, .. } = spec;
     let Some(membership) = membership.as_ref() else { return };
-    let mut add_label = |key, value: String| labels.insert(format!("{LABEL_PREFIX}{key}"), value);
-    add_label("job-name", membership.name.clone());
-    add_label("replica-type", membership.role.clone());
-    add_label("operator-name", format!("{}-controller", membership.kind.to_lowercase()));
-    if framework != Framework::Mpi {
-        add_label("replica-index", membership.index.to_string());
-    }
-    if is_master(membership, framework) {
-        add_label("job-role", "master".into());
-    }
     let host = host_name(membership, &membership.role, membership.index);
     edit_pod(pod, |pod| {
         if framework != Framework::Mpi {
@@ -143,11 +154,11 @@ fn add_variables(container: &mut Container, variables: &[EnvVar]) {
 }
 
 /// Returns whether Kubeflow would label this replica as the job's master.
-fn is_master(membership: &Membership, framework: Framework) -> bool {
+fn is_master(membership: &Membership, index: u32, framework: Framework) -> bool {
     let is_chief = |role: &str| matches!(role, "chief" | "master");
     match framework {
         Framework::TensorFlow if membership.roles.iter().any(|role| is_chief(&role.name)) => is_chief(&membership.role),
-        Framework::TensorFlow => membership.role == "worker" && membership.index == 0,
+        Framework::TensorFlow => membership.role == "worker" && index == 0,
         Framework::MxNet => membership.role == "server",
         _ => matches!(&*membership.role, "master" | "launcher"),
     }

@@ -1,7 +1,6 @@
 //! Turns a workload's pod templates into requests for Muster jobs. All members (pods) of one role are copies of one
 //! such request. Only a training job has more than one role.
 
-use muster_model::node::HOSTNAME_LABEL;
 use muster_model::{Invalid, require, spec};
 use muster_proto::api::JobSubmitRequestItem;
 use muster_proto::core::{NodeSelector, NodeSelectorTerm, PodSpec};
@@ -69,9 +68,6 @@ impl MemberTemplate {
         pod.restart_policy = Some("Never".into());
         pod.scheduler_name = None;
         pod.scheduling_gates.clear();
-        if let Some(node) = pod.node_name.take().filter(|node| !node.is_empty()) {
-            pod.node_selector.insert(HOSTNAME_LABEL.into(), node);
-        }
         let namespace = manifest.metadata.namespace().into();
         let labels = template.metadata().labels.clone();
         Self {

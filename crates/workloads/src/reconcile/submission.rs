@@ -32,7 +32,7 @@ impl From<Invalid> for HoldReason {
 /// Checks that `config` would admit the workload's members, so that a client hears of a bad pod when it writes.
 pub fn check_members(manifest: &Manifest, queue: &str, job_set: &str, config: &Config) -> Result<(), Invalid> {
     let gang = GangRequest::for_workload(manifest, job_set, 1);
-    admit(manifest, MemberTemplate::for_each_role(manifest), gang.as_ref(), queue, job_set, config).map(drop)
+    admit(MemberTemplate::for_each_role(manifest), gang.as_ref(), queue, job_set, config).map(drop)
 }
 
 /// Returns a submission with one job for each of the workload's roles. The caller copies a role's job for each member
@@ -58,7 +58,7 @@ pub fn one_job_per_role(input: &ReconcileInput, gang_minimum: u32, has_restarted
     for template in &mut templates {
         template.membership.uid = object.uid.to_string();
     }
-    let submit = admit(manifest, templates, gang.as_ref(), &object.queue, &job_set, config)?;
+    let submit = admit(templates, gang.as_ref(), &object.queue, &job_set, config)?;
     Ok(Submit { groups: object.groups.clone(), ..submit })
 }
 
@@ -115,18 +115,12 @@ fn read_pod_group(group: &Object) -> Result<Option<Box<PodGroupSpec>>, Invalid> 
 
 /// Passes the templates through admission, and returns a submission with one job and one spec for each.
 fn admit(
-    manifest: &Manifest,
     templates: Vec<MemberTemplate>,
     gang: Option<&GangRequest>,
     queue: &str,
     job_set: &str,
     config: &Config,
 ) -> Result<Submit, Invalid> {
-    let runs_for_ever = match &manifest.spec {
-        ObjectSpec::Deployment(_) => true,
-        ObjectSpec::Pod(template) => matches!(template.pod().restart_policy(), "" | "Always"),
-        _ => false,
-    };
     let mut items = Vec::new();
     let mut memberships = Vec::new();
     for MemberTemplate { membership, mut item, pod } in templates {
@@ -137,7 +131,7 @@ fn admit(
         memberships.push(membership);
     }
     let request = JobSubmitRequest { queue: queue.into(), job_set_id: job_set.into(), job_request_items: items };
-    let mut submit = admit_with_rules(PodRules::Kubernetes { runs_for_ever }, request, config, |index, error| {
+    let mut submit = admit_with_rules(PodRules::Kubernetes, request, config, |index, error| {
         Err(match &*memberships[index].role {
             "" => error.within("the pod"),
             role => error.within(format_args!("the {role}'s pod")),

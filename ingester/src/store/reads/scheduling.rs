@@ -9,8 +9,10 @@ use muster_model::backlog::{Backlog, SchedulingState};
 use muster_model::change::{Change, QueueEntry, Subqueue};
 use muster_model::job::ShapeId;
 use muster_model::rate_limit::TokenBucket;
+use muster_model::spec::PodLabels;
 use muster_model::usage::UsageHistory;
 use muster_model::{JobId, Name};
+use muster_workloads::member;
 
 use crate::error::Error;
 use crate::store::keys::Table;
@@ -166,5 +168,15 @@ impl Backlog for Snapshot {
             entries.extend(in_row.filter(|&entry| Some(entry) > after));
         }
         Ok(entries)
+    }
+
+    fn pod_labels(&self, job: JobId) -> Result<PodLabels, Error> {
+        let submission = self.submission(job)?;
+        let spec = submission.spec(job);
+        let mut pod = PodLabels::new(spec, job, &submission.submit.queue);
+        if let Some(membership) = &spec.membership {
+            member::add_own_labels(&mut pod.labels, membership, submission.job(job).index);
+        }
+        Ok(pod)
     }
 }

@@ -1,7 +1,7 @@
 //! The one row that every batch writes: how far the fold has come, and the state's few global values.
 
 use muster_model::change::FleetHistory;
-use muster_model::{EventId, Name, Position, Time, config, spec};
+use muster_model::{EventId, Name, Position, Time, config, matching, spec};
 use muster_proto::v1::{Config, RecoveryState, Restore, Submit, claim::Duty};
 use serde::{Deserialize, Serialize};
 
@@ -100,10 +100,14 @@ impl Progress {
         }
     }
 
-    /// Refuses a submission whose jobs a replica of the journal's level would start too early.
+    /// Refuses a submission whose jobs a replica of the journal's level would start too early, or beside the
+    /// wrong pods. A workload is not refused for the second, since one that already runs must go on during an upgrade.
     pub fn require_level_for_jobs(&self, submit: &Submit) -> Result<(), Error> {
         if self.level == 1 && submit.jobs.iter().any(|job| job.not_before.is_some()) {
             return self.require_level(2, &format!("the annotation {}", spec::NOT_BEFORE));
+        }
+        if self.level == 1 && submit.object.is_none() && submit.shapes.iter().any(matching::has_pod_rules) {
+            return self.require_level(2, "required pod affinity, pod anti-affinity or topology spread");
         }
         Ok(())
     }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_model::matching::{self, NodeMismatch};
-use muster_model::{quantity, resources};
+use muster_model::quantity;
+use muster_model::resources::{self, PODS};
 use muster_proto::v1::reason::Code;
 use muster_proto::v1::{Reason, Shape};
 
@@ -66,6 +67,8 @@ pub fn nodes_ruled_out_now(
             Some(NodeObstacle::new(Code::NodesCordoned, ""))
         } else if let Some(resource) = lacking_resource(ledger, shape, &node.room) {
             Some(NodeObstacle::new(Code::NodesFull, resource))
+        } else if node.room.lacks_pod_slot(shape) {
+            Some(NodeObstacle::new(Code::NodesFull, PODS))
         } else if !node.room.fits(shape) {
             Some(NodeObstacle::new(Code::GpusFragmented, ""))
         } else {
@@ -142,6 +145,7 @@ fn describe(NodeObstacle { code, subject }: &NodeObstacle, spec: &Shape) -> Stri
         Code::PoolDisabled => "the pool's settings".into(),
         Code::NodesCordoned => "a cordon".into(),
         Code::NodesSilent => format!("the silence of executor {subject:?}"),
+        Code::NodesFull if subject == PODS => "having as many pods as allowed".into(),
         Code::NodesFull => format!("having less than {} {subject} free", requested()),
         Code::GpusFragmented => "free GPU capacity that is spread over shared devices".into(),
         // The API hides another team's gang by replacing the words `gang "name"` here, so they must stay as they are.

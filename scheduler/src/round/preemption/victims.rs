@@ -111,7 +111,8 @@ impl VictimCandidate<'_> {
             let freed = held.map(i128::from).sum::<i128>().min(wanted);
             (freed * 1000 + wanted - 1) / wanted
         });
-        by_resource.max().unwrap_or(0)
+        // Any run frees the one pod slot that the job needs.
+        by_resource.chain(room.lacks_pod_slot(shape).then_some(1000)).max().unwrap_or(0)
     }
 
     /// The smallest gives way first: the lowest priority, then the costliest queue, then the youngest.

@@ -1,7 +1,8 @@
 //! What a scenario does and asks: it sets up a cell, submits jobs, runs rounds, and looks at the result.
 
+use muster_model::admission::{PodRules, admit_with_rules, refuse_request};
 use muster_model::change::LiveRun;
-use muster_model::{JobId, Time, admission, config, files};
+use muster_model::{JobId, Time, config, files};
 use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem, Queue};
 use muster_proto::v1::quota_change::Kind as QuotaKind;
 use muster_proto::v1::{QuotaChange, QuotaStatus, Reason, preemption};
@@ -95,10 +96,24 @@ impl TestCell {
     }
 
     /// Submits the jobs in one request, and makes the queue if there is none.
-    pub fn submit(&mut self, queue: &str, job_request_items: Vec<JobSubmitRequestItem>) -> Vec<JobId> {
+    pub fn submit(&mut self, queue: &str, jobs: Vec<JobSubmitRequestItem>) -> Vec<JobId> {
+        self.submit_under(PodRules::Armada, queue, jobs)
+    }
+
+    /// Submits the jobs as a workload would submit its pods.
+    pub fn submit_pods(&mut self, queue: &str, jobs: Vec<JobSubmitRequestItem>) -> Vec<JobId> {
+        self.submit_under(PodRules::Kubernetes, queue, jobs)
+    }
+
+    fn submit_under(
+        &mut self,
+        rules: PodRules,
+        queue: &str,
+        job_request_items: Vec<JobSubmitRequestItem>,
+    ) -> Vec<JobId> {
         self.ensure_queue(queue);
         let request = JobSubmitRequest { queue: queue.into(), job_set_id: "set".into(), job_request_items };
-        self.state.submit(&admission::admit(request, &self.state.config).unwrap())
+        self.state.submit(&admit_with_rules(rules, request, &self.state.config, refuse_request).unwrap())
     }
 
     /// Lets a second pass, submits a job with each number of cores, one after the other, and settles.

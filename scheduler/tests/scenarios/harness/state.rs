@@ -13,6 +13,7 @@ use muster_model::gang::GangId;
 use muster_model::job::{NodeId, NodeLocation, ShapeId};
 use muster_model::rate_limit::{RateLimit, TokenBucket};
 use muster_model::resources::amount;
+use muster_model::spec::PodLabels;
 use muster_model::{JobId, Name, Position, RecordId, Time};
 use muster_proto::api::Queue;
 use muster_proto::v1::{Config, Node, QuotaChange, Submit};
@@ -31,6 +32,7 @@ pub struct TestState {
     /// The changes that the warm view has yet to follow.
     pub changes: Vec<Change>,
     position: Position,
+    labels: BTreeMap<JobId, PodLabels>,
     nodes: Vec<NodeState>,
     quotas: Vec<Arc<QuotaChange>>,
     fleet_history: FleetHistory,
@@ -87,6 +89,7 @@ impl TestState {
             let terms = job.gang.checked_sub(1).map(|gang| &submit.gangs[gang as usize]);
             let gang = terms.map(|terms| self.jobs.find_or_add_gang(&submit.queue, terms, self.now, &mut self.changes));
             self.jobs.add(&submit.queue, entry, &submit.shapes[job.shape as usize], gang, &mut self.changes);
+            self.labels.insert(entry.job, PodLabels::new(&submit.specs[job.spec as usize], entry.job, &submit.queue));
             ids.push(entry.job);
         }
         ids
@@ -178,6 +181,10 @@ impl Backlog for TestState {
         entries.sort_unstable();
         entries.truncate(limit);
         Ok(entries)
+    }
+
+    fn pod_labels(&self, job: JobId) -> Result<PodLabels, Infallible> {
+        Ok(self.labels[&job].clone())
     }
 }
 
