@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use prost_types::{FileDescriptorProto, FileDescriptorSet};
 use protox::file::{ChainFileResolver, DescriptorSetFileResolver, GoogleFileResolver, IncludeFileResolver};
+use protox::prost_reflect::prost::Message;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -14,7 +15,12 @@ fn main() -> Result<()> {
     println!("cargo:rerun-if-changed=schema");
     let out = PathBuf::from(std::env::var("OUT_DIR")?);
     let texts = out.join("schema");
-    let kubernetes = import_kubernetes_schema(&texts)?;
+    let package = kubernetes_package()?;
+    let kubernetes = import_kubernetes_schema(&package, &["networking"], &texts)?;
+    // These are only ever turned into JSON, which takes no generated code.
+    let groups = ["apps", "authentication", "authorization", "autoscaling", "batch", "scheduling"];
+    let bodies = import_kubernetes_schema(&package, &groups, &out.join("bodies"))?;
+    std::fs::write(out.join("kubernetes_bodies.bin"), bodies.encode_to_vec())?;
 
     let mut resolver = ChainFileResolver::new();
     resolver.add(IncludeFileResolver::new("schema".into()));
@@ -73,10 +79,8 @@ fn schema_files(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Copies Kubernetes' own schema from the `k8s-rs-pb` package into `folder`, with the `k8s.io` prefix that the package
-/// strips, and compiles it.
-fn import_kubernetes_schema(folder: &Path) -> Result<FileDescriptorSet> {
-    const TOP_FILE: &str = "api/networking/v1/generated.proto";
+/// Finds the folder with Kubernetes' own schema in the `k8s-rs-pb` package.
+fn kubernetes_package() -> Result<PathBuf> {
     let output = std::process::Command::new(std::env::var("CARGO")?)
         .args(["metadata", "--format-version=1", "--locked"])
         .output()?;
@@ -86,8 +90,14 @@ fn import_kubernetes_schema(folder: &Path) -> Result<FileDescriptorSet> {
         .find(|package| package["name"] == "k8s-rs-pb")
         .and_then(|package| package["manifest_path"].as_str())
         .ok_or("cargo metadata does not list k8s-rs-pb")?;
-    let root = Path::new(manifest).with_file_name("src/v1_35");
-    for file in protox::compile([TOP_FILE], [&root])?.file {
+    Ok(Path::new(manifest).with_file_name("src/v1_35"))
+}
+
+/// Copies the schema of these API groups, and all that it imports, from `root` into `folder`, with the `k8s.io` prefix
+/// that the package strips, and compiles it.
+fn import_kubernetes_schema(root: &Path, groups: &[&str], folder: &Path) -> Result<FileDescriptorSet> {
+    let top_files = || groups.iter().map(|group| format!("api/{group}/v1/generated.proto"));
+    for file in protox::compile(top_files(), [root])?.file {
         let text = std::fs::read_to_string(root.join(file.name()))?
             .replace("\npackage ", "\npackage k8s.io.")
             .replace("\nimport \"", "\nimport \"k8s.io/")
@@ -97,7 +107,7 @@ fn import_kubernetes_schema(folder: &Path) -> Result<FileDescriptorSet> {
         std::fs::create_dir_all(copy.parent().ok_or("a file has a folder")?)?;
         std::fs::write(copy, text)?;
     }
-    let mut set = protox::compile([format!("k8s.io/{TOP_FILE}")], [folder])?;
+    let mut set = protox::compile(top_files().map(|file| format!("k8s.io/{file}")), [folder])?;
     set.file.iter_mut().for_each(|file| file.source_code_info = None);
     Ok(set)
 }

@@ -19,6 +19,7 @@ mod encoded_pod;
 mod extensions;
 mod generated;
 pub mod json;
+pub mod kubernetes_body;
 #[cfg(feature = "grpc")]
 pub mod raw;
 mod redaction;
