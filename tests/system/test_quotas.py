@@ -43,9 +43,51 @@ def test_a_queue_borrows_and_gives_back_and_the_tree_and_explain_say_so(up):
     assert sum("InCohortReclamation" in str(each) for each in up.history("b")) >= 2
     eventually(lambda: states(up, "b").count("RUNNING") == 3, "the victims to run again")
     up.run("delete", "clusterqueue", "b")
-    eventually(lambda: states(up, "b") == ["RUNNING"] * 4, "the queue to be a plain one")
     actions = [each["action"] for each in json_lines("history", "queue", "b", *up.storage)]
     assert [each for each in actions if each.startswith("quota")] == ["quota-changed", "quota-deleted"]
+
+
+def team_queue(**amounts):
+    resources = [{"name": name, "nominalQuota": amount} for name, amount in amounts.items()]
+    group = {"coveredResources": list(amounts), "flavors": [{"name": "any", "resources": resources}]}
+    return cluster_queue("team", 0, cohortName="lab", resourceGroups=[group])
+
+
+REMOVALS = {
+    "admits nothing. It was deleted": lambda server: server.run("delete", "clusterqueue", "team"),
+    'There is no ResourceFlavor "any"': lambda server: server.run("delete", "resourceflavor", "any"),
+    "has no quota of cpu": lambda server: apply(server, team_queue(memory="1Gi")),
+    "could never have more than 1": lambda server: server.run("delete", "cohort", "lab"),
+}
+
+
+@pytest.mark.parametrize("explanation", REMOVALS)
+def test_taking_a_quota_away_lets_no_job_run_without_it(up, explanation):
+    team = team_queue(cpu=1, memory="1Gi")
+    lab = kueue("Cohort", "lab", {"resourceGroups": team["spec"]["resourceGroups"]})
+    apply(up, FLAVOR, lab, team)
+    holder, waiter = submit(up, *[command_job("sleep", "600", cpu="2")] * 2, queue="team")
+    eventually(lambda: states(up, "team") == ["RUNNING", "QUEUED"], "the quota to fill")
+    REMOVALS[explanation](up)
+    assert explanation in up.run("explain", waiter).stdout
+    up.run("cancel", holder)
+    submit(up, command_job("true"), flags=["--wait"])
+    assert states(up, "team") == ["CANCELLED", "QUEUED"]
+    apply(up, FLAVOR, lab, team)
+    eventually(lambda: states(up, "team") == ["CANCELLED", "RUNNING"], "the quota to admit it again")
+
+
+def test_a_queue_does_without_a_quota_only_once_it_is_created_anew(up):
+    apply(up, FLAVOR, cluster_queue("team", 1), kueue("LocalQueue", "mine", {"clusterQueue": "team"}))
+    (waiter,) = submit(up, command_job("true", cpu="2"), queue="team")
+    up.run("delete", "clusterqueue", "team")
+    eventually(lambda: "ClusterQueueDoesNotExist" in str(status(up, "lq/mine")), "the LocalQueue to follow")
+    apply(up, team_queue(memory="1Gi"))
+    assert "has no quota of cpu" in up.run("explain", waiter).stdout
+    up.run("delete", "clusterqueue", "team")
+    up.run("queue", "delete", "team")
+    up.run("queue", "create", "team")
+    eventually(lambda: states(up, "team") == ["SUCCEEDED"], "the job to run in the plain queue")
 
 
 def test_a_workload_finds_its_queue_through_a_local_queue_that_comes_later(up):
@@ -78,7 +120,7 @@ def test_kubectl_writes_and_reads_both_versions(up):
     assert "cohortName: lab" in up.run("describe", "cq", "old").stdout
     assert "old" not in kubectl("get", "all") + up.run("get", "all").stdout
     kubectl("delete", "cq", "--all")
-    assert up.json("queue") == []
+    assert [each["inactiveReason"] for each in up.json("queue")] == ["Deleted"] * 2
 
 
 def test_the_example_applies(up):

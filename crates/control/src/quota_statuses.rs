@@ -74,7 +74,8 @@ fn status_changes(state: &Snapshot) -> Result<Vec<ObjectChange>, Error> {
     }
     state.for_each_object((LOCAL_QUEUE.resource, ""), state.progress.position, None, |object| {
         let spec = LocalQueue::from_object(&object)?;
-        let target = state.queue(&spec.cluster_queue)?;
+        let is_deleted = state.quota_of_queue(&spec.cluster_queue)?.is_some_and(|terms| terms.is_deleted);
+        let target = state.queue(&spec.cluster_queue)?.filter(|_| !is_deleted);
         let is_target_active = target.map(|queue| !queue.cordoned && is_queue_active.get(&queue.name) != Some(&false));
         let new_status = |stored: &Value| quotas::local_queue_status(&spec, is_target_active, stored, now);
         changes.extend(status_change(object, new_status));

@@ -3,12 +3,15 @@
 //! Quotas follow Kueue. A queue may be given amounts of resources, and queues in one *cohort* lend each other what they
 //! do not use. The `workloads` crate reads those definitions, and the scheduler enforces them.
 
+use std::collections::BTreeSet;
+
 use muster_proto::state::{NamespaceNotAdmitted, cause::Kind};
 use muster_proto::v1::preemption::Reason;
 use muster_proto::v1::quota_terms::Namespaces;
 use muster_proto::v1::{QuotaChange, QuotaTerms, WaitForPodsReady, quota_change::Part};
 
 use crate::Cause;
+use crate::resources::PODS;
 
 /// The most cohorts that may be above a queue, since a cohort can be in another.
 pub const MAX_DEPTH: usize = 32;
@@ -16,6 +19,21 @@ pub const MAX_DEPTH: usize = 32;
 /// Returns the quota that a change gives a queue or a cohort. A change to anything else, or a removal, has none.
 pub fn terms(change: &QuotaChange) -> Option<&QuotaTerms> {
     if let Some(Part::Terms(terms)) = &change.part { Some(terms) } else { None }
+}
+
+/// Returns the terms that a queue gets when its ClusterQueue changes to `next`, or is deleted if that is `None`.
+///
+/// Taking a quota away must not free the jobs that waited for it. So a deleted ClusterQueue leaves terms that admit
+/// nothing, and the terms remember each resource that they have ceased to cover.
+pub fn terms_after_change(previous: &QuotaTerms, next: Option<QuotaTerms>) -> QuotaTerms {
+    let deleted = || QuotaTerms { is_deleted: true, namespaces: previous.namespaces.clone(), ..Default::default() };
+    let next = next.unwrap_or_else(deleted);
+    let covered = |terms: &QuotaTerms| terms.groups.iter().flat_map(|group| group.resources.clone()).collect();
+    let mut known: BTreeSet<_> = covered(previous);
+    known.extend(previous.dropped_resources.iter().cloned());
+    // No job asks for pods, and Kueue counts them only while they are covered.
+    known.remove(PODS);
+    QuotaTerms { dropped_resources: known.difference(&covered(&next)).cloned().collect(), ..next }
 }
 
 /// Checks that the quota of `queue` admits jobs from `namespace`. `admitted` lists either the only namespaces that may

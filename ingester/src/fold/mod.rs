@@ -302,7 +302,7 @@ impl Fold {
             // What administrators set.
             Body::PutQueue(put) => settings::put_queue(tx, queues, put)?,
             Body::CordonQueue(cordon) => settings::cordon_queue(tx, queues, cordon)?,
-            Body::DeleteQueue(delete) => settings::delete_queue(tx, queues, &delete.name),
+            Body::DeleteQueue(delete) => settings::delete_queue(tx, queues, quotas, &delete.name),
             Body::PutRetryPolicy(policy) => settings::put_retry_policy(tx, policy)?,
             Body::DeleteRetryPolicy(delete) => settings::delete_retry_policy(tx, queues, delete.name)?,
             Body::Configure(config) => settings::configure(tx, config),

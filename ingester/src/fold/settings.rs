@@ -37,9 +37,12 @@ fn have_same_limits(before: &Queue, after: &Queue) -> bool {
         && before.resource_limits_by_priority_class_name == after.resource_limits_by_priority_class_name
 }
 
-/// Deletes the queue's definition. Its jobs stay, and so does its quota, which has an object of its own.
-pub fn delete_queue(tx: &mut Transaction, queues: &mut QueueTable, name: &str) {
+/// Deletes the queue's definition. Its jobs stay, and so does its quota while that has an object of its own.
+pub fn delete_queue(tx: &mut Transaction, queues: &mut QueueTable, quotas: &mut QuotaTable, name: &str) {
     queues.delete(tx, name);
+    if tx.level.is_at_least(2) {
+        quotas.forget_if_deleted(tx, name);
+    }
 }
 
 /// No job of a cordoned queue gets a lease.

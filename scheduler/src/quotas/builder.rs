@@ -189,6 +189,10 @@ impl QuotaTreeBuilder {
 }
 
 fn why_inactive(terms: &QuotaTerms, definitions: &QuotaDefinitions) -> Option<InactiveReason> {
+    if terms.is_deleted {
+        let message = "It was deleted. Apply it again, or delete the queue and create it anew to do without a quota.";
+        return Some(InactiveReason { code: "Deleted", message: message.into() });
+    }
     if terms.stop() != Stop::None {
         return Some(InactiveReason { code: "Stopped", message: "It has a stopPolicy.".into() });
     }

@@ -93,7 +93,8 @@ fn check_coverage(
         let name = shapes.resources.name(resource);
         // Jobs get these without asking, so a quota that was written for Kueue does not know of them.
         let is_implicit = name == PODS || config.default_job_limits.contains_key(name);
-        if !is_implicit && !layout.groups.iter().any(|group| group.resources.contains(&resource)) {
+        let needs_quota = !is_implicit || layout.dropped.contains(&resource);
+        if needs_quota && !layout.groups.iter().any(|group| group.resources.contains(&resource)) {
             return Err(NoFlavorCause::Uncovered { resource: name.to_owned() });
         }
     }

@@ -18,6 +18,8 @@ pub type LayoutIndex = usize;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct AccountLayout {
     pub groups: Vec<GroupLayout>,
+    /// The resources that the queue once had accounts for.
+    pub dropped: Vec<ResourceIndex>,
     /// The index of the resource `pods`, of which every job takes one without asking.
     pods: ResourceIndex,
 }
@@ -51,7 +53,8 @@ impl AccountLayout {
             groups.push(GroupLayout { resources, flavors, offset });
             offset += group.resources.len() * group.flavors.len();
         }
-        Self { groups, pods: shapes.resources.intern(PODS) }
+        let dropped = terms.dropped_resources.iter().map(|name| shapes.resources.intern(name)).collect();
+        Self { groups, dropped, pods: shapes.resources.intern(PODS) }
     }
 
     /// How much of the resource a job of this shape takes, if any.

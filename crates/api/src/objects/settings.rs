@@ -1,13 +1,31 @@
-//! Two lists about settings: how much of each quota is used, and the earlier versions of the configuration.
+//! What the API does for settings beyond storing them: it relates a queue's new quota to its old one, and lists how
+//! much of each quota is used and the earlier versions of the configuration.
 
 use muster_ingester::{Error, Snapshot};
-use muster_model::Position;
-use muster_proto::v1::{ConfigRevision, ListConfigRevisionsResponse, ListQuotasResponse};
+use muster_model::{Position, quota};
+use muster_proto::v1::quota_change::{Kind, Part};
+use muster_proto::v1::{ConfigRevision, ListConfigRevisionsResponse, ListQuotasResponse, QuotaChange};
 use muster_query::listing::paging::{decode_token, encode_token};
 use muster_query::quotas;
 use prost::Message;
 
 use super::paging::PAGE_BYTES;
+
+/// Completes the change of a ClusterQueue, so that nothing which it takes away lets a job run without quota.
+pub fn keep_jobs_under_quota(state: &Snapshot, change: Option<&mut QuotaChange>) -> Result<(), Error> {
+    let Some(change) = change.filter(|change| change.kind() == Kind::Queue) else { return Ok(()) };
+    let Some(previous) = state.quota_of_queue(&change.name)? else { return Ok(()) };
+    // A queue that is gone starts nothing, and terms would bring it back.
+    if change.part.is_none() && state.queue(&change.name)?.is_none() {
+        return Ok(());
+    }
+    let terms = quota::terms_after_change(&previous, quota::terms(change).cloned());
+    if terms.is_deleted || !terms.dropped_resources.is_empty() {
+        state.progress.require_level(2, "deleting a ClusterQueue, or dropping a resource from one,")?;
+    }
+    change.part = Some(Part::Terms(terms));
+    Ok(())
+}
 
 /// The page token is the index of the next quota.
 pub fn list_quotas(state: &Snapshot, token: &str) -> Result<ListQuotasResponse, Error> {

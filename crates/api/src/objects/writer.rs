@@ -28,6 +28,7 @@ use super::names::queue_for_workload;
 use super::permissions::{require_writing, sharing_queue};
 use super::reader::stored_object;
 use super::secrets::SecretStore;
+use super::settings::keep_jobs_under_quota;
 use crate::call::{AccessControl, RecordWriter, StateReader, run_blocking};
 
 /// How often a write starts again because another write to the same object came first.
@@ -131,6 +132,7 @@ impl ObjectWriter {
             // The record carries what a setting means, so that replicas need not parse its manifest.
             change.config = manifest.config().map_err(|cause| rejected(request, cause))?;
             change.quota = manifest.quota().map_err(|cause| rejected(request, cause))?;
+            keep_jobs_under_quota(&snapshot, change.quota.as_mut())?;
             if let Some(config) = change.config.clone() {
                 snapshot.progress.require_level_for(&config)?;
                 let check_config = self.check_config.clone();
@@ -293,6 +295,7 @@ impl ObjectWriter {
                 ObjectChange { delete: true, reason, precondition: Some(precondition), ..Default::default() };
             if let KindFamily::Quota(quota_kind) = kind.family {
                 change.quota = Some(QuotaChange { kind: quota_kind.into(), name: key.name.clone(), part: None });
+                keep_jobs_under_quota(&self.reader.journal().snapshot(), change.quota.as_mut())?;
             }
             if let Some(version) = self.append(RecordId::generate(), key, change).await? {
                 if let Some(vault) = vault {

@@ -64,7 +64,7 @@ pub(super) fn describe_setting_change(
             change(SettingScope::QueueDefinition, action, describe_changes(old.as_deref(), &new))
         }
         Body::ChangeQuota(update) if update.kind() == QuotaKind::Queue && is_the_queue(&update.name) => {
-            match quota::terms(&update) {
+            match quota::terms(&update).filter(|terms| !terms.is_deleted) {
                 Some(new) => {
                     let detail = describe_changes(before.quota_of_queue(&update.name)?.as_ref(), new);
                     change(SettingScope::QueueDefinition, "quota-changed", detail)

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use muster_model::change::Change;
 use muster_model::{Cause, quota};
 use muster_proto::v1::quota_terms::Namespaces;
@@ -20,24 +20,33 @@ use crate::store::rows::Proto;
 pub struct QuotaTable {
     /// By queue. A queue that admits every namespace has no entry.
     admitted_namespaces: HashMap<String, Namespaces>,
+    /// The queues whose ClusterQueue was deleted, and that admit nothing for that reason.
+    deleted: HashSet<String>,
 }
 
 impl QuotaTable {
     pub fn load(stored: &Snapshot) -> Result<Self, Error> {
         let mut table = Self::default();
         for change in stored.quotas()? {
-            table.update_namespaces(&change);
+            table.remember(&change);
         }
         Ok(table)
     }
 
     /// Stores the quota, or deletes it if the change has no content.
     pub fn write(&mut self, tx: &mut Transaction, change: QuotaChange) {
-        self.update_namespaces(&change);
+        self.remember(&change);
         let key = Table::quota(change.kind(), &change.name);
         let change = Arc::new(change);
         tx.batch.put_or_delete(&key, change.part.is_some().then(|| Proto(change.clone())));
         tx.changes.push(Change::Quota(change));
+    }
+
+    /// Removes what a deleted ClusterQueue has left of this queue's quota, if anything.
+    pub fn forget_if_deleted(&mut self, tx: &mut Transaction, queue: &str) {
+        if self.deleted.contains(queue) {
+            self.write(tx, QuotaChange { kind: Kind::Queue.into(), name: queue.into(), part: None });
+        }
     }
 
     /// Fails if a job of the submission is in a namespace that its queue does not admit.
@@ -46,9 +55,14 @@ impl QuotaTable {
         specs.iter().try_for_each(|spec| quota::check_namespace(queue, admitted, &spec.namespace))
     }
 
-    fn update_namespaces(&mut self, change: &QuotaChange) {
+    fn remember(&mut self, change: &QuotaChange) {
         if change.kind() != Kind::Queue {
             return;
+        }
+        if quota::terms(change).is_some_and(|terms| terms.is_deleted) {
+            self.deleted.insert(change.name.clone());
+        } else {
+            self.deleted.remove(&change.name);
         }
         match quota::terms(change).and_then(|terms| terms.namespaces.clone()) {
             Some(namespaces) => self.admitted_namespaces.insert(change.name.clone(), namespaces),
