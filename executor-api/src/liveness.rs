@@ -54,13 +54,16 @@ impl Heartbeats {
         Ok(interval)
     }
 
-    /// Writes heartbeats more often for an executor that has left some leases for its next poll, so that the leader
-    /// does not take those leases back meanwhile.
-    pub async fn write_for_waiting_leases(&self, executor: &str) -> Result<(), Error> {
+    /// Writes heartbeats more often for an executor that has leases which it could not take up yet, so that the leader
+    /// does not take those leases back meanwhile. Returns how soon this must be called again.
+    pub async fn write_for_waiting_leases(&self, executor: &str) -> Result<Duration, Error> {
+        const INTERVAL_SECONDS: i64 = LEASE_ACK_SECONDS / 4;
         let journal = self.registry.journal();
         let last_seen = journal.snapshot().executor(executor)?.unwrap_or_default().last_seen;
-        let is_recent = last_seen.plus_seconds(LEASE_ACK_SECONDS / 4) > journal.now();
-        if is_recent { Ok(()) } else { self.write(executor, None).await }
+        if last_seen.plus_seconds(INTERVAL_SECONDS) <= journal.now() {
+            self.write(executor, None).await?;
+        }
+        Ok(Duration::from_secs(INTERVAL_SECONDS as u64))
     }
 
     /// Writes a heartbeat. With `instance`, the id of an executor's process, that process claims the executor's name.

@@ -85,6 +85,8 @@ impl View {
             Change::TokenBucket(queue, bucket) => ledger.queues.by_name_mut(queue).token_bucket = *bucket,
             Change::Usage { pool, queue, history } => ledger.set_usage_history(pool, queue, history),
             Change::Mix(mix) => ledger.fleet.set_gpu_job_mix(mix.clone()),
+            // A stopping run's room is given out at once, and the executor API keeps the new lease back meanwhile.
+            Change::RunStopping(_) | Change::RunStopped(_) => {}
             Change::Liveness(_) | Change::Deadline(_) | Change::Object(_) => {}
         }
     }

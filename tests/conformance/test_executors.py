@@ -98,3 +98,17 @@ def test_one_nodes_jobs_are_preempted(world, call, jobs):
         "api.Node/PreemptOnNode", name="n1", executor=executor.name, queues=[jobs.queue], priorityClasses=[PREEMPTIBLE]
     )
     assert jobs.settle("preempted", 2) == {each.job.job_id for each in leases if node_of(each) == "n1"}
+
+
+def test_a_lease_waits_until_the_executor_no_longer_lists_the_run_whose_room_it_gets(world, call, jobs):
+    executor = world.executor(node("n", 1))
+    (old,) = jobs.submit(job())
+    executor.start(old)
+    executor.stop()
+    (new,) = jobs.submit(job())
+    call("api.Submit/CancelJobs", job_id=old, **jobs.key)
+    jobs.wait(new, "leased")
+    assert [each.WhichOneof("event") for each in executor.exchange()] == ["cancel_runs", "end"]
+    assert [each.WhichOneof("event") for each in executor.exchange()] == ["lease", "end"]
+    call("api.Submit/CancelJobs", job_id=new, **jobs.key)
+    executor.exchange()

@@ -72,7 +72,8 @@ impl<P: RoundPolicy + ?Sized> RoundDriver<P> {
     /// Takes in the changes of a batch of folded records. Every batch must be given, in order.
     pub fn follow(&mut self, changes: &[Change]) {
         for change in changes {
-            if !matches!(change, Change::Deadline(_) | Change::Liveness(_) | Change::Object(_)) {
+            if !matches!(change, Change::Deadline(_) | Change::Liveness(_) | Change::Object(_) | Change::RunStopped(_))
+            {
                 self.policy.apply(change);
                 self.has_new_changes = true;
             }

@@ -7,7 +7,8 @@
 //! 2. `start_run`: the server acknowledges that report, so it can no longer take the lease back unnoticed. The agent
 //!    hands the lease to the [`Runner`].
 //! 3. `send_reports`: the runner reports that the run is pending, running, and at last succeeded, failed or returned.
-//! 4. `release_run`: the server acknowledges the final report, or tells the executor to stop the run.
+//! 4. `release_run`: the server acknowledges the final report. Or it tells the executor to stop the run, and
+//!    `stop_run` then reports when the run is gone, which the leases that need its place wait for.
 //! 5. `stop_overdue_runs`: if the server is out of reach for longer than a lease allows, the agent ends the run itself.
 //!
 //! Otherwise runs go on while the server is away. No report is lost: each is kept until the server has acknowledged it,
@@ -57,6 +58,8 @@ pub struct Agent<R> {
     held: HeldRuns,
     /// Leases that were reported as taken up, and whose runs start when the server acknowledges that.
     unconfirmed_leases: HashMap<RunId, Lease>,
+    /// The runs that were told to stop, until the report that they have is sent.
+    stopping: HashSet<RunId>,
     silence_limits: SilenceLimits,
     reconnect: ReconnectPolicy,
 }
@@ -77,6 +80,7 @@ impl<R: Runner + 'static> Agent<R> {
             nodes: OfferedNodes::new(nodes, node_receiver),
             held: HeldRuns::default(),
             unconfirmed_leases: HashMap::default(),
+            stopping: HashSet::default(),
             silence_limits: SilenceLimits::new(),
         }
     }
@@ -121,6 +125,9 @@ impl<R: Runner + 'static> Agent<R> {
     fn send_reports(&mut self, batch: Reports, server: &ServerSender) {
         for report in &batch.reports {
             self.held.record_report(report);
+            if report.kind() == Kind::Stopped {
+                self.stopping.remove(&report.run.unwrap_or_default().into());
+            }
         }
         server.send(Outbound::Reports(batch));
     }
@@ -133,27 +140,44 @@ impl<R: Runner + 'static> Agent<R> {
         self.silence_limits.remove(run);
         let has_started = self.unconfirmed_leases.remove(&run).is_none();
         if has_started {
-            self.runner.stop(run);
+            drop(self.runner.stop(run));
         }
+    }
+
+    /// Stops a run, unless it is stopping already. Once it is gone, the server hears so. If the lease is given back,
+    /// that happens only then, so that the job's next run cannot start beside this one.
+    fn stop_run(&mut self, run: RunId, give_back: Option<RunDetail>) {
+        self.unconfirmed_leases.remove(&run);
+        self.silence_limits.remove(run);
+        if !self.stopping.insert(run) {
+            return;
+        }
+        let stopped = self.runner.stop(run);
+        let reporter = self.reporter.clone();
+        tokio::spawn(async move {
+            stopped.await;
+            if give_back.is_some() {
+                reporter.report(run, Kind::Returned, give_back);
+            }
+            reporter.report(run, Kind::Stopped, None);
+        });
     }
 
     /// Step 5. The server may soon retry these jobs elsewhere, and a job must not run twice at once. The runs stay
     /// held, so that a final report which one of them has already made still counts.
     fn stop_overdue_runs(&mut self, runs: HashSet<RunId>) {
         for run in runs {
-            self.unconfirmed_leases.remove(&run);
-            self.runner.stop(run);
             let message = "The executor stopped the run, because it was cut off from the server for too long".into();
-            self.reporter.report(run, Kind::Returned, Some(RunDetail { message, ..Default::default() }));
+            self.stop_run(run, Some(RunDetail { message, ..Default::default() }));
         }
     }
 
     // The server's messages.
 
-    /// Stops come before leases, since they may free the room for them.
     fn handle_assignments(&mut self, Assignments { stops, specs, leases }: Assignments) {
-        for run in stops {
-            self.release_run(run.into());
+        for run in stops.into_iter().map(RunId::from) {
+            self.held.remove(run);
+            self.stop_run(run, None);
         }
         let specs: Vec<_> = specs.into_iter().map(Arc::new).collect();
         for assigned in leases {

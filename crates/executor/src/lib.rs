@@ -22,5 +22,5 @@ mod simulated;
 
 pub use agent::Agent;
 pub use lease::Lease;
-pub use runner::{Adopted, OutputFuture, Reporter, Runner};
+pub use runner::{Adopted, OutputFuture, Reporter, Runner, StopFuture};
 pub use simulated::SimulatedRunner;

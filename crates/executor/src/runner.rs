@@ -15,6 +15,9 @@ use crate::lease::Lease;
 /// Resolves to a piece of what a run has printed, or to a message that says why there is none.
 pub type OutputFuture = BoxFuture<'static, Result<OutputReply, String>>;
 
+/// Resolves once nothing of a stopped run is running any more. Dropping it does not keep the run from stopping.
+pub type StopFuture = BoxFuture<'static, ()>;
+
 /// A run that an earlier process of this executor started, and that is still going.
 pub struct Adopted {
     pub run: RunId,
@@ -43,8 +46,8 @@ pub trait Runner: Send {
     fn start(&mut self, lease: Lease, reporter: &Reporter);
 
     /// Stops the run if it is still going, and forgets it. The agent calls this for every run in the end, even after
-    /// the run's final report.
-    fn stop(&mut self, run: RunId);
+    /// the run's final report, and may call it for a run that the runner does not know.
+    fn stop(&mut self, run: RunId) -> StopFuture;
 
     /// Reads a piece of what the run has printed.
     fn output(&self, run: RunId, query: OutputQuery) -> OutputFuture;

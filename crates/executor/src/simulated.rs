@@ -13,7 +13,7 @@ use prost::Message;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::lease::Lease;
-use crate::runner::{OutputFuture, Reporter, Runner};
+use crate::runner::{OutputFuture, Reporter, Runner, StopFuture};
 
 /// Reports each run as pending, running and succeeded, and does nothing else.
 #[derive(Default)]
@@ -61,8 +61,9 @@ impl Runner for SimulatedRunner {
         self.timers.insert(run, AbortOnDropHandle::new(timer));
     }
 
-    fn stop(&mut self, run: RunId) {
+    fn stop(&mut self, run: RunId) -> StopFuture {
         self.timers.remove(&run);
+        Box::pin(async {})
     }
 
     fn output(&self, _: RunId, _: OutputQuery) -> OutputFuture {

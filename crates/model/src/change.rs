@@ -42,6 +42,10 @@ pub enum Change {
     RunReady(NodeId, RunId),
     /// A run ended, and its resources are free.
     RunEnded(LiveRun),
+    /// A run that has just ended may go on for its grace period, since it was not its executor that ended it.
+    RunStopping(StoppingRun),
+    /// A stopping run is gone from its node, or its executor is lost.
+    RunStopped(RunId),
     /// A gang appeared, or its status changed. This comes before the changes of its members.
     GangPut(GangState),
     /// A gang's last member ended.
@@ -140,6 +144,17 @@ impl NodeState {
     pub fn takes_jobs(&self) -> bool {
         !(self.node.unschedulable || self.cordoned || self.executor_cordoned || self.executor_silent)
     }
+}
+
+/// A run that has ended for the journal and the scheduler, and that may still be on its node.
+#[derive(Clone, Debug)]
+pub struct StoppingRun {
+    pub id: RunId,
+    /// What the run takes of its node.
+    pub shape: Arc<Shape>,
+    pub place: Arc<NodeLocation>,
+    /// The number of the shared GPU of which it has a part, from 1, or 0 if it shares none.
+    pub device: u32,
 }
 
 /// A run that has not ended, with all that the scheduler needs to know of its job. A run is one attempt at a job.

@@ -9,6 +9,8 @@ use muster_ingester::{Error, Snapshot};
 use muster_model::RunId;
 use muster_proto::api::JobState;
 use muster_proto::executorapi::NodeInfo;
+use muster_proto::v1::RunReport;
+use muster_proto::v1::run_report::Kind;
 
 use crate::lease::OutgoingLease;
 use crate::registry::{ExecutorRegistry, SharedRegistry};
@@ -19,12 +21,23 @@ pub struct RunDifferences {
     pub snapshot: Arc<Snapshot>,
     pub to_cancel: Vec<String>,
     pub to_lease: Vec<OutgoingLease>,
+    /// Whether a stopping run keeps back other leases.
+    pub has_blocked_leases: bool,
+    /// For the leases that have just been kept back, the reports that say why.
+    pub waits: Vec<RunReport>,
 }
 
 impl RunDifferences {
-    pub fn find(registry: &ExecutorRegistry, executor: &str, reported: Vec<String>) -> Self {
-        let mut differences = Self { snapshot: registry.snapshot.clone(), to_cancel: reported, to_lease: Vec::new() };
-        let Some(entry) = registry.executors.get(executor) else { return differences };
+    pub fn find(registry: &mut ExecutorRegistry, executor: &str, reported: Vec<String>) -> Self {
+        let ExecutorRegistry { snapshot, executors, gate, .. } = registry;
+        let mut differences = Self {
+            snapshot: snapshot.clone(),
+            to_cancel: reported,
+            to_lease: Vec::new(),
+            has_blocked_leases: false,
+            waits: Vec::new(),
+        };
+        let Some(entry) = executors.get_mut(executor) else { return differences };
         let mut held = HashSet::default();
         differences.to_cancel.retain(|text| match text.parse::<RunId>() {
             Ok(run) if entry.runs.contains_key(&run) => {
@@ -33,10 +46,24 @@ impl RunDifferences {
             }
             _ => true,
         });
-        let missing = entry.runs.iter().filter(|(run, _)| !held.contains(run));
-        differences.to_lease = missing.map(|(_, leased)| entry.outgoing_lease(&leased.run)).collect();
+        let missing = || entry.runs.values().map(|leased| &leased.run).filter(|run| !held.contains(&run.id));
+        let blockers = gate.find_blockers(snapshot, entry, missing(), |run| held.contains(&run));
+        let unblocked = missing().filter(|run| !blockers.contains_key(&run.id));
+        differences.to_lease = unblocked.map(|run| entry.outgoing_lease(run)).collect();
+        differences.has_blocked_leases = !blockers.is_empty();
+        differences.waits.extend(blockers.into_iter().filter_map(|(run, blocker)| entry.mark_blocked(run, blocker)));
         differences
     }
+}
+
+/// Returns a report for each of the executor's stopping runs that it no longer lists.
+pub fn stopped_runs(registry: &ExecutorRegistry, executor: &str, reported: &[String]) -> Vec<RunReport> {
+    let mut stopping = registry.gate.stopping_runs_of(executor);
+    if !stopping.is_empty() {
+        let listed: HashSet<RunId> = reported.iter().filter_map(|text| text.parse().ok()).collect();
+        stopping.retain(|run| !listed.contains(run));
+    }
+    stopping.into_iter().map(|run| run.report(Kind::Stopped)).collect()
 }
 
 /// Removes from the nodes every run but the foreign ones, and returns what it removed.

@@ -1,5 +1,6 @@
 //! The two calls of Armada's executor protocol: the poll, and the report of events.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use muster_proto::v1::{Inventory, Node, RunReport};
 use muster_secrets::Vault;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::runs::{RunDifferences, take_all_but_foreign_runs};
+use super::runs::{RunDifferences, stopped_runs, take_all_but_foreign_runs};
 use super::{events, lease, node};
 use crate::data_objects::LeaseData;
 use crate::liveness::Heartbeats;
@@ -67,7 +68,7 @@ impl ExecutorApi for PollingService {
         nodes::authorize(&self.caller, &request.executor_id, &[])?;
         let poll = self.read_poll(request).await.map_err(to_status)?;
         nodes::authorize(&self.caller, &poll.executor, &poll.nodes)?;
-        let RunDifferences { snapshot, to_cancel, to_lease } = self.answer_poll(poll).await.map_err(to_status)?;
+        let RunDifferences { snapshot, to_cancel, to_lease, .. } = self.answer_poll(poll).await.map_err(to_status)?;
 
         let cancel = |runs: &[String]| Ok(Event::CancelRuns(CancelRuns { job_run_ids_to_cancel: runs.to_vec() }));
         let cancels: Vec<_> = to_cancel.chunks(CANCELS_PER_MESSAGE).map(cancel).collect();
@@ -125,10 +126,17 @@ impl PollingService {
             tokio::time::sleep(TIME_FOR_A_ROUND).await;
         }
 
-        let mut differences = RunDifferences::find(&registry.lock(), executor, poll.runs);
+        let stopped = stopped_runs(&registry.lock(), executor, &poll.runs);
+        if !stopped.is_empty() {
+            reports::append(writer, executor, stopped).await?;
+            registry.catch_up().await?;
+        }
+
+        let mut differences = RunDifferences::find(&mut registry.lock(), executor, poll.runs);
+        reports::append(writer, executor, mem::take(&mut differences.waits)).await?;
         let leases = &mut differences.to_lease;
         leases.sort_unstable_by_key(|lease| (lease.run.leased, lease.run.id));
-        if leases.len() > poll.max_leases {
+        if leases.len() > poll.max_leases || differences.has_blocked_leases {
             leases.truncate(poll.max_leases);
             self.heartbeats.write_for_waiting_leases(executor).await?;
         }

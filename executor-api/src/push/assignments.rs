@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use muster_ingester::{Error, Snapshot};
 use muster_model::job::ShapeId;
 use muster_model::{JobId, RunId, spec};
+use muster_proto::v1::run_report::Kind;
 use muster_proto::v1::to_agent::Message as Outbound;
 use muster_proto::v1::{AssignedRun, AssignedSpec, Assignments};
 use muster_secrets::Vault;
@@ -33,7 +34,7 @@ pub struct AssignmentSender<'a> {
     pub writer: &'a ExecutorWriter,
     pub vault: Option<&'a Vault>,
     /// Whether the executor reports each lease as taken up, and waits for the acknowledgement before it starts the run.
-    /// An older executor does not, and cannot take secrets or config maps either.
+    /// An older executor does not. Nor can it take secrets or config maps, or say that a run has stopped.
     pub takes_leases_up: bool,
 }
 
@@ -49,9 +50,10 @@ impl AssignmentSender<'_> {
         }
     }
 
-    /// Stops go first, since the new leases may need the room that they free.
-    async fn send(&self, UnsentWork { snapshot, stops, mut leases }: UnsentWork) -> Result<(), Status> {
+    async fn send(&self, UnsentWork { snapshot, stops, mut leases, waits }: UnsentWork) -> Result<(), Status> {
+        let mut notes = waits;
         if !self.takes_leases_up {
+            notes.extend(stops.iter().map(|run| run.report(Kind::Stopped)));
             let taking_up =
                 reports::take_up_leases(self.registry, self.writer, self.attachment.executor(), run_ids(&leases));
             let revoked = taking_up.await.map_err(to_status)?;
@@ -68,7 +70,7 @@ impl AssignmentSender<'_> {
             let message = next_message(&snapshot, &mut leases, &data).map_err(to_status)?;
             self.attachment.send(Outbound::Assignments(message)).await?;
         }
-        Ok(())
+        reports::append(self.writer, self.attachment.executor(), notes).await.map_err(to_status)
     }
 
     /// Loads the runs' secrets and config maps, and ends the runs that cannot have theirs.

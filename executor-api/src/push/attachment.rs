@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use crate::lease::OutgoingLease;
-use crate::registry::{ExecutorEntry, ExecutorRegistry, OpenStream, SharedRegistry, StreamSender};
+use crate::registry::{BlockedLease, ExecutorEntry, ExecutorRegistry, OpenStream, SharedRegistry, StreamSender};
 
 /// Ties one push stream to its executor's entry in the registry, until it is dropped.
 ///
@@ -36,6 +36,8 @@ pub struct UnsentWork {
     pub snapshot: Arc<Snapshot>,
     pub stops: Vec<RunId>,
     pub leases: Vec<UnsentLease>,
+    /// For the leases that have just been kept back, the reports that say why.
+    pub waits: Vec<RunReport>,
 }
 
 /// A lease, with the first retry policy that its queue names.
@@ -62,7 +64,8 @@ impl Attachment {
     }
 
     /// Makes this the executor's stream, and compares the runs that the executor holds with those of the registry. Runs
-    /// that only the executor has are queued to be stopped, and leases that it lacks are queued to be sent.
+    /// that only the executor has, or that are stopping, are queued to be stopped. Leases that it lacks are queued to
+    /// be sent.
     ///
     /// Returns a report for each lost run: one that the executor had started, and no longer has. A run that started
     /// after `before_hello` is not lost, since the Hello may be old and the executor may have gone on through another
@@ -70,11 +73,14 @@ impl Attachment {
     pub fn register(&self, mut held: HashSet<RunId>, before_hello: &Snapshot) -> Result<Vec<RunReport>, Error> {
         let mut registry = self.registry.lock();
         let snapshot = registry.snapshot.clone();
+        let stopping = registry.gate.stopping_runs_of(&self.executor);
         let entry = registry.entry(&self.executor);
         let mut unsent_leases = BTreeSet::new();
         for (run, leased) in &mut entry.runs {
             leased.is_held = held.remove(run);
-            if !leased.is_held {
+            if leased.is_held {
+                entry.blocked_runs.remove(run);
+            } else {
                 unsent_leases.insert(*run);
             }
         }
@@ -88,7 +94,7 @@ impl Attachment {
         entry.stream = Some(OpenStream {
             sender: self.sender.clone(),
             unsent_leases,
-            unsent_stops: held.into_iter().collect(),
+            unsent_stops: held.into_iter().chain(stopping).collect(),
             has_work: self.has_work.clone(),
             liveness_changed: self.liveness_changed.clone(),
             output_queries: HashMap::default(),
@@ -124,23 +130,36 @@ impl Attachment {
         self.sender.closed().await;
     }
 
-    /// Takes the leases and stops that wait to be sent, and marks the leased runs as held by the executor. Returns
+    /// Whether a stopping run keeps back any of the executor's leases.
+    pub fn has_blocked_leases(&self) -> bool {
+        self.registry.lock().executors.get(&self.executor).is_some_and(|entry| !entry.blocked_runs.is_empty())
+    }
+
+    /// Takes the stops and the leases that can be sent, and marks the leased runs as held by the executor. Returns
     /// `None` if the stream has been replaced.
     pub fn take_unsent_work(&self) -> Option<UnsentWork> {
         let mut registry = self.registry.lock();
-        let entry = self.own_entry(&mut registry)?;
-        let stream = entry.stream.as_mut()?;
-        let stops = mem::take(&mut stream.unsent_stops);
-        let mut leases = Vec::new();
-        for run in mem::take(&mut stream.unsent_leases) {
-            let Some(leased) = entry.runs.get_mut(&run) else { continue };
-            leased.is_held = true;
-            leases.push(UnsentLease { lease: entry.outgoing_lease(&entry.runs[&run].run), retry_policy: None });
+        let stream = self.own_entry(&mut registry)?.stream.as_mut()?;
+        let stops = mem::take(&mut stream.unsent_stops).into_iter().collect();
+        let unsent = mem::take(&mut stream.unsent_leases);
+
+        let ExecutorRegistry { snapshot, executors, gate, retry_policies, .. } = &mut *registry;
+        let entry = executors.get_mut(&self.executor)?;
+        let unsent_runs = unsent.iter().filter_map(|run| Some(&entry.runs.get(run)?.run));
+        let blockers = gate.find_blockers(snapshot, entry, unsent_runs, |run| entry.runs[&run].is_held);
+        let mut work = UnsentWork { snapshot: snapshot.clone(), stops, leases: Vec::new(), waits: Vec::new() };
+        for run in unsent {
+            if let Some(&blocker) = blockers.get(&run) {
+                gate.block(blocker, BlockedLease { executor: self.executor.clone(), run });
+                work.waits.extend(entry.mark_blocked(run, blocker));
+            } else if let Some(leased) = entry.runs.get_mut(&run) {
+                leased.is_held = true;
+                entry.blocked_runs.remove(&run);
+                let lease = entry.outgoing_lease(&entry.runs[&run].run);
+                work.leases.push(UnsentLease { retry_policy: retry_policies.get(&lease.run.queue).cloned(), lease });
+            }
         }
-        for unsent in &mut leases {
-            unsent.retry_policy = registry.retry_policies.get(&unsent.lease.run.queue).cloned();
-        }
-        Some(UnsentWork { snapshot: registry.snapshot.clone(), stops, leases })
+        Some(work)
     }
 
     /// Marks the runs that these reports end as no longer held. An executor needs no stop for a run that it ended

@@ -50,6 +50,10 @@ impl<'a> KeepaliveSender<'a> {
                 self.heartbeats.write(executor, None).await.map_err(to_status)?;
             }
             until_heartbeat = self.heartbeats.write_if_due(executor).await.map_err(to_status)?;
+            if self.attachment.has_blocked_leases() {
+                let until_next = self.heartbeats.write_for_waiting_leases(executor).await.map_err(to_status)?;
+                until_heartbeat = until_heartbeat.min(until_next);
+            }
             self.send_keepalive().await?;
         }
     }

@@ -4,10 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use muster_model::change::LiveRun;
+use muster_model::job::NodeId;
 use muster_model::{Name, RunId};
-use muster_proto::v1::{Node, OutputReply, ToAgent};
+use muster_proto::v1::run_report::Kind;
+use muster_proto::v1::{Node, OutputReply, RunDetail, RunReport, ToAgent};
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio_util::sync::DropGuard;
 use tonic::Status;
@@ -23,6 +25,10 @@ pub struct ExecutorEntry {
     pub nodes: HashMap<Name, Arc<Node>>,
     /// The runs that are leased to the executor and have not ended.
     pub runs: HashMap<RunId, LeasedRun>,
+    /// The same runs, in order of node.
+    pub runs_by_node: BTreeSet<(NodeId, RunId)>,
+    /// Those of them whose leases are kept back, because a stopping run is in their way.
+    pub blocked_runs: HashSet<RunId>,
     /// `Some` while the executor has a push stream to this replica.
     pub stream: Option<OpenStream>,
     /// When this replica last wrote a heartbeat for the executor.
@@ -42,7 +48,7 @@ pub struct OpenStream {
     /// Runs whose leases the executor has not been sent yet.
     pub unsent_leases: BTreeSet<RunId>,
     /// Runs that the executor must be told to stop.
-    pub unsent_stops: Vec<RunId>,
+    pub unsent_stops: BTreeSet<RunId>,
     /// Notified when there are leases or stops to send.
     pub has_work: Arc<Notify>,
     /// Notified when the journal changes the executor's liveness.
@@ -68,23 +74,44 @@ impl ExecutorEntry {
     /// Records a new lease, and queues it for the push stream if there is one.
     pub fn add_run(&mut self, run: &LiveRun) {
         self.runs.insert(run.id, LeasedRun { run: run.clone(), is_held: false });
-        if let Some(stream) = &mut self.stream {
+        self.runs_by_node.insert((run.place.id, run.id));
+        self.queue_lease(run.id);
+    }
+
+    /// Queues a run's lease for the push stream, unless the run has ended or the executor has it.
+    pub fn queue_lease(&mut self, run: RunId) {
+        if let Some(stream) = &mut self.stream
+            && self.runs.get(&run).is_some_and(|leased| !leased.is_held)
+        {
             if stream.unsent_leases.is_empty() {
                 stream.has_work.notify_one();
             }
-            stream.unsent_leases.insert(run.id);
+            stream.unsent_leases.insert(run);
         }
     }
 
-    /// Forgets a run that has ended, and queues a stop for the push stream if the executor has the run.
-    pub fn remove_run(&mut self, run: RunId) {
-        let was_held = self.runs.remove(&run).is_some_and(|leased| leased.is_held);
-        let Some(stream) = &mut self.stream else { return };
-        if was_held {
-            stream.unsent_stops.push(run);
+    /// Queues a stop for the push stream, if there is one.
+    pub fn queue_stop(&mut self, run: RunId) {
+        if let Some(stream) = &mut self.stream {
+            stream.unsent_stops.insert(run);
             stream.has_work.notify_one();
-        } else {
-            stream.unsent_leases.remove(&run);
         }
+    }
+
+    /// Forgets a run that has ended, and queues a stop if the executor has the run.
+    pub fn remove_run(&mut self, run: &LiveRun) {
+        self.runs_by_node.remove(&(run.place.id, run.id));
+        self.blocked_runs.remove(&run.id);
+        if self.runs.remove(&run.id).is_some_and(|leased| leased.is_held) {
+            self.queue_stop(run.id);
+        } else if let Some(stream) = &mut self.stream {
+            stream.unsent_leases.remove(&run.id);
+        }
+    }
+
+    /// Records that a lease is kept back. The first time, this returns a report that tells users why.
+    pub fn mark_blocked(&mut self, run: RunId, cause: impl ToString) -> Option<RunReport> {
+        let detail = || RunDetail { message: cause.to_string(), ..Default::default() };
+        self.blocked_runs.insert(run).then(|| RunReport { detail: Some(detail().into()), ..run.report(Kind::Waiting) })
     }
 }

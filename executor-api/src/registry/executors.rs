@@ -8,13 +8,15 @@ use muster_model::Name;
 use muster_model::change::Change;
 use muster_model::failure::FailureCategories;
 
-use super::ExecutorEntry;
+use super::entry::ExecutorEntry;
+use super::lease_gate::{BlockedLease, LeaseBlocker, LeaseGate, is_in_touch};
 
 /// The executors that have nodes, live runs or a push stream, with the settings that their leases and reports need.
 pub struct ExecutorRegistry {
     /// The state that the other fields reflect.
     pub snapshot: Arc<Snapshot>,
     pub executors: HashMap<Name, ExecutorEntry>,
+    pub gate: LeaseGate,
     /// The configuration's rules for sorting failures into categories, ready to apply.
     pub failure_categories: FailureCategories,
     /// By queue, the first retry policy that the queue names. It is kept here because each lease needs it, and a round
@@ -28,12 +30,14 @@ impl ExecutorRegistry {
         let mut registry = Self {
             snapshot: snapshot.clone(),
             executors: HashMap::default(),
+            gate: LeaseGate::default(),
             failure_categories: FailureCategories::default(),
             retry_policies: HashMap::default(),
         };
         let mut changes = Vec::from_iter(snapshot.config.clone().map(Change::Config));
         changes.extend(snapshot.queues()?.into_iter().map(Change::QueuePut));
         changes.extend(snapshot.fleet_as_changes()?);
+        changes.extend(snapshot.stopping_runs()?.into_iter().map(Change::RunStopping));
         registry.apply(&changes, snapshot);
         Ok(registry)
     }
@@ -61,9 +65,15 @@ impl ExecutorRegistry {
                     if let Some(stream) = self.executors.get(name).and_then(|entry| entry.stream.as_ref()) {
                         stream.liveness_changed.notify_one();
                     }
+                    if !is_in_touch(&self.snapshot, name) {
+                        for run in self.gate.stopping_runs_of(name) {
+                            self.unblock(LeaseBlocker::EarlierRun(run));
+                        }
+                    }
                 }
                 Change::NodePut(state) => {
                     self.entry(&state.place.executor).nodes.insert(state.place.node.clone(), state.node.clone());
+                    self.unblock(LeaseBlocker::Room(state.place.id));
                 }
                 Change::NodeRemoved(place) => {
                     self.entry(&place.executor).nodes.remove(&place.node);
@@ -72,12 +82,35 @@ impl ExecutorRegistry {
                 Change::RunStarted(run) => self.entry(&run.place.executor).add_run(run),
                 Change::RunEnded(run) => {
                     let entry = self.entry(&run.place.executor);
-                    entry.remove_run(run.id);
+                    entry.remove_run(run);
                     if entry.is_unused() {
                         self.executors.remove(&run.place.executor);
                     }
+                    self.unblock(LeaseBlocker::Room(run.place.id));
+                }
+                Change::RunStopping(run) => {
+                    self.gate.add_stopping_run(&self.snapshot, run);
+                    // Only a stop makes the executor say that the run is gone, even if it has ended the run itself.
+                    if let Some(entry) = self.executors.get_mut(&run.place.executor) {
+                        entry.queue_stop(run.id);
+                    }
+                }
+                Change::RunStopped(run) => {
+                    self.unblock(LeaseBlocker::EarlierRun(*run));
+                    if let Some(node) = self.gate.remove_stopping_run(*run) {
+                        self.unblock(LeaseBlocker::Room(node));
+                    }
                 }
                 _ => {}
+            }
+        }
+    }
+
+    /// Has the leases that waited for a blocker looked at again.
+    fn unblock(&mut self, blocker: LeaseBlocker) {
+        for BlockedLease { executor, run } in self.gate.unblock(blocker) {
+            if let Some(entry) = self.executors.get_mut(&executor).filter(|entry| entry.blocked_runs.contains(&run)) {
+                entry.queue_lease(run);
             }
         }
     }

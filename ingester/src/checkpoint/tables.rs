@@ -27,7 +27,7 @@ use crate::store::facts::{Fact, FactKind};
 use crate::store::keys::{KeyReader, Table};
 use crate::store::rows::{
     AwaitedSet, Closure, Deadline, GangRow, GpuMixRow, JobSetExecutorRow, JobSetRow, NodeRow, Progress, Proto,
-    TakenMessages,
+    StoppingRunRow, TakenMessages,
 };
 use crate::store::{RowBatch, Snapshot};
 
@@ -57,6 +57,7 @@ pub fn export_tables(state: &Snapshot, sink: EntrySink) -> Result<(), Error> {
 
     out.table(Table::Executors, |mut key, row| Kind::Executor(fleet::export_executor(key.name(), row)))?;
     out.table(Table::Nodes, |_, row| Kind::Node(fleet::export_node(row)))?;
+    out.table(Table::StoppingRuns, |_, row| Kind::StoppingRun(fleet::export_stopping_run(row)))?;
     out.table(Table::Shapes, |mut key, shape| {
         Kind::Shape(state::Shape { id: key.number(), shape: Some(Proto::into_inner(shape)) })
     })?;
@@ -200,6 +201,10 @@ impl StateImporter {
             Kind::Node(node) => {
                 let row = fleet::import_node(node);
                 batch.put(&NodeRow::key(row.place.id), &row);
+            }
+            Kind::StoppingRun(run) => {
+                let row = fleet::import_stopping_run(run);
+                batch.put(&StoppingRunRow::key(&row.place.executor, row.id), &row);
             }
             Kind::Shape(state::Shape { id, shape }) => {
                 let shape = shape.unwrap_or_default();

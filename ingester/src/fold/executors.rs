@@ -98,8 +98,9 @@ pub fn cordon_node(tx: &mut Transaction, fleet: &mut FleetTables, cordon: Cordon
     Ok(())
 }
 
-/// Removes the executor's nodes. Its runs and its cordons stay.
+/// Removes the executor's nodes, and ceases to wait for its stopping runs. Its live runs and its cordons stay.
 pub fn delete_executor(tx: &mut Transaction, fleet: &mut FleetTables, executor: &str) {
+    fleet.stopping.remove_all(tx, executor);
     for id in fleet.nodes_of(executor) {
         fleet.remove_node(tx, id);
     }

@@ -296,6 +296,10 @@ impl JobTables {
         let shape = self.shapes.get(shape, &tx.stored)?;
         let run = LiveRun::from_job(id, job, queue, entry.position, shape).expect("the job has a live run");
         latest_run(job).ended = Some((tx.now(), run_end));
+        // In every other end the executor has spoken, or cannot. Level 1 takes no run up.
+        if matches!(run_end, RunEnd::Cancelled | RunEnd::Preempted) && latest_run(job).is_taken_up {
+            fleet.await_stop(tx, &run);
+        }
         fleet.release(&run, &mut tx.batch);
         if let Some(config) = &tx.config {
             self.accounting.run_ended(&run, tx.now(), config);

@@ -36,6 +36,10 @@ impl ReportHandler<'_> {
     pub fn apply(&mut self, executor: &str, reports: impl IntoIterator<Item = RunReport>) -> Result<(), Error> {
         for report in reports {
             let Some(run) = report.run.map(RunId::from) else { continue };
+            if report.kind() == Kind::Stopped {
+                self.fleet.stopping.remove(self.tx, executor, run);
+                continue;
+            }
             let Some(job) = self.jobs.get(self.tx, run.job())? else { continue };
             let Some(live_run) = job.live_run().filter(|_| job.attempts() == run.attempt()) else { continue };
             if executor.is_empty() || *live_run.place.executor == *executor {
@@ -68,7 +72,7 @@ impl ReportHandler<'_> {
                 self.jobs.mark_running(self.tx, id)?;
                 self.jobs.add_fact(id, FactKind::Running { pod_uid });
             }
-            Kind::TakenUp | Kind::Pending | Kind::Waiting | Kind::Running | Kind::Unspecified => {}
+            Kind::TakenUp | Kind::Pending | Kind::Waiting | Kind::Running | Kind::Stopped | Kind::Unspecified => {}
 
             // The run ends.
             Kind::Succeeded => {

@@ -57,6 +57,8 @@ pub enum Table {
     Nodes = b'n',
     /// Name → `ExecutorRow`.
     Executors = b'x',
+    /// Executor, run → `StoppingRunRow`.
+    StoppingRuns = b'1',
 
     // Jobs.
     /// Record id → `SubmissionRow`.

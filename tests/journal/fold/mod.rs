@@ -17,3 +17,4 @@ mod job_index;
 mod levels;
 mod pruning;
 mod records;
+mod stopping_runs;

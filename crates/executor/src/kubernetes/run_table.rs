@@ -152,9 +152,18 @@ impl RunTable {
         adopted
     }
 
-    pub fn request_removal(&self, run: RunId) {
-        if let Some(senders) = self.0.lock().get(&run) {
+    /// The removal begins at once. The future resolves when the pod has ended or is gone, or turns out never to exist.
+    pub fn request_removal(&self, run: RunId) -> impl Future<Output = ()> + use<> {
+        let observations = self.0.lock().get(&run).map(|senders| {
             senders.instruct(RunInstruction::Remove);
+            senders.observation.subscribe()
+        });
+        async move {
+            let Some(mut observations) = observations else { return };
+            let is_over =
+                |seen: &PodObservation| seen.is_gone || seen.pod.as_deref().is_some_and(pod_status::has_ended);
+            // The channel closes when the run's task has cleared everything away.
+            let _ = observations.wait_for(is_over).await;
         }
     }
 

@@ -19,7 +19,7 @@ use super::settings::KubernetesSettings;
 use super::{logs, markers, run_task, usage, watcher};
 use crate::agent::Agent;
 use crate::lease::Lease;
-use crate::runner::{Adopted, OutputFuture, Reporter, Runner};
+use crate::runner::{Adopted, OutputFuture, Reporter, Runner, StopFuture};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -120,8 +120,8 @@ impl Runner for KubernetesRunner {
         }
     }
 
-    fn stop(&mut self, run: RunId) {
-        self.cluster().runs.request_removal(run);
+    fn stop(&mut self, run: RunId) -> StopFuture {
+        Box::pin(self.cluster().runs.request_removal(run))
     }
 
     fn output(&self, run: RunId, query: OutputQuery) -> OutputFuture {

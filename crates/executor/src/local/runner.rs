@@ -8,7 +8,7 @@ use muster_model::RunId;
 use muster_model::resources::{self, GPU};
 use muster_proto::v1::{Node, OutputQuery};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
@@ -23,7 +23,7 @@ use super::supervisor_pool::SupervisorPool;
 use super::training::TrainingJobs;
 use super::{machine, users};
 use crate::lease::{Lease, StringMap};
-use crate::runner::{OutputFuture, Reporter, Runner};
+use crate::runner::{OutputFuture, Reporter, Runner, StopFuture};
 
 /// Processes always get these variables of the executor's. The rest of its environment may hold secrets.
 const ALWAYS_PASSED_VARIABLES: [&str; 3] = ["PATH", "LANG", "TZ"];
@@ -31,9 +31,14 @@ const ALWAYS_PASSED_VARIABLES: [&str; 3] = ["PATH", "LANG", "TZ"];
 /// Runs jobs on this machine. Its runs end with it, so a later process finds none to adopt.
 pub struct LocalRunner {
     shared: Arc<SharedResources>,
-    /// Dropping a run's guard stops the run.
-    stop_guards: HashMap<RunId, DropGuard>,
+    runs: HashMap<RunId, StartedRun>,
     tasks: TaskTracker,
+}
+
+/// Dropping this stops the run.
+struct StartedRun {
+    task: JoinHandle<()>,
+    _stop_guard: DropGuard,
 }
 
 impl LocalRunner {
@@ -67,7 +72,7 @@ impl LocalRunner {
             )?,
             directory,
         };
-        let runner = Self { shared: Arc::new(shared), stop_guards: HashMap::default(), tasks: TaskTracker::new() };
+        let runner = Self { shared: Arc::new(shared), runs: HashMap::default(), tasks: TaskTracker::new() };
         Ok((runner, node))
     }
 }
@@ -87,13 +92,20 @@ fn passed_variables(extra_names: &[String]) -> StringMap {
 impl Runner for LocalRunner {
     fn start(&mut self, lease: Lease, reporter: &Reporter) {
         let stop = CancellationToken::new();
-        self.stop_guards.insert(lease.run, stop.clone().drop_guard());
-        let run = LocalRun { lease, reporter: reporter.clone(), stop };
-        self.tasks.spawn(run.carry_out(self.shared.clone()));
+        let id = lease.run;
+        let run = LocalRun { lease, reporter: reporter.clone(), stop: stop.clone() };
+        let task = self.tasks.spawn(run.carry_out(self.shared.clone()));
+        self.runs.insert(id, StartedRun { task, _stop_guard: stop.drop_guard() });
     }
 
-    fn stop(&mut self, run: RunId) {
-        self.stop_guards.remove(&run);
+    fn stop(&mut self, run: RunId) -> StopFuture {
+        let task = self.runs.remove(&run).map(|started| started.task);
+        Box::pin(async move {
+            if let Some(task) = task {
+                // A task that has panicked is over too.
+                let _ = task.await;
+            }
+        })
     }
 
     fn output(&self, run: RunId, query: OutputQuery) -> OutputFuture {
@@ -106,7 +118,7 @@ impl Runner for LocalRunner {
     }
 
     async fn shut_down(mut self) {
-        self.stop_guards.clear();
+        self.runs.clear();
         self.tasks.close();
         self.tasks.wait().await;
         self.shared.supervisors.shut_down().await;

@@ -5,8 +5,8 @@ use muster_model::job::ShapeId;
 use muster_model::usage::UsageHistory;
 use muster_proto::state::{self, executor, gpu_mix};
 
-use super::common::{export_place, import_place};
-use crate::store::rows::{ExecutorRow, GpuMixRow, Liveness, NodeRow, Proto, ShapeCount};
+use super::common::{export_place, import_id, import_place};
+use crate::store::rows::{ExecutorRow, GpuMixRow, Liveness, NodeRow, Proto, ShapeCount, StoppingRunRow};
 
 pub fn export_executor(name: String, row: ExecutorRow) -> state::Executor {
     let ExecutorRow { cordon, cordoned_nodes, last_seen, address, liveness, instance } = row;
@@ -47,6 +47,14 @@ pub fn export_node(NodeRow { place, node, traits_since }: NodeRow) -> state::Nod
 
 pub fn import_node(state::Node { place, node, traits_since }: state::Node) -> NodeRow {
     NodeRow { place: import_place(place.unwrap_or_default()), node: node.map(Proto::new), traits_since }
+}
+
+pub fn export_stopping_run(StoppingRunRow { id, place, shape, device }: StoppingRunRow) -> state::StoppingRun {
+    state::StoppingRun { run: Some(id.into()), place: Some(export_place(&place)), shape: shape.0, device }
+}
+
+pub fn import_stopping_run(state::StoppingRun { run, place, shape, device }: state::StoppingRun) -> StoppingRunRow {
+    StoppingRunRow { id: import_id(run), place: import_place(place.unwrap_or_default()), shape: ShapeId(shape), device }
 }
 
 pub fn export_usage(pool: String, queue: String, UsageHistory { at, excess }: UsageHistory) -> state::Usage {

@@ -9,10 +9,11 @@ use muster_model::job::{NodeId, NodeLocation};
 use muster_model::{Name, Position};
 use muster_proto::v1::{Node, Shape};
 
+use super::stopping_runs::StoppingRunTable;
 use crate::error::Error;
 use crate::fold::transaction::Transaction;
 use crate::store::keys::Table;
-use crate::store::rows::{ExecutorRow, NodeRow, Proto};
+use crate::store::rows::{ExecutorRow, Liveness, NodeRow, Proto};
 use crate::store::{NodeUse, RowBatch, Snapshot};
 
 /// All nodes and executors, in memory. A node that has left stays here until its last run ends.
@@ -21,6 +22,7 @@ pub struct FleetTables {
     /// By executor, then by node name.
     node_ids: HashMap<Name, BTreeMap<Name, NodeId>>,
     executors: BTreeMap<String, ExecutorRow>,
+    pub stopping: StoppingRunTable,
 }
 
 struct TrackedNode {
@@ -31,8 +33,12 @@ struct TrackedNode {
 
 impl FleetTables {
     pub fn load(stored: &Snapshot) -> Result<Self, Error> {
-        let mut fleet =
-            Self { nodes: HashMap::default(), node_ids: HashMap::default(), executors: stored.executors()? };
+        let mut fleet = Self {
+            nodes: HashMap::default(),
+            node_ids: HashMap::default(),
+            executors: stored.executors()?,
+            stopping: StoppingRunTable::load(stored)?,
+        };
         let mut uses = stored.node_use()?;
         for row in stored.node_rows()? {
             let NodeLocation { id, executor, node, .. } = &*row.place;
@@ -76,6 +82,13 @@ impl FleetTables {
     pub fn release(&mut self, run: &LiveRun, batch: &mut RowBatch) {
         self.node_mut(run.place.id).used.remove(&run.shape, run.device);
         self.forget_if_unused(run.place.id, batch);
+    }
+
+    /// Remembers that a run which has just ended may still be on its node, unless its executor is lost.
+    pub fn await_stop(&mut self, tx: &mut Transaction, run: &LiveRun) {
+        if self.executor(&run.place.executor).is_some_and(|row| row.liveness != Liveness::Lost) {
+            self.stopping.add(tx, run);
+        }
     }
 
     /// Adds a node, or replaces what is known about it.
@@ -145,6 +158,9 @@ impl FleetTables {
             tx.batch.delete(&key);
         } else {
             tx.batch.put(&key, row);
+        }
+        if self.executors.get(name).is_none_or(|row| row.liveness == Liveness::Lost) {
+            self.stopping.remove_all(tx, name);
         }
         if affects_nodes {
             for id in nodes {

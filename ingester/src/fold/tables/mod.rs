@@ -22,5 +22,6 @@ pub mod quotas;
 pub mod recent_records;
 pub mod shapes;
 pub mod sources;
+mod stopping_runs;
 pub mod submissions;
 mod subqueues;

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use foldhash::HashMap;
-use muster_model::change::{LiveRun, NodeState};
+use muster_model::change::{LiveRun, NodeState, StoppingRun};
 use muster_model::job::NodeId;
 use muster_model::{JobId, Time};
 
 use crate::error::Error;
 use crate::store::keys::Table;
 use crate::store::node_use::NodeUse;
-use crate::store::rows::{ExecutorRow, Liveness, NodeRow};
+use crate::store::rows::{ExecutorRow, Liveness, NodeRow, StoppingRunRow};
 use crate::store::snapshot::Snapshot;
 
 impl Snapshot {
@@ -66,6 +66,16 @@ impl Snapshot {
             }
         }
         Ok(runs)
+    }
+
+    /// Every run that has ended, and that its executor has yet to report as stopped.
+    pub fn stopping_runs(&self) -> Result<Vec<StoppingRun>, Error> {
+        let mut shape_of = self.shape_reader();
+        let rows = self.scan(&Table::StoppingRuns.key()).collect(|_, row| row)?;
+        let with_shape = |StoppingRunRow { id, place, shape, device }| {
+            Ok(StoppingRun { id, shape: shape_of(shape)?, place, device })
+        };
+        rows.into_iter().map(with_shape).collect()
     }
 
     /// What the live runs use of each node that has any.

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use muster_model::change::NodeState;
-use muster_model::job::{NodeId, NodeLocation};
-use muster_model::{Position, Time};
+use muster_model::job::{NodeId, NodeLocation, ShapeId};
+use muster_model::{Position, RunId, Time};
 use muster_proto::v1::Node;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,21 @@ impl NodeRow {
             executor_cordoned: executor.is_some_and(|executor| executor.cordon.is_some()),
             executor_silent: executor.is_some_and(ExecutorRow::is_silent),
         })
+    }
+}
+
+/// A run that was cancelled or preempted after its executor had taken it up, and that may still be on its node.
+#[derive(Serialize, Deserialize)]
+pub struct StoppingRunRow {
+    pub id: RunId,
+    pub place: Arc<NodeLocation>,
+    pub shape: ShapeId,
+    pub device: u32,
+}
+
+impl StoppingRunRow {
+    pub fn key(executor: &str, run: RunId) -> RowKey {
+        Table::StoppingRuns.key().name(executor).id(run.0)
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use futures_util::future::OptionFuture;
 use muster_client::{Client, JobSet};
-use muster_executor::{Agent, Lease, OutputFuture, Reporter, Runner, SimulatedRunner};
+use muster_executor::{Agent, Lease, OutputFuture, Reporter, Runner, SimulatedRunner, StopFuture};
 use muster_log::kafka::{ErrorRecorder, KafkaCluster, Topic, TopicAdmin, assign};
 use muster_model::files::nodes;
 use muster_model::quantity::UNIT;
@@ -127,11 +127,11 @@ impl Runner for ObservedRunner {
         self.inner.start(lease, reporter);
     }
 
-    fn stop(&mut self, run: RunId) {
+    fn stop(&mut self, run: RunId) -> StopFuture {
         if let Some(start) = self.started.remove(&run) {
             self.observations.lock().executions.push(Execution { run, start: start.0, end: Time::now().0 });
         }
-        self.inner.stop(run);
+        self.inner.stop(run)
     }
 
     fn output(&self, run: RunId, query: OutputQuery) -> OutputFuture {
@@ -140,7 +140,7 @@ impl Runner for ObservedRunner {
 
     async fn shut_down(mut self) {
         for run in self.started.clone().into_keys() {
-            self.stop(run);
+            self.stop(run).await;
         }
     }
 }
