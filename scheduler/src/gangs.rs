@@ -12,7 +12,7 @@ use foldhash::{HashMap, HashSet};
 use muster_model::change::{GangState, QueueEntry};
 use muster_model::gang::{self, GangId};
 use muster_model::job::ShapeId;
-use muster_model::{Name, Position, RunId};
+use muster_model::{JobId, Name, Position, RunId};
 
 use crate::placed_run::PlacedRun;
 use crate::resources::{self, ResourceList};
@@ -74,6 +74,16 @@ impl GangView {
     /// The members that must start together, or as many of them as are queued.
     pub fn starting_members(&self) -> impl Iterator<Item = (QueueEntry, &Arc<IndexedShape>)> + Clone {
         self.queued.iter().take(self.start_size()).map(|(&entry, shape)| (entry, shape))
+    }
+
+    /// Whether the members must or should be on nodes that are close together.
+    pub fn has_topology(&self) -> bool {
+        !self.state.terms.required_topology.is_empty() || !self.state.terms.preferred_topology.is_empty()
+    }
+
+    /// Every queued member, with its shape.
+    pub fn queued_jobs(&self) -> impl Iterator<Item = (JobId, &IndexedShape)> + Clone {
+        self.queued.iter().map(|(entry, shape)| (entry.job, &**shape))
     }
 
     /// A gang has the priority of its least urgent starting member.

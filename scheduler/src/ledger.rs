@@ -11,11 +11,12 @@ use muster_model::change::{FleetHistory, LiveRun, NodeState};
 use muster_model::job::NodeId;
 use muster_model::rate_limit::TokenBucket;
 use muster_model::usage::UsageHistory;
-use muster_model::{RunId, Time, node};
+use muster_model::{JobId, RunId, Time, node};
 use muster_proto::v1::{Config, lease};
 
 use crate::fleet::{FleetView, NodeInfo};
 use crate::indexes::{PoolIndex, PriorityClassIndex, QueueIndex, ResourceIndex};
+use crate::neighbours::{NeighbourRules, PodCensus};
 use crate::placed_run::PlacedRun;
 use crate::pools::PoolViews;
 use crate::queues::QueueViews;
@@ -35,6 +36,7 @@ pub struct ResourceLedger {
     pub quotas: QuotaView,
     pub pools: PoolViews,
     pub fleet: FleetView,
+    pub census: PodCensus,
     pub shapes: IndexedShapes,
     pub fleet_history: FleetHistory,
     /// How many nodes show that the fleet may soon hold jobs that it cannot hold now, such as those of an autoscaler.
@@ -62,6 +64,7 @@ impl ResourceLedger {
 
     /// Works out again whatever is out of date. Call this before reading the ledger.
     pub fn refresh(&mut self) {
+        self.census.sweep();
         if self.shapes.is_sweep_due() {
             // The caches refer to shapes, and would keep them from being swept.
             self.clear_shape_caches();
@@ -83,6 +86,7 @@ impl ResourceLedger {
     fn clear_shape_caches(&mut self) {
         self.route_cache = HashMap::default();
         self.fleet.clear_search_cache();
+        self.census.clear_domains();
         self.quotas.clear_flavor_cache();
     }
 
@@ -150,6 +154,7 @@ impl ResourceLedger {
             self.pools[run.node_pool].add_preemptible(&run);
         }
         self.quotas.count_run(&run, 1);
+        self.census.add_run(&run);
         self.fleet.add_run(run);
     }
 
@@ -160,7 +165,13 @@ impl ResourceLedger {
             self.pools[run.node_pool].remove_preemptible(&run);
         }
         self.quotas.count_run(&run, -1);
+        self.census.remove_run(&run);
         run
+    }
+
+    /// Returns what the job and the running pods demand of each other, or `None` if that is nothing.
+    pub fn neighbour_rules(&mut self, job: JobId, shape: &IndexedShape) -> Option<NeighbourRules> {
+        NeighbourRules::new(&mut self.census, &self.fleet, job, shape)
     }
 
     /// Returns the ways in which a job of this shape may run in the pool.

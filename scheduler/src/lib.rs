@@ -12,7 +12,7 @@
 //!
 //! - `waiting` is the work that wants to start: `subqueues` of lone jobs (jobs in no gang), and `gangs`.
 //! - `ledger` is what there is to give out, and who has it: the `fleet` of nodes, `pools`, `queues`, their `shares`,
-//!   and `quotas`.
+//!   and `quotas`. Its census of `neighbours` knows which pods run where, for the jobs that care.
 //! - `shapes` holds what jobs ask for, and `routes` the ways in which a shape may run in a pool.
 //!
 //! # Where settings come in
@@ -26,11 +26,11 @@
 //! | Whose turn it is | `round/turn_order.rs` |
 //! | Whether a job is held back although there is room | `round/limits/mod.rs` |
 //! | Which pools and tainted nodes a job may use at all | `routes.rs` |
-//! | Which nodes with room a job may take | `round/placement.rs`, and `round/preemption/mod.rs` for full ones |
-//! | Which of those nodes is the best | `round/placement.rs`. Pass it through `fleet/mod.rs` to `fleet/search.rs` |
+//! | Which nodes with room a job may take | `round/free_room.rs`, and `round/preemption/mod.rs` for full ones |
+//! | Which of those nodes is the best | `round/free_room.rs`. Pass it through `fleet/mod.rs` to `fleet/search.rs` |
 //! | Who may preempt whom | `round/preemption/rules.rs` |
 //!
-//! A gang that is confined to a topology domain bypasses the search: `placement.rs` gives each member the first of the
+//! A gang that is confined to a topology domain bypasses the search: `free_room.rs` gives each member the first of the
 //! domain's nodes that has room.
 //!
 //! If the setting can keep a job waiting, say so in `round/explain`. Add a scenario to `tests/scenarios`, and raise
@@ -42,6 +42,7 @@ mod gangs;
 pub mod in_memory;
 mod indexes;
 mod ledger;
+mod neighbours;
 mod placed_run;
 mod pools;
 mod queues;

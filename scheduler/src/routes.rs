@@ -13,6 +13,7 @@ use muster_proto::v1::{self, AwayNodeType, Config, RequestCondition, Shape, Tole
 
 use crate::fleet::{FleetView, NodeInfo};
 use crate::indexes::PoolIndex;
+use crate::neighbours::PodCensus;
 use crate::pools::PoolViews;
 use crate::shapes::{IndexedShape, IndexedShapes, with_tolerations};
 
@@ -24,6 +25,8 @@ const BORROWER_PRIORITY_OFFSET: i32 = i32::MIN;
 pub struct PoolRoute {
     /// The job's shape with the tolerations and the priority that its run would have.
     pub shape: Arc<IndexedShape>,
+    /// While the fleet has PreferNoSchedule taints: the shape with which free room is looked for first.
+    pub heeding_soft_taints: Option<Arc<IndexedShape>>,
     /// The pool whose nodes the route leads to.
     pub node_pool: PoolIndex,
     /// Whether the nodes are away or borrowed ones.
@@ -31,6 +34,12 @@ pub struct PoolRoute {
 }
 
 impl PoolRoute {
+    /// Whether other pods' labels or any preferences bear on the choice among the nodes that have room.
+    #[inline]
+    pub fn is_particular(&self, census: &PodCensus) -> bool {
+        census.concerns(&self.shape) || self.shape.has_preferences || self.heeding_soft_taints.is_some()
+    }
+
     /// Whether the route leads to this node, leaving aside the node's size and what runs there.
     pub fn allows(&self, node: &NodeInfo) -> bool {
         node.allows(&self.shape, self.node_pool)
@@ -68,7 +77,10 @@ impl PoolRoutes {
 
         let mut route = |spec: &Shape, node_pool, is_away| {
             let shape = if *spec == *shape.spec { shape.clone() } else { shapes.variant(shape, spec.clone()) };
-            fleet.could_hold(&shape, node_pool).then_some(PoolRoute { shape, node_pool, is_away })
+            // A job that has met an obstacle must be free to leave it, even for a node with such a taint.
+            let heeds = fleet.has_soft_taints() && spec.obstructed.is_empty();
+            let heeding_soft_taints = heeds.then(|| shapes.heeding_soft_taints(&shape));
+            fleet.could_hold(&shape, node_pool).then_some(PoolRoute { shape, heeding_soft_taints, node_pool, is_away })
         };
         let mut routes = Self::default();
         let at_home = route(&home, pool, false);

@@ -1,11 +1,13 @@
 //! Shapes in the form that a round computes with. A shape is a job's requests and constraints, which many jobs share.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use foldhash::HashMap;
+use muster_model::change::NodeState;
 use muster_model::job::ShapeId;
+use muster_model::matching;
 use muster_model::resources::{Amounts, amount};
-use muster_proto::v1::{Shape, Toleration};
+use muster_proto::v1::{Node, PodConstraints, Shape, Toleration};
 
 use crate::indexes::{FlavorIndex, NameTable, PriorityClassIndex, ResourceIndex};
 use crate::resources::{self, PRIMARY_RESOURCES, PrimaryAmounts, ResourceList};
@@ -31,6 +33,34 @@ pub struct IndexedShape {
     pub primary: PrimaryAmounts,
     /// For each resource that counts against a quota, the flavor that the job was given.
     pub flavors: Vec<(ResourceIndex, FlavorIndex)>,
+    /// Whether the job has any term, required or preferred, that selects pods.
+    pub selects_pods: bool,
+    /// Whether the job has required anti-affinity.
+    pub repels_pods: bool,
+    pub has_preferences: bool,
+    pub has_host_ports: bool,
+    /// Whether a PreferNoSchedule taint rules a node out. Such a variant is only searched with, and no run has it.
+    pub heeds_soft_taints: bool,
+}
+
+impl IndexedShape {
+    pub fn constraints(&self) -> &PodConstraints {
+        static NONE: LazyLock<PodConstraints> = LazyLock::new(PodConstraints::default);
+        self.spec.constraints.as_ref().unwrap_or(&NONE)
+    }
+
+    /// Whether the job's selector, node affinity and tolerations allow the node, and the job may use its executor.
+    pub fn allows(&self, state: &NodeState) -> bool {
+        matching::allows(&self.spec, &state.node) && self.allows_executor(state) && !self.avoids(&state.node)
+    }
+
+    pub fn allows_executor(&self, state: &NodeState) -> bool {
+        self.spec.executor.is_empty() || *self.spec.executor == *state.place.executor
+    }
+
+    pub fn avoids(&self, node: &Node) -> bool {
+        self.heeds_soft_taints && matching::is_discouraged(&self.spec, node)
+    }
 }
 
 /// The shapes that are in use, and the tables of the names that occur in them.
@@ -77,6 +107,11 @@ impl IndexedShapes {
         Arc::new(IndexedShape { is_variant: true, ..self.index(original.id, Arc::new(spec)) })
     }
 
+    /// Makes the variant with which a search leaves out the nodes that ask the job to go elsewhere if it can.
+    pub fn heeding_soft_taints(&mut self, shape: &IndexedShape) -> Arc<IndexedShape> {
+        Arc::new(IndexedShape { heeds_soft_taints: true, ..self.index(shape.id, shape.spec.clone()) })
+    }
+
     fn index(&mut self, id: ShapeId, spec: Arc<Shape>) -> IndexedShape {
         self.last_key += 1;
         let requests = self.resource_list(&spec.requests);
@@ -87,8 +122,27 @@ impl IndexedShapes {
         for (resource, flavor) in &spec.flavors {
             flavors.push((self.resources.intern(resource), self.flavors.intern(flavor)));
         }
-        let key = self.last_key;
-        IndexedShape { key, id, spec, is_variant: false, priority_class, requests, charge, primary, flavors }
+        let constraints = spec.constraints.as_ref();
+        let prefers_pods =
+            constraints.is_some_and(|all| !all.preferred_pods.is_empty() || !all.preferred_spread.is_empty());
+        IndexedShape {
+            key: self.last_key,
+            id,
+            is_variant: false,
+            priority_class,
+            requests,
+            charge,
+            primary,
+            flavors,
+            selects_pods: prefers_pods || matching::has_pod_rules(&spec),
+            repels_pods: matching::has_anti_affinity(&spec),
+            has_preferences: prefers_pods
+                || !spec.obstructed.is_empty()
+                || constraints.is_some_and(|all| !all.preferred_nodes.is_empty()),
+            has_host_ports: !matching::host_ports(&spec).is_empty(),
+            heeds_soft_taints: false,
+            spec,
+        }
     }
 
     /// Turns amounts by name into amounts by index, leaving out those that are not positive.

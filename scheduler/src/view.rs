@@ -53,7 +53,10 @@ impl View {
             Change::NodePut(state) => ledger.set_node(state.place.id, Some(state)),
             Change::NodeRemoved(place) => ledger.set_node(place.id, None),
             Change::Queued { subqueue, first, count } => waiting.enqueue(subqueue, *first, *count, &mut ledger.shapes),
-            Change::Dequeued { queue, shape, entry } => waiting.dequeue(queue, *shape, *entry),
+            Change::Dequeued { queue, shape, entry } => {
+                waiting.dequeue(queue, *shape, *entry);
+                ledger.census.forget(entry.job);
+            }
             Change::RunStarted(run) => {
                 let run = ledger.index_run(run);
                 if let Some(gang) = run.gang {
@@ -64,6 +67,7 @@ impl View {
             Change::RunReady(node, run) => ledger.quotas.mark_ready(ledger.fleet.mark_ready(*node, *run)),
             Change::RunEnded(run) => {
                 ledger.remove_run(run.place.id, run.id);
+                ledger.census.forget(run.id.job());
                 if let Some(gang) = run.gang {
                     waiting.gangs.edit(gang).running.remove(&run.id);
                 }
@@ -75,6 +79,7 @@ impl View {
             }
             Change::MemberDequeued { gang, entry } => {
                 waiting.gangs.edit(*gang).queued.remove(entry);
+                ledger.census.forget(entry.job);
             }
             Change::Reserved { pool, gang } => {
                 let pool = ledger.pools.intern(pool);

@@ -8,6 +8,7 @@ mod fold;
 #[path = "../../ingester/tests/kept/mod.rs"]
 mod kept;
 mod random;
+mod random_rules;
 mod replay;
 mod scheduling;
 mod workloads;

@@ -8,6 +8,7 @@ use muster_proto::v1::{self, RunDetail, record::Body, run_report::Kind};
 use rand::prelude::*;
 use rand::rngs::StdRng;
 
+use crate::random_rules;
 use crate::world::{World, annotated, cancel, gang_of, item, parse};
 
 pub const QUEUES: [&str; 3] = ["a", "b", "c"];
@@ -43,15 +44,26 @@ pub struct RandomHistory {
     pub jobs: Vec<(&'static str, JobId)>,
     /// How many names the nodes are drawn from. Above 32, the scheduler indexes the hostname label in another way.
     node_name_count: u32,
+    /// Whether jobs have labels and rules about each other, and nodes have pod slots and PreferNoSchedule taints.
+    has_neighbour_rules: bool,
 }
 
 impl RandomHistory {
     pub fn new(seed: u64) -> Self {
+        Self::begin(seed, false)
+    }
+
+    pub fn with_neighbour_rules(seed: u64) -> Self {
+        Self::begin(seed, true)
+    }
+
+    fn begin(seed: u64, has_neighbour_rules: bool) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
         let settings: Vec<_> = OPTIONAL_SETTINGS.into_iter().filter(|_| random.random_bool(0.3)).collect();
         let mut world = World::new(&[COMMON_SETTINGS, &settings.join("\n")].concat());
         world.write(Body::PutRetryPolicy(parse("{name: again, retryLimit: 1, defaultAction: Retry}"))).unwrap();
-        let mut history = Self { world, node_name_count: random.random_range(2..50), random, jobs: Vec::new() };
+        let mut history =
+            Self { world, node_name_count: random.random_range(2..50), random, jobs: Vec::new(), has_neighbour_rules };
         for _ in 0..history.node_name_count {
             history.put_node();
         }
@@ -74,7 +86,7 @@ impl RandomHistory {
         let device = self.pick(&["", "nvidia.com/gpu: 1", "nvidia.com/gpu: 4", "example.com/fpga: 1"]);
         let disk = self.pick(&["ssd", "hdd"]);
         let rack = name.bytes().last().unwrap() % 3;
-        let traits = self.pick(&[
+        let mut traits = self.pick(&[
             "",
             "",
             "",
@@ -82,7 +94,12 @@ impl RandomHistory {
             "pool: other",
             "pool: other, taints: [{key: special}]",
         ]);
-        let allocatable = format!("{{cpu: {cpu}, memory: {memory}Gi, {device}}}");
+        let mut slots = "";
+        if self.has_neighbour_rules {
+            slots = self.pick(&["", "pods: 3,"]);
+            traits = self.pick(&[traits, traits, traits, "taints: [{key: idle, effect: PreferNoSchedule}]"]);
+        }
+        let allocatable = format!("{{cpu: {cpu}, memory: {memory}Gi, {slots} {device}}}");
         self.world.put_nodes(&format!(
             "{{name: {name}, labels: {{disk: {disk}, rack: r{rack}}}, allocatable: {allocatable}, {traits}}}"
         ));
@@ -114,10 +131,14 @@ impl RandomHistory {
             "priorityClassName: {class}, activeDeadlineSeconds: {}, {constraint}",
             self.pick(&[10, 100, 100_000])
         );
+        let mut job = item(requests, &pod);
+        if self.has_neighbour_rules {
+            random_rules::add_to(&mut job, &mut self.random);
+        }
         JobSubmitRequestItem {
             priority: self.pick(&[0.0, 0.0, 1.0, 2.0]),
             queue_ttl_seconds: self.pick(&[0, 0, 0, 40]),
-            ..item(requests, &pod)
+            ..job
         }
     }
 

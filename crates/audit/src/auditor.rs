@@ -19,6 +19,7 @@ use prost::Message;
 use crate::invariants::InvariantChecker;
 use crate::limits::LimitChecker;
 use crate::lookahead::Lookahead;
+use crate::neighbours::{ConstraintWatch, NeighbourChecker};
 use crate::report::{Anchor, AuditReport, Check, Difference, Discrepancy, SkipReason, SkippedRounds};
 use crate::{round_diff, span};
 
@@ -55,6 +56,7 @@ pub fn audit(
     let mut auditor = Auditor {
         rounds: RoundDriver::load(replayer.state())?,
         invariants: InvariantChecker::load(replayer.state())?,
+        constraints: ConstraintWatch::load(replayer.state())?,
         replayer,
         lookahead,
         base_position: base.position,
@@ -83,6 +85,7 @@ struct Auditor {
     lookahead: Lookahead,
     rounds: RoundDriver,
     invariants: InvariantChecker,
+    constraints: ConstraintWatch,
     /// The position at which the journal begins.
     base_position: Position,
     /// For each position that a round still to come has read, what that round is compared with.
@@ -98,6 +101,8 @@ struct ExpectedRound {
     decided: Option<Round>,
     /// This is `None` if nothing was limited at that position.
     limits: Option<LimitChecker>,
+    /// This is `None` if no job had had rules about other pods by then.
+    neighbours: Option<NeighbourChecker>,
     /// The position of the last of those rounds.
     needed_until: Position,
 }
@@ -111,6 +116,7 @@ impl Auditor {
         let Some(batch) = self.replayer.advance_through(Until::Position(stop), is_round)? else { return Ok(false) };
         let changes = &batch.folded.changes;
         self.rounds.follow(changes);
+        self.constraints.follow(changes);
 
         let last_entry = batch.entries.last().expect("a batch has records");
         let position = last_entry.position;
@@ -137,7 +143,9 @@ impl Auditor {
         let decided =
             if readers.any_of_this_policy { Some(round_record(&self.rounds.decide(state)?, state)) } else { None };
         let limits = self.invariants.limit_checker(state);
-        self.expected_rounds.insert(position, ExpectedRound { decided, limits, needed_until: readers.last_round });
+        let neighbours = self.constraints.checker(state);
+        self.expected_rounds
+            .insert(position, ExpectedRound { decided, limits, neighbours, needed_until: readers.last_round });
         Ok(())
     }
 
@@ -162,13 +170,17 @@ impl Auditor {
             Some(limits) => limits.check_round(round, self.invariants.allocations())?,
             None => None,
         };
+        let broken_rule = match &expected.neighbours {
+            Some(neighbours) => neighbours.check_round(round)?,
+            None => None,
+        };
         if decided.is_some() {
             self.report.rounds_decided += 1;
             self.last_decided_round = position;
         } else {
             self.report_skipped(round, position, SkipReason::OtherPolicy);
         }
-        Ok(exceeded_limit.map(|found| found.at(Check::Invariant, position)))
+        Ok(exceeded_limit.or(broken_rule).map(|found| found.at(Check::Invariant, position)))
     }
 
     /// Adds a round that was not decided again to the report, in one group with those before it if they are alike.

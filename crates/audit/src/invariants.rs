@@ -1,6 +1,6 @@
 //! Checks three invariants on what the fold really did:
 //!
-//! - **Capacity.** No run starts on a node that has no room for it.
+//! - **Capacity.** No run starts on a node that has no room or no pod slot for it.
 //! - **One live run.** No job has two runs at a time.
 //! - **Whole gang.** A gang, which is jobs that must run together, starts with at least its minimum of members, and is
 //!   preempted as a whole.
@@ -15,7 +15,7 @@ use muster_ingester::{FoldedBatch, Snapshot};
 use muster_model::change::{Change, LiveRun, NodeState};
 use muster_model::gang::{GangId, GangStatus};
 use muster_model::job::NodeId;
-use muster_model::resources::GPU;
+use muster_model::resources::{GPU, PODS};
 use muster_model::{JobId, RunId};
 use muster_proto::api::Queue;
 use muster_proto::v1::decision::Action;
@@ -237,6 +237,11 @@ impl AuditedNode {
             }
         }
 
+        let slots = self.capacity(PODS);
+        if run.shape.needs_pod_slot && slots > 0 && i128::from(self.run_count) * 1000 > slots.into() {
+            return Err(format!("node {name:?} then has {} pods, and allows {}", self.run_count, slots / 1000));
+        }
+
         let Some(&wanted) = run.shape.requests.get(GPU).filter(|amount| **amount > 0) else { return Ok(()) };
         let is_on_shared_gpu = run.device > 0;
         let is_fraction = wanted < WHOLE_GPU;
@@ -288,13 +293,15 @@ mod tests {
     #[test]
     fn each_invariant_can_fail() {
         let place = Arc::new(NodeLocation { id: NodeId(1), executor: "e".into(), node: "n".into(), pool: "p".into() });
-        let node = files::nodes::new_node("n".into(), [("cpu".into(), 2000), (GPU.into(), 2000)].into());
+        let node =
+            files::nodes::new_node("n".into(), [("cpu".into(), 2000), (GPU.into(), 2000), (PODS.into(), 3000)].into());
         let state = NodeState::new(place.clone(), node.into());
         let run = |job: u128, attempt, resource: &str, amount, device| LiveRun {
             id: JobId(job).run(attempt),
             queue: "q".into(),
             shape_id: ShapeId(job as u64),
-            shape: Shape { requests: [(resource.into(), amount)].into(), ..Default::default() }.into(),
+            shape: Shape { requests: [(resource.into(), amount)].into(), needs_pod_slot: true, ..Default::default() }
+                .into(),
             place: place.clone(),
             leased: Time(0),
             gang: None,
@@ -318,6 +325,7 @@ mod tests {
             first_broken(&[run(1, 1, GPU, 100, 1), run(2, 1, GPU, 100, 2), run(3, 1, GPU, 1000, 0)]),
             Some((3, "capacity"))
         );
+        assert_eq!(first_broken(&[1, 2, 3, 4].map(|job| run(job, 1, "cpu", 1, 0))), Some((4, "capacity")));
         assert_eq!(first_broken(&[run(1, 1, "cpu", 1, 0), run(1, 2, "cpu", 1, 0)]), Some((1, "one live run")));
     }
 

@@ -7,7 +7,7 @@
 use std::sync::LazyLock;
 
 use muster_proto::api::{RetryAction, RetryMutation, RetryPolicy, RetryResourceBump};
-use muster_proto::v1::{Config, Retry, RetrySettings, Shape};
+use muster_proto::v1::{Config, Obstacle, ObstructedPlace, Retry, RetrySettings, Shape};
 use prost::Message;
 
 use crate::job::NodeLocation;
@@ -16,6 +16,9 @@ use crate::resources::MEMORY;
 use crate::{Invalid, config, excerpt, require};
 
 const MAX_POLICY_BYTES: usize = 64 << 10;
+
+/// A job remembers so many of the places where it could not start. The fold applies this, so it cannot change.
+const MAX_OBSTRUCTED: usize = 16;
 
 /// Checks a policy that a client has sent.
 pub fn check(policy: &RetryPolicy) -> Result<(), Invalid> {
@@ -56,6 +59,11 @@ pub fn next_shape(shape: &Shape, last_place: &NodeLocation, retry: Retry) -> Sha
     let mut shape = shape.clone();
     if retry.avoid_node {
         shape.avoided_nodes.push(last_place.node.to_string());
+    }
+    if retry.obstacle() != Obstacle::NoObstacle {
+        let node = if retry.obstacle() == Obstacle::OnNode { &*last_place.node } else { "" };
+        shape.obstructed.push(ObstructedPlace { executor: last_place.executor.to_string(), node: node.into() });
+        shape.obstructed.drain(..shape.obstructed.len().saturating_sub(MAX_OBSTRUCTED));
     }
     if retry.memory > 0 {
         shape.requests.insert(MEMORY.into(), retry.memory.min(MAX_AMOUNT));

@@ -18,7 +18,8 @@ use self::gpu_waste::GpuJobMix;
 use self::node::NodesById;
 pub use self::node::{NodeFit, NodeInfo, NodeView};
 pub use self::room::Room;
-use self::search::{NodeFilter, NodeSearch};
+pub use self::search::NodeFilter;
+use self::search::NodeSearch;
 use crate::indexes::{PoolIndex, ResourceIndex};
 use crate::placed_run::PlacedRun;
 use crate::shapes::IndexedShape;
@@ -28,6 +29,7 @@ use crate::shapes::IndexedShape;
 pub struct FleetView {
     nodes: NodesById,
     search: NodeSearch,
+    soft_tainted_nodes: usize,
 }
 
 impl FleetView {
@@ -42,6 +44,16 @@ impl FleetView {
 
     pub fn is_empty(&self) -> bool {
         self.listed_nodes().next().is_none()
+    }
+
+    /// Counts the nodes, with those that have left and still have runs.
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// Whether any node has a PreferNoSchedule taint.
+    pub fn has_soft_taints(&self) -> bool {
+        self.soft_tainted_nodes > 0
     }
 
     /// Returns every run, in an order that depends on history.
@@ -77,10 +89,12 @@ impl FleetView {
         if let Some(previous) = &previous {
             node.room.add(&previous.capacity, -1);
             node.room.pod_slots -= previous.pod_slots();
+            self.soft_tainted_nodes -= usize::from(previous.has_soft_taint());
         }
         if let Some(info) = &node.info {
             node.room.add(&info.capacity, 1);
             node.room.pod_slots += info.pod_slots();
+            self.soft_tainted_nodes += usize::from(info.has_soft_taint());
         }
         self.search.add_node(id, node);
         if node.is_gone() {

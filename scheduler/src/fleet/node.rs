@@ -62,7 +62,11 @@ pub struct NodeFit {
 impl NodeInfo {
     /// Whether the node is in the pool, and the job's selector, affinity and tolerations allow it.
     pub fn allows(&self, shape: &IndexedShape, pool: PoolIndex) -> bool {
-        self.pool == pool && matching::allows(&shape.spec, &self.state.node)
+        self.pool == pool && shape.allows(&self.state)
+    }
+
+    pub fn has_soft_taint(&self) -> bool {
+        self.state.node.taints.iter().any(matching::is_soft)
     }
 
     pub fn pod_slots(&self) -> i64 {

@@ -4,6 +4,8 @@
 //! and a whole GPU needs a device that nobody shares. A shared device has a number from 1, and 0 stands for none.
 
 use muster_model::devices::SharedGpus;
+use muster_model::matching;
+use muster_proto::v1::HostPort;
 
 use crate::indexes::ResourceIndex;
 use crate::resources::{GPU_INDEX, ResourceList, ResourceVector, amount_in};
@@ -20,6 +22,8 @@ pub struct Room {
     pub shared_gpus: SharedGpus,
     /// How many more pods the node may run. Every run takes a slot, also one that did not have to wait for it.
     pub pod_slots: i64,
+    /// The ports that runs hold, in an order that depends on history.
+    held_ports: Vec<HostPort>,
 }
 
 impl Room {
@@ -40,6 +44,17 @@ impl Room {
     fn has_amounts(&self, shape: &IndexedShape) -> bool {
         shape.requests.iter().all(|&(resource, amount)| amount <= self.free.get(resource))
             && !self.lacks_pod_slot(shape)
+            && self.taken_port(shape).is_none()
+    }
+
+    /// Returns the first of the job's host ports that a run holds.
+    #[inline]
+    pub fn taken_port<'a>(&self, shape: &'a IndexedShape) -> Option<&'a HostPort> {
+        if !shape.has_host_ports {
+            return None;
+        }
+        let is_taken = |wanted: &&HostPort| self.held_ports.iter().any(|held| matching::ports_conflict(wanted, held));
+        matching::host_ports(&shape.spec).iter().find(is_taken)
     }
 
     pub fn lacks_pod_slot(&self, shape: &IndexedShape) -> bool {
@@ -79,18 +94,29 @@ impl Room {
             GPU_INDEX => self.shared_gpus.count(self.free.get(GPU_INDEX), amount),
             _ => self.free.get(resource) / amount,
         });
-        by_resource.chain(shape.spec.needs_pod_slot.then_some(self.pod_slots)).fold(1 << 24, i64::min).max(0) as usize
+        let by_slots = shape.spec.needs_pod_slot.then_some(self.pod_slots);
+        let by_ports = shape.has_host_ports.then(|| i64::from(self.taken_port(shape).is_none()));
+        by_resource.chain(by_slots).chain(by_ports).fold(1 << 24, i64::min).max(0) as usize
     }
 
     pub fn allocate(&mut self, shape: &IndexedShape, device: u32) {
         self.add(&shape.requests, -1);
         self.pod_slots -= 1;
+        if shape.has_host_ports {
+            self.held_ports.extend_from_slice(matching::host_ports(&shape.spec));
+        }
         self.shared_gpus.change(device, shape.primary[GPU_INDEX]);
     }
 
     pub fn release(&mut self, shape: &IndexedShape, device: u32) {
         self.add(&shape.requests, 1);
         self.pod_slots += 1;
+        if shape.has_host_ports {
+            for port in matching::host_ports(&shape.spec) {
+                let index = self.held_ports.iter().position(|held| held == port).expect("a run holds its ports");
+                self.held_ports.swap_remove(index);
+            }
+        }
         self.shared_gpus.change(device, -shape.primary[GPU_INDEX]);
     }
 }

@@ -63,7 +63,7 @@ struct FullPool {
 enum CandidateNodes {
     /// Unless `all_match`, each node of these classes must still be matched against the shape.
     Classes { classes: Vec<(PoolIndex, NodeClassIndex)>, all_match: bool },
-    /// The shape selects by a label with many values, such as the hostname, and exactly these nodes match.
+    /// The shape selects by a label with many values, such as the hostname, or by executor. Exactly these nodes match.
     Nodes(Vec<(PoolIndex, NodeId)>),
 }
 
@@ -193,8 +193,12 @@ impl CandidateNodes {
         let info = |id| nodes[&id].info.as_ref().expect("only nodes that take jobs are indexed");
         if let Some((label, value)) = spec.node_selector.iter().find(|(label, _)| !classes.agree_on(label)) {
             let labelled = classes.nodes_with_label(label, value);
-            let allowed = labelled.filter(|&id| matching::allows(spec, &info(id).state.node));
+            let allowed = labelled.filter(|&id| shape.allows(&info(id).state));
             return Self::Nodes(allowed.map(|id| (info(id).pool, id)).collect());
+        }
+        if !spec.executor.is_empty() {
+            let allowed = nodes.values().filter_map(NodeView::schedulable).filter(|info| shape.allows(&info.state));
+            return Self::Nodes(allowed.map(|info| (info.pool, info.state.place.id)).collect());
         }
         let all_match = matching::label_keys(spec).all(|label| classes.agree_on(label)) && !matching::reads_name(spec);
         let mut candidates = Vec::new();
@@ -206,7 +210,7 @@ impl CandidateNodes {
             } else {
                 matching::barring_taint(spec, &info.state.node).is_none()
             };
-            if has_resources && may_match {
+            if has_resources && may_match && !shape.avoids(&info.state.node) {
                 candidates.push((info.pool, class));
             }
         }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use muster_model::backlog::Backlog;
 use muster_model::gang::GangId;
 use muster_model::job::NodeId;
 use muster_model::{JobId, RunId, Time};
@@ -39,6 +40,8 @@ pub struct Bookings<'a> {
     undo_log: Vec<Booking>,
     /// The gangs that this round has started or preempted, and so leaves alone from then on.
     decided_gangs: HashSet<GangId>,
+    /// Whether a committed decision has evicted a run that has required anti-affinity.
+    pub has_evicted_repelling_run: bool,
 }
 
 enum Booking {
@@ -58,7 +61,24 @@ pub struct PlacedJob {
 impl<'a> Bookings<'a> {
     pub fn new(ledger: &'a mut ResourceLedger, now: Time) -> Self {
         let clock = RoundClock::new(now);
-        Self { ledger, clock, holds: NodeHolds::default(), undo_log: Vec::new(), decided_gangs: HashSet::default() }
+        Self {
+            ledger,
+            clock,
+            holds: NodeHolds::default(),
+            undo_log: Vec::new(),
+            decided_gangs: HashSet::default(),
+            has_evicted_repelling_run: false,
+        }
+    }
+
+    /// Reads whatever labels the placing of these jobs depends on. This must come before any attempt to place them.
+    #[inline]
+    pub fn read_labels<'shape, B: Backlog>(
+        &mut self,
+        jobs: impl Iterator<Item = (JobId, &'shape IndexedShape)> + Clone,
+        backlog: &B,
+    ) -> Result<(), B::Error> {
+        self.ledger.census.read_labels(jobs, &self.ledger.fleet, backlog)
     }
 
     pub fn savepoint(&self) -> Savepoint {
@@ -120,6 +140,7 @@ impl<'a> Bookings<'a> {
                 Booking::Evicted { victim, run } => {
                     victims.push(victim.clone());
                     self.decided_gangs.extend(run.gang);
+                    self.has_evicted_repelling_run |= run.shape.repels_pods;
                 }
             }
         }
@@ -148,7 +169,8 @@ impl<'a> Bookings<'a> {
     }
 
     /// Undoes the evictions between two savepoints, and no later booking, provided that each run `has_room` as it
-    /// returns and that the result `is_acceptable`. Returns whether it did. Later savepoints then move up.
+    /// returns, that no later placement counted on its absence, and that the result `is_acceptable`. Returns whether it
+    /// did. Later savepoints then move up.
     pub fn try_undo_evictions(
         &mut self,
         evictions: Range<Savepoint>,
@@ -164,7 +186,8 @@ impl<'a> Bookings<'a> {
             all_have_room &= has_room(self.ledger, run);
             self.ledger.add_run(run.clone());
         }
-        if all_have_room && is_acceptable(self.ledger) {
+        let later = &self.undo_log[evictions.end..];
+        if all_have_room && is_acceptable(self.ledger) && keep_neighbour_rules(self.ledger, later) {
             self.undo_log.drain(evictions);
             return true;
         }
@@ -172,6 +195,11 @@ impl<'a> Bookings<'a> {
             self.ledger.remove_run(run.node, run.id);
         }
         false
+    }
+
+    /// Whether the jobs that were placed since the savepoint could have been, had all the evictions come first.
+    pub fn placements_keep_neighbour_rules(&mut self, savepoint: Savepoint) -> bool {
+        keep_neighbour_rules(self.ledger, &self.undo_log[savepoint..])
     }
 
     pub fn placed_since(&self, savepoint: Savepoint) -> impl Iterator<Item = &PlacedJob> {
@@ -206,6 +234,30 @@ impl Drop for Bookings<'_> {
     fn drop(&mut self) {
         self.roll_back_to(0);
     }
+}
+
+/// Takes the placed jobs out of the census, and checks each as it puts them back in their order.
+fn keep_neighbour_rules(ledger: &mut ResourceLedger, bookings: &[Booking]) -> bool {
+    let placed = bookings.iter().filter_map(|booking| match booking {
+        Booking::Placed(placed) => Some(placed),
+        Booking::Evicted { .. } => None,
+    });
+    if !placed.clone().any(|placed| ledger.census.binds(placed.placement.job, &placed.shape)) {
+        return true;
+    }
+    let run_of =
+        |placed: &PlacedJob| ledger.fleet.run(placed.placement.place.id, tentative_run_id(placed.placement.job));
+    let runs: Vec<PlacedRun> = placed.map(run_of).cloned().collect();
+    for run in &runs {
+        ledger.census.remove_run(run);
+    }
+    let mut are_kept = true;
+    for run in &runs {
+        are_kept =
+            are_kept && ledger.neighbour_rules(run.id.job(), &run.shape).is_none_or(|rules| rules.admits(run.node));
+        ledger.census.add_run(run);
+    }
+    are_kept
 }
 
 /// Real attempts are numbered from 1, so this is the id of no run in the journal.

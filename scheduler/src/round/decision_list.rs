@@ -30,6 +30,11 @@ impl DecisionList {
         self.budget > 0
     }
 
+    /// Counts work that is no decision against the budget.
+    pub fn spend(&mut self, amount: usize) {
+        self.budget = self.budget.saturating_sub(amount);
+    }
+
     /// How many runs the round has preempted so far.
     pub fn victim_count(&self) -> usize {
         self.victim_count

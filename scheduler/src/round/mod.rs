@@ -19,6 +19,7 @@
 //!   and undoes them all at its end ([`bookings`]). Only the journal makes them real.
 //! - A queue's equal jobs, and its equal gangs, share a subqueue. If the first finds no place, neither would the
 //!   others, so the round passes over the whole subqueue. It reads from the store only the jobs that it gets to.
+//!   Only labels can tell them apart, so where those were in the way, it goes on ([`detour`]).
 //! - The queues wait in a heap, and a turn computes only the cost of the queue that had it. All the costs are computed
 //!   again only after a preemption or the reserving gang's turn, which can change those of other queues.
 //! - The fleet keeps its nodes in classes, ordered by free room, and remembers which shapes fit nowhere.
@@ -29,12 +30,17 @@
 //!
 //! A round stops when it has made `maxDecisionsPerRound` decisions, and the next follows at once. The searches for
 //! victims and for a gang's nodes try a fixed number of candidates; each constant says how many.
+//!
+//! The fold may refuse a decision and accept a later one, and checks only room. So a round also stops before any work
+//! that could count on a pod's absence, by its ports or its labels, once it has preempted anything.
 
 mod bookings;
 mod clock;
 mod decision_list;
+mod detour;
 pub mod explain;
 mod fair_share;
+mod free_room;
 mod gang;
 mod holds;
 mod job;
@@ -47,25 +53,31 @@ mod request;
 mod reservation;
 mod turn_order;
 
-use muster_model::Time;
 use muster_model::backlog::Backlog;
+use muster_model::{JobId, Time, matching};
 
 use self::bookings::{Bookings, Savepoint};
 use self::decision_list::DecisionList;
-use self::gang::GangPlacer;
+use self::detour::SetAside;
+use self::gang::{GangPlacer, is_bound_by_neighbours};
 use self::job::LoneJob;
 use self::limits::{PassAllowance, RoundLimits};
 use self::placement::Placer;
 use self::rejection::Rejector;
 use self::request::{NextTurn, NotPlaced, PoolPass};
 use self::reservation::ReservationCandidates;
-use self::turn_order::{QueuedWork, TurnOrder};
+use self::turn_order::{OpenTurn, QueuedWork, TurnOrder};
 use crate::decision::Decisions;
 use crate::gangs::GangView;
 use crate::indexes::QueueIndex;
 use crate::resources::ResourceList;
+use crate::shapes::IndexedShape;
 use crate::view::View;
 use crate::waiting::WaitingWork;
+
+/// Placing a job by its labels or its preferences looks at every node. So that rounds stay short, it counts as one more
+/// decision for each so many nodes.
+const NODES_PER_DECISION: usize = 128;
 
 /// Decides which queued jobs start where, and which runs are preempted for them.
 ///
@@ -119,15 +131,28 @@ impl<'pass, 'view> PassScheduler<'pass, 'view> {
         while self.decisions.has_budget() && !self.allowance.is_used_up() {
             let goes_first = |gang: &mut &GangView| turns.peek().is_none_or(|next| next.priority <= gang.priority());
             if let Some(gang) = reserving_gang.take_if(goes_first) {
+                if !self.prepare(gang.queued_jobs(), backlog)? {
+                    break;
+                }
                 self.serve_reservation(gang);
                 turns.reorder(self.bookings.ledger);
                 continue;
             }
             let Some((turn, work)) = turns.begin_turn() else {
+                for &gang in candidates.unplaced_gangs() {
+                    self.bookings.read_labels(self.waiting.gangs[gang].queued_jobs(), backlog)?;
+                }
                 candidates.grant_reservation(self.bookings, self.waiting, pass, self.decisions);
                 break;
             };
 
+            let may_go_on = match work {
+                QueuedWork::Job(job) => self.prepare([(job.entry.job, &**job.shape)].into_iter(), backlog)?,
+                QueuedWork::Gang(gang) => self.prepare(gang.queued_jobs(), backlog)?,
+            };
+            if !may_go_on {
+                break;
+            }
             let victims_before = self.decisions.victim_count();
             let outcome = match work {
                 QueuedWork::Job(job) => self.start_job(job),
@@ -137,6 +162,10 @@ impl<'pass, 'view> PassScheduler<'pass, 'view> {
                 (Err(NotPlaced::NoRoom), QueuedWork::Job(job)) => candidates.add_blocked_queue(job.queue),
                 (Err(NotPlaced::NoRoom), QueuedWork::Gang(gang)) => candidates.add_unplaced_gang(gang.id()),
                 _ => {}
+            }
+
+            if outcome == Err(NotPlaced::NoRoom) {
+                self.set_aside_if_labels_mattered(turns, &turn, work, backlog)?;
             }
 
             let is_decided = matches!(outcome, Ok(()) | Err(NotPlaced::AlreadyDecided));
@@ -149,10 +178,52 @@ impl<'pass, 'view> PassScheduler<'pass, 'view> {
         Ok(())
     }
 
+    /// Reads the labels that placing these jobs takes. If they must wait until the round's preemptions are in the
+    /// journal, this ends the round instead and returns false.
+    #[inline]
+    fn prepare<'shape, B: Backlog>(
+        &mut self,
+        jobs: impl Iterator<Item = (JobId, &'shape IndexedShape)> + Clone,
+        backlog: &B,
+    ) -> Result<bool, B::Error> {
+        let is_bound = |(_, shape): (_, &IndexedShape)| shape.has_host_ports || matching::has_pod_rules(&shape.spec);
+        if self.decisions.victim_count() > 0 && (self.bookings.has_evicted_repelling_run || jobs.clone().any(is_bound))
+        {
+            self.decisions.spend(usize::MAX);
+            return Ok(false);
+        }
+        self.placer.has_met_neighbours = false;
+        self.bookings.read_labels(jobs, backlog)?;
+        Ok(true)
+    }
+
+    /// Work that found no room keeps the rest of its subqueue waiting, unless that could fare better with other labels.
+    fn set_aside_if_labels_mattered<B: Backlog>(
+        &mut self,
+        turns: &mut TurnOrder,
+        turn: &OpenTurn,
+        work: QueuedWork,
+        backlog: &B,
+    ) -> Result<(), B::Error> {
+        match work {
+            QueuedWork::Job(job) if self.placer.has_met_neighbours => {
+                turns.set_aside(turn, SetAside::TriedJob, backlog, |next| {
+                    self.bookings.read_labels([(next, &**job.shape)].into_iter(), backlog)?;
+                    Ok(self.bookings.ledger.census.are_alike(job.shape, job.entry.job, next))
+                })
+            }
+            QueuedWork::Gang(gang) if is_bound_by_neighbours(self.bookings.ledger, gang) => {
+                turns.set_aside(turn, SetAside::TriedGang, backlog, |_| Ok(false))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn start_job(&mut self, job: LoneJob) -> Result<(), NotPlaced> {
         let savepoint = self.bookings.savepoint();
         job.place(self.bookings, &mut self.placer, self.limits)?;
         self.commit(savepoint, job.queue, &job.shape.charge);
+        self.spend_on_search(job.shape);
         Ok(())
     }
 
@@ -163,7 +234,15 @@ impl<'pass, 'view> PassScheduler<'pass, 'view> {
         let charge = gang_placer.place(self.bookings, &mut self.placer, self.limits, next)?;
         self.commit(savepoint, queue, &charge);
         self.bookings.mark_gang_decided(gang.id());
+        gang.starting_members().for_each(|(_, shape)| self.spend_on_search(shape));
         Ok(())
+    }
+
+    #[inline]
+    fn spend_on_search(&mut self, shape: &IndexedShape) {
+        if shape.selects_pods || shape.has_preferences {
+            self.decisions.spend(self.bookings.ledger.fleet.node_count() / NODES_PER_DECISION);
+        }
     }
 
     /// Starts the gang that has the pool's reservation, or else holds its room for the rest of the round. The gang
@@ -174,7 +253,7 @@ impl<'pass, 'view> PassScheduler<'pass, 'view> {
             Ok(()) => true,
             Err(NotPlaced::NoRoom) => {
                 !self.bookings.ledger.config.disable_gang_reservations()
-                    && reservation::hold_room(self.bookings, gang, pass)
+                    && reservation::hold_room(self.bookings, self.waiting, gang, pass)
             }
             Err(NotPlaced::AlreadyDecided | NotPlaced::NotAllowed) => false,
         };

@@ -6,10 +6,11 @@ use muster_model::JobId;
 use muster_model::job::NodeId;
 
 use super::bookings::Bookings;
-use super::holds::NodeHold;
+use super::free_room::RoomSearch;
 use super::preemption::Preemptor;
 use super::request::{PoolPass, Requester};
 use crate::fleet::NodeFit;
+use crate::neighbours::NeighbourRules;
 use crate::routes::PoolRoute;
 use crate::waiting::WaitingWork;
 
@@ -18,6 +19,8 @@ pub struct Placer<'a> {
     pub pass: PoolPass,
     pub waiting: &'a WaitingWork,
     pub preemptor: Preemptor<'a>,
+    /// Set when a job finds no place, although it might have with other labels.
+    pub has_met_neighbours: bool,
 }
 
 /// Where and how a job may be placed.
@@ -30,7 +33,7 @@ pub struct PlacementScope<'a> {
 
 impl<'a> Placer<'a> {
     pub fn new(pass: PoolPass, waiting: &'a WaitingWork) -> Self {
-        Self { pass, waiting, preemptor: Preemptor::new(pass.pool, waiting) }
+        Self { pass, waiting, preemptor: Preemptor::new(pass.pool, waiting), has_met_neighbours: false }
     }
 
     /// Books the job, with any evictions for it, and returns its node. If there is none, nothing is booked.
@@ -46,10 +49,17 @@ impl<'a> Placer<'a> {
         scope: PlacementScope,
     ) -> Option<NodeId> {
         for route in routes {
-            let mut fit = find_free_room(bookings, route, scope.within);
-            if fit.is_none() && scope.may_preempt {
-                fit = self.preemptor.make_room(bookings, requester, job, route, scope.within);
-            }
+            let fit = if route.is_particular(&bookings.ledger.census) {
+                self.find_among_neighbours(bookings, requester, job, route, scope)
+            } else {
+                let search = RoomSearch { shape: &route.shape, node_pool: route.node_pool, within: scope.within };
+                match search.find(bookings, None) {
+                    None if scope.may_preempt => {
+                        self.preemptor.make_room(bookings, requester, job, route, scope.within, None)
+                    }
+                    fit => fit,
+                }
+            };
             if let Some(fit) = fit {
                 bookings.place(requester, job, self.pass.pool, route, fit);
                 return Some(fit.node);
@@ -57,36 +67,31 @@ impl<'a> Placer<'a> {
         }
         None
     }
-}
 
-/// Finds a node that has room for the job, and that no gang's reservation keeps it from.
-fn find_free_room(bookings: &mut Bookings, route: &PoolRoute, within: Option<&[NodeId]>) -> Option<NodeFit> {
-    let shape = &route.shape;
-    if bookings.holds.is_empty() && within.is_none() {
-        // A search without a filter is the usual case, and the only one whose results the fleet remembers.
-        return bookings.ledger.fleet.best_fit(shape, route.node_pool, None);
+    /// Finds or makes room for a job that has preferences, or that other pods may keep off a node.
+    fn find_among_neighbours(
+        &mut self,
+        bookings: &mut Bookings,
+        requester: &Requester,
+        job: JobId,
+        route: &PoolRoute,
+        scope: PlacementScope,
+    ) -> Option<NodeFit> {
+        let search = |shape| RoomSearch { shape, node_pool: route.node_pool, within: scope.within };
+        let may_preempt = scope.may_preempt && !bookings.ledger.pools[route.node_pool].preemptible.is_empty();
+        // A full pool is found to be so at once, and then no pods need be counted.
+        if route.shape.selects_pods && !may_preempt {
+            search(&route.shape).find(bookings, None)?;
+        }
+        let rules = bookings.ledger.neighbour_rules(job, &route.shape);
+        let rules = rules.as_ref();
+        let company = requester.gang.map_or(1, |gang| self.waiting.gangs[gang].queued.len());
+        let mut shapes = route.heeding_soft_taints.iter().chain([&route.shape]);
+        let mut fit = shapes.find_map(|shape| search(shape).find_preferred(bookings, job, rules, company));
+        if fit.is_none() && may_preempt {
+            fit = self.preemptor.make_room(bookings, requester, job, route, scope.within, rules);
+        }
+        self.has_met_neighbours |= fit.is_none() && rules.is_some_and(NeighbourRules::has_refused);
+        fit
     }
-    let job = bookings.backfill_job(shape);
-    // Room that is safe comes before room from which the job would be preempted.
-    let safe_fit = find_among_holds(bookings, route, within, |hold| hold.admits_safely(job));
-    if safe_fit.is_some() || !shape.spec.preemptible || bookings.holds.is_empty() {
-        return safe_fit;
-    }
-    find_among_holds(bookings, route, within, |hold| hold.admits(job))
-}
-
-fn find_among_holds(
-    bookings: &mut Bookings,
-    route: &PoolRoute,
-    within: Option<&[NodeId]>,
-    hold_admits: impl Fn(&NodeHold) -> bool,
-) -> Option<NodeFit> {
-    let fleet = &mut bookings.ledger.fleet;
-    let is_admitted = |id| bookings.holds.get(&id).is_none_or(&hold_admits);
-    let Some(within) = within else { return fleet.best_fit(&route.shape, route.node_pool, Some(&is_admitted)) };
-    within.iter().find_map(|&id| {
-        let node = fleet.node(id);
-        let device = node.room.device_for(&route.shape)?;
-        (route.allows(node.schedulable()?) && is_admitted(id)).then_some(NodeFit { node: id, device })
-    })
 }

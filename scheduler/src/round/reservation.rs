@@ -29,8 +29,8 @@ pub fn reserving_gang<'a>(ledger: &ResourceLedger, gangs: &'a GangViews, pass: P
 }
 
 /// Holds the nodes on which the gang is expected to start, for the rest of the round. Returns whether there are any.
-pub fn hold_room(bookings: &mut Bookings, gang: &GangView, pass: PoolPass) -> bool {
-    let Some(forecast) = forecast_gang(bookings.ledger, pass, gang, bookings.clock.now) else { return false };
+pub fn hold_room(bookings: &mut Bookings, waiting: &WaitingWork, gang: &GangView, pass: PoolPass) -> bool {
+    let Some(forecast) = forecast_gang(bookings, waiting, pass, gang) else { return false };
     for (node, spare) in forecast.nodes {
         bookings.holds.insert(node, NodeHold { gang: gang.id(), start: forecast.start, spare });
     }
@@ -48,6 +48,10 @@ pub struct ReservationCandidates {
 impl ReservationCandidates {
     pub fn add_unplaced_gang(&mut self, gang: GangId) {
         self.unplaced_gangs.push(gang);
+    }
+
+    pub fn unplaced_gangs(&self) -> &[GangId] {
+        &self.unplaced_gangs
     }
 
     pub fn add_blocked_queue(&mut self, queue: QueueIndex) {
@@ -72,7 +76,7 @@ impl ReservationCandidates {
         self.retain_entitled(&mut gangs, bookings, waiting, pass);
         gangs.sort_by_cached_key(|gang| (Reverse(gang.priority()), gang.id()));
         for gang in gangs.into_iter().take(GANGS_TRIED) {
-            if forecast_gang(bookings.ledger, pass, gang, bookings.clock.now).is_some() {
+            if forecast_gang(bookings, waiting, pass, gang).is_some() {
                 decisions.set_reservation(&bookings.ledger.pools[pass.pool], Some(gang.id()));
                 return;
             }

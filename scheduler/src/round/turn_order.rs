@@ -10,13 +10,14 @@
 //! competes as one queue, and its turn goes at each level to the member with the lowest share.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap, btree_set};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, btree_set};
 use std::iter::Peekable;
 
 use muster_model::backlog::Backlog;
 use muster_model::change::QueueEntry;
-use muster_model::{Position, Time};
+use muster_model::{JobId, Position, Time};
 
+use super::detour::{Detour, SetAside};
 use super::job::LoneJob;
 use super::quota::{assign_flavors, assign_gang_flavors};
 use super::request::NextTurn;
@@ -52,6 +53,7 @@ pub enum QueuedWork<'a> {
 pub struct OpenTurn {
     queue: usize,
     cursor: usize,
+    job: JobId,
 }
 
 /// The smallest key is on top.
@@ -81,11 +83,14 @@ struct CompetingQueue<'a> {
     /// With fair sharing: what the queue's next work would take of its quota.
     quota_demand: QuotaDemand,
     cursors: Vec<SubqueueCursor<'a>>,
+    /// By the index of its cursor, each subqueue in which work has been set aside.
+    detours: BTreeMap<usize, Detour<SubqueueCursor<'a>>>,
     /// The next work of each subqueue that the current pass has not passed over.
     heads: BinaryHeap<Reverse<SubqueueHead>>,
 }
 
 /// A subqueue of equal jobs or equal gangs, and how far the round has come in it.
+#[derive(Clone)]
 enum SubqueueCursor<'a> {
     Jobs { subqueue: &'a SubqueueCache, started: usize },
     Gangs { subqueue: &'a GangSubqueue, remaining: Peekable<btree_set::Iter<'a, QueuedGang>> },
@@ -118,6 +123,9 @@ impl<'a> TurnOrder<'a> {
         self.pool = pool;
         for queue in &mut self.queues {
             queue.heads.clear();
+            for (&cursor, detour) in &mut queue.detours {
+                queue.cursors[cursor] = detour.restart();
+            }
             for cursor in 0..queue.cursors.len() {
                 queue.push_head(cursor, backlog)?;
             }
@@ -170,7 +178,28 @@ impl<'a> TurnOrder<'a> {
                 QueuedWork::Gang(&self.gangs[remaining.peek().expect("a subqueue with a head has a gang").id])
             }
         };
-        Some((OpenTurn { queue: key.queue, cursor: head.cursor }, work))
+        Some((OpenTurn { queue: key.queue, cursor: head.cursor, job: head.entry.job }, work))
+    }
+
+    /// Lets the turn's subqueue go on in this pass, past the turn's work and the jobs right behind that are like it.
+    pub fn set_aside<B: Backlog>(
+        &mut self,
+        turn: &OpenTurn,
+        mut work: SetAside,
+        backlog: &B,
+        mut is_alike: impl FnMut(JobId) -> Result<bool, B::Error>,
+    ) -> Result<(), B::Error> {
+        let queue = &mut self.queues[turn.queue];
+        let cursor = &mut queue.cursors[turn.cursor];
+        let detour = queue.detours.entry(turn.cursor).or_insert_with(|| Detour::new(cursor.clone()));
+        while detour.spend(work) {
+            cursor.advance();
+            match cursor.head(queue.name, backlog)? {
+                (_, Some(next)) if is_alike(next.job)? => work = SetAside::LikeJob,
+                _ => return queue.push_head(turn.cursor, backlog),
+            }
+        }
+        Ok(())
     }
 
     /// Puts the turn's queue back in the order. If the turn's work was decided, its subqueue moves on to the next.
@@ -184,6 +213,9 @@ impl<'a> TurnOrder<'a> {
     ) -> Result<(), B::Error> {
         let queue = &mut self.queues[turn.queue];
         if is_decided {
+            if let Some(detour) = queue.detours.get_mut(&turn.cursor) {
+                detour.decided.insert(turn.job);
+            }
             queue.cursors[turn.cursor].advance();
             queue.push_head(turn.cursor, backlog)?;
         } else if queue.quota_owner.is_some_and(|owner| ledger.quotas.tree.owners[owner].terms.is_strict_fifo) {
@@ -268,28 +300,36 @@ impl<'a> CompetingQueue<'a> {
             cohorts,
             quota_demand: QuotaDemand::new(),
             cursors,
+            detours: BTreeMap::new(),
             heads: BinaryHeap::new(),
         })
     }
 
     /// Lets the next work of one subqueue compete, if it has any.
     fn push_head<B: Backlog>(&mut self, cursor: usize, backlog: &B) -> Result<(), B::Error> {
-        let (priority, entry) = match &mut self.cursors[cursor] {
-            SubqueueCursor::Jobs { subqueue, started } => {
-                (subqueue.shape.spec.priority, subqueue.entry(*started, self.name, backlog)?)
+        while let (priority, Some(entry)) = self.cursors[cursor].head(self.name, backlog)? {
+            if self.detours.get(&cursor).is_none_or(|detour| !detour.decided.contains(&entry.job)) {
+                self.heads.push(Reverse(SubqueueHead { priority: Reverse(priority), entry, cursor }));
+                break;
             }
-            SubqueueCursor::Gangs { subqueue, remaining } => {
-                (subqueue.priority, remaining.peek().map(|gang| gang.entry))
-            }
-        };
-        if let Some(entry) = entry {
-            self.heads.push(Reverse(SubqueueHead { priority: Reverse(priority), entry, cursor }));
+            self.cursors[cursor].advance();
         }
         Ok(())
     }
 }
 
 impl SubqueueCursor<'_> {
+    /// Returns the subqueue's priority, and the entry of its next work if it has any.
+    #[inline]
+    fn head<B: Backlog>(&mut self, queue: &str, backlog: &B) -> Result<(i32, Option<QueueEntry>), B::Error> {
+        Ok(match self {
+            Self::Jobs { subqueue, started } => {
+                (subqueue.shape.spec.priority, subqueue.entry(*started, queue, backlog)?)
+            }
+            Self::Gangs { subqueue, remaining } => (subqueue.priority, remaining.peek().map(|gang| gang.entry)),
+        })
+    }
+
     fn advance(&mut self) {
         match self {
             Self::Jobs { started, .. } => *started += 1,

@@ -6,6 +6,7 @@ use muster_proto::v1::Reason;
 use muster_proto::v1::reason::Code;
 
 use crate::harness::{TestCell, cores, cores_with, cpu_quota, cpu_quotas, gang_of, node, requesting};
+use crate::neighbours::{PORT_80, apart, near, pod, spread, term, zoned};
 use crate::quotas::readiness::with_ready_timeout;
 use crate::reservations::{WaitingGang, with_a_waiting_gang};
 
@@ -33,6 +34,12 @@ impl Case {
         let mut cell = home.cell;
         cell.add_nodes(&other_nodes);
         Self::after_submitting(cell, "q", vec![job])
+    }
+
+    /// The only node has room for the job, and runs another pod with the same labels.
+    fn beside_pod(other_fields: &str, fields: &str) -> Self {
+        let cell = TestCell::new("", &zoned(&[("a1", 4)]));
+        Self::after_submitting(cell, "q", vec![pod("x", "N", other_fields), pod("x", "N", fields)])
     }
 
     fn with_quota(quota: &str, sizes: &[u32]) -> Self {
@@ -64,11 +71,16 @@ fn check_reason(code: Code) {
     let one_node = |settings, cpu| TestCell::new(settings, &[node("n", cpu, "")]);
     let reason = match code {
         Code::Unspecified => return,
-        Code::HostPort
-        | Code::PodAffinity
-        | Code::PodAntiAffinity
-        | Code::OthersAntiAffinity
-        | Code::TopologySpread => return,
+        Code::HostPort => Case::beside_pod(PORT_80, PORT_80).says(code, "use of the host port 80/TCP"),
+        Code::PodAffinity => Case::beside_pod("", &near(&term("absent", "zone"))).says(code, "with the same zone"),
+        Code::PodAntiAffinity => {
+            Case::beside_pod("", &apart(&term("x", "zone"))).says(code, "its anti-affinity to a pod with the same zone")
+        }
+        Code::OthersAntiAffinity => {
+            Case::beside_pod(&apart(&term("x", "zone")), "").says(code, "by another pod's anti-affinity to it.")
+        }
+        Code::TopologySpread => Case::beside_pod("", &spread(&format!("{}, minDomains: 2", term("x", "zone"))))
+            .says(code, "1 of 1 node is ruled out by its constraint to spread over zone"),
         Code::QueueCordoned => Case::too_large_for_free_nodes()
             .then(|cell, _| cell.put_queue("{name: q, priorityFactor: 1, cordoned: true}"))
             .says(code, "is cordoned"),

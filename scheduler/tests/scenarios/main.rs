@@ -12,6 +12,7 @@ mod fair_share;
 mod gangs;
 mod harness;
 mod limits;
+mod neighbours;
 mod placement;
 mod pools;
 mod preemption;

@@ -94,7 +94,7 @@ fn checked_round(history: &mut RandomHistory, coverage: &mut Coverage) {
 }
 
 /// With no new input but time, the scheduler must come to rest, although preempted jobs are queued again.
-fn come_to_rest(world: &mut World) {
+pub fn come_to_rest(world: &mut World) {
     for _ in 0..200 {
         let heartbeat = Heartbeat { executor: "cluster".into(), address: "here".into(), instance: None };
         world.write(Body::Heartbeat(heartbeat)).unwrap();

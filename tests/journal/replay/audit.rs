@@ -26,7 +26,7 @@ use super::log_of;
 use crate::random::RandomHistory;
 use crate::world::{World, cores, node};
 
-fn audit(entries: &[LogEntry], anchors: &[Anchor]) -> AuditReport {
+pub fn audit(entries: &[LogEntry], anchors: &[Anchor]) -> AuditReport {
     audit_span(entries, Period::ALL, anchors).unwrap()
 }
 

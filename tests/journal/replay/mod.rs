@@ -2,6 +2,7 @@
 
 mod audit;
 mod checkpoints;
+mod neighbours;
 mod usage_and_history;
 mod what_if;
 

@@ -89,8 +89,11 @@ pub fn explain_waiting<B: Backlog>(
         reasons.push(reason(Code::NoNodes, "", 0, "No executor has offered a node.".into()));
     }
     let mut bookings = Bookings::new(ledger, now);
+    let members = ready_gang.into_iter().flat_map(GangView::queued_jobs);
+    bookings.read_labels(members.chain([(job.entry.job, &*shape)]), backlog)?;
     for pool in pools {
         let reserving_gang = reserving_gang(bookings.ledger, &waiting.gangs, PoolPass::own_nodes(pool));
+        bookings.read_labels(reserving_gang.into_iter().flat_map(GangView::queued_jobs), backlog)?;
         let job = LoneJob { queue, entry: job.entry, shape: &shape };
         let explainer = PoolExplainer { pool, waiting, job, gang: ready_gang, reserving_gang };
         let found = explainer.explain(&mut bookings, &admissible_shapes, may_start);
@@ -164,7 +167,7 @@ impl PoolExplainer<'_> {
             && gang.is_ready()
             && gang.priority() >= self.job.shape.spec.priority
         {
-            hold_room(bookings, gang, PoolPass::own_nodes(pool));
+            hold_room(bookings, self.waiting, gang, PoolPass::own_nodes(pool));
         }
         if may_start && self.would_start(bookings) {
             let text = "It can start now, unless work that is ahead of it takes the room.";
@@ -173,7 +176,7 @@ impl PoolExplainer<'_> {
 
         let runnable_shape = admissible_shapes.iter().find(|shape| bookings.ledger.could_run_in(shape, pool));
         let Some(shape) = runnable_shape.or(admissible_shapes.first()) else { return Vec::new() };
-        let mut reasons = nodes_ruled_out_now(bookings, &self.waiting.gangs, pool, shape);
+        let mut reasons = nodes_ruled_out_now(bookings, &self.waiting.gangs, pool, self.job.entry.job, shape);
         if runnable_shape.is_none() {
             return reasons;
         }
@@ -262,7 +265,9 @@ impl PoolExplainer<'_> {
         let pass = PoolPass::own_nodes(self.pool);
         let now = bookings.clock.now;
         let start = match self.gang {
-            Some(gang) => forecast_gang(bookings.ledger, pass, gang, now)?.start,
+            Some(gang) => forecast_gang(bookings, self.waiting, pass, gang)?.start,
+            // Room alone does not tell when such a job can start.
+            None if bookings.ledger.census.binds(self.job.entry.job, shape) => return None,
             None => {
                 let group = MemberGroup::of_lone_job(bookings.ledger, pass, self.job.entry.job, shape);
                 forecast(&bookings.ledger.fleet, &[group], &[], now, PlacedRun::deadline)?.start

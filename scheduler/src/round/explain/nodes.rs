@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use muster_model::matching::{self, NodeMismatch};
-use muster_model::quantity;
 use muster_model::resources::{self, PODS};
+use muster_model::{JobId, quantity};
 use muster_proto::v1::reason::Code;
 use muster_proto::v1::{Reason, Shape};
 
@@ -15,6 +15,7 @@ use crate::fleet::{NodeInfo, NodeView, Room};
 use crate::gangs::GangViews;
 use crate::indexes::PoolIndex;
 use crate::ledger::ResourceLedger;
+use crate::neighbours::RuleKind;
 use crate::round::bookings::Bookings;
 use crate::routes::{PoolRoutes, home_shape};
 use crate::shapes::IndexedShape;
@@ -23,7 +24,7 @@ use crate::shapes::IndexedShape;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct NodeObstacle {
     code: Code,
-    /// The label, taint, resource, executor or gang that the code is about, or nothing.
+    /// The label, taint, resource, port, executor or gang that the code is about, or nothing.
     subject: String,
 }
 
@@ -55,9 +56,12 @@ pub fn nodes_ruled_out_now(
     bookings: &mut Bookings,
     gangs: &GangViews,
     pool: PoolIndex,
+    job: JobId,
     shape: &Arc<IndexedShape>,
 ) -> Vec<Reason> {
     let routes = bookings.ledger.routes(shape, pool);
+    let first_route = routes.own.iter().chain(&routes.borrowed).next();
+    let neighbours = first_route.and_then(|route| bookings.ledger.neighbour_rules(job, &route.shape));
     let ledger = &*bookings.ledger;
     count_obstacles(ledger, pool, shape, &routes, |node, info| {
         let state = &info.state;
@@ -69,6 +73,10 @@ pub fn nodes_ruled_out_now(
             Some(NodeObstacle::new(Code::NodesFull, resource))
         } else if node.room.lacks_pod_slot(shape) {
             Some(NodeObstacle::new(Code::NodesFull, PODS))
+        } else if let Some(port) = node.room.taken_port(shape) {
+            Some(NodeObstacle::new(Code::HostPort, &format!("{}/{}", port.port, port.protocol)))
+        } else if let Some((kind, key)) = neighbours.as_ref().and_then(|rules| rules.first_refusal(state.place.id)) {
+            Some(neighbour_obstacle(kind, key))
         } else if !node.room.fits(shape) {
             Some(NodeObstacle::new(Code::GpusFragmented, ""))
         } else {
@@ -98,6 +106,8 @@ fn count_obstacles(
         let spec = route.map_or(&*home, |route| &route.shape.spec);
         let obstacle = if let Some(mismatch) = matching::first_mismatch(spec, &info.state.node) {
             Some(mismatch_obstacle(mismatch))
+        } else if !shape.allows_executor(&info.state) {
+            Some(NodeObstacle::new(Code::NodeAffinity, &spec.executor))
         } else if let Some(resource) = lacking_resource(ledger, shape, &Room::of_empty_node(&info.capacity)) {
             Some(NodeObstacle::new(Code::NodesTooSmall, resource))
         } else if route.is_none() {
@@ -127,6 +137,16 @@ fn mismatch_obstacle(mismatch: NodeMismatch) -> NodeObstacle {
     }
 }
 
+/// Another pod may be another team's, so nothing of it is told, not even the topology key of its term.
+fn neighbour_obstacle(kind: RuleKind, topology_key: &str) -> NodeObstacle {
+    match kind {
+        RuleKind::Affinity => NodeObstacle::new(Code::PodAffinity, topology_key),
+        RuleKind::AntiAffinity => NodeObstacle::new(Code::PodAntiAffinity, topology_key),
+        RuleKind::OthersAntiAffinity => NodeObstacle::new(Code::OthersAntiAffinity, ""),
+        RuleKind::Spread { .. } => NodeObstacle::new(Code::TopologySpread, topology_key),
+    }
+}
+
 /// Returns the name of the first resource of which the job asks for more than the room has.
 fn lacking_resource<'a>(ledger: &'a ResourceLedger, shape: &IndexedShape, room: &Room) -> Option<&'a str> {
     let &(resource, _) = shape.requests.iter().find(|&&(resource, amount)| amount > room.free.get(resource))?;
@@ -138,7 +158,8 @@ fn describe(NodeObstacle { code, subject }: &NodeObstacle, spec: &Shape) -> Stri
     let requested = || quantity::format(resources::amount(&spec.requests, subject));
     match code {
         Code::NodeSelector => format!("the selector {subject}={}", spec.node_selector[subject]),
-        Code::NodeAffinity => "its node affinity".into(),
+        Code::NodeAffinity if subject.is_empty() => "its node affinity".into(),
+        Code::NodeAffinity => format!("its tie to executor {subject:?}"),
         Code::NodeTaint => format!("the taint {subject}, which it does not tolerate"),
         Code::NodeAvoided => "its earlier failure there".into(),
         Code::NodesTooSmall => format!("a capacity of less than {} {subject}", requested()),
@@ -147,6 +168,11 @@ fn describe(NodeObstacle { code, subject }: &NodeObstacle, spec: &Shape) -> Stri
         Code::NodesSilent => format!("the silence of executor {subject:?}"),
         Code::NodesFull if subject == PODS => "having as many pods as allowed".into(),
         Code::NodesFull => format!("having less than {} {subject} free", requested()),
+        Code::HostPort => format!("another pod's use of the host port {subject}"),
+        Code::PodAffinity => format!("its pod affinity, which no pod of Muster's with the same {subject} meets"),
+        Code::PodAntiAffinity => format!("its anti-affinity to a pod with the same {subject}"),
+        Code::OthersAntiAffinity => "another pod's anti-affinity to it".into(),
+        Code::TopologySpread => format!("its constraint to spread over {subject}"),
         Code::GpusFragmented => "free GPU capacity that is spread over shared devices".into(),
         // The API hides another team's gang by replacing the words `gang "name"` here, so they must stay as they are.
         Code::NodesReserved => format!(

@@ -10,8 +10,8 @@ use std::ops::Range;
 use muster_model::job::NodeId;
 use muster_model::{Time, priority};
 
-use super::levels::{TopologyLevels, domain_path};
-use super::members::{MAX_GROUPS, MemberGroup, group_starting_members};
+use super::levels::domain_path;
+use super::members::{MAX_GROUPS, MemberGroup};
 use crate::fleet::{FleetView, NodeInfo, NodeView, Room};
 use crate::gangs::GangView;
 use crate::ledger::ResourceLedger;
@@ -25,14 +25,13 @@ pub struct StartForecast {
     pub nodes: Vec<(NodeId, Room)>,
 }
 
-/// Forecasts the start of a gang that has the pool's reservation, or would have it. Runs that the gang could preempt
-/// count as ending when they have had their minimum run time.
-pub fn forecast_gang(ledger: &mut ResourceLedger, pass: PoolPass, gang: &GangView, now: Time) -> Option<StartForecast> {
-    let groups = group_starting_members(ledger, pass, gang);
+/// Returns a function that says when a run will be out of the way of a gang that has the pool's reservation. Runs that
+/// the gang could preempt count as ending when they have had their minimum run time.
+pub fn expected_end(ledger: &ResourceLedger, pass: PoolPass, gang: &GangView) -> impl Fn(&PlacedRun) -> Time {
     let priority = gang.priority();
     let preempts_by_urgency = !ledger.pools[pass.pool].settings.disable_urgency_scheduling
         && gang.starting_members().all(|(_, shape)| priority::may_preempt(&shape.spec));
-    let end_of = |run: &PlacedRun| {
+    move |run: &PlacedRun| {
         // A run with a negative priority is on a borrowed node, which its lender may always take back.
         let is_outranked = run.priority() < priority && (run.priority() < 0 || preempts_by_urgency);
         let has_backfilled = run.is_backfill && run.priority() <= priority;
@@ -41,8 +40,7 @@ pub fn forecast_gang(ledger: &mut ResourceLedger, pass: PoolPass, gang: &GangVie
         } else {
             run.deadline()
         }
-    };
-    forecast(&ledger.fleet, &groups, TopologyLevels::new(gang, &groups).required(), now, end_of)
+    }
 }
 
 /// Forecasts the start of these members on nodes that agree on the required labels. Each run ends when `end_of` says,

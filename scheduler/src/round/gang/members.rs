@@ -115,18 +115,50 @@ pub fn place_all(
     scope: PlacementScope,
 ) -> bool {
     let savepoint = bookings.savepoint();
+    // A group whose affinity is for members of another group must come after that one.
+    let mut put_off = Vec::new();
+    let mut place = |bookings: &mut Bookings, group| place_group(bookings, placer, requester, group, scope);
     for group in groups {
-        // In the simplest case, the nodes that were too full for one member are too full for the next one too.
-        let may_skip_full_nodes = !scope.may_preempt && group.routes.len() == 1 && bookings.holds.is_empty();
-        let mut scope = scope;
-        for &job in &group.jobs {
-            let Some(node) = placer.place(bookings, requester, job, &group.routes, scope) else {
+        if !place(bookings, group) {
+            if group.shape.constraints().affinity.is_empty() || groups.len() > MAX_GROUPS {
                 bookings.roll_back_to(savepoint);
                 return false;
-            };
-            if may_skip_full_nodes {
-                scope.within = scope.within.map(|nodes| starting_at(nodes, node));
             }
+            put_off.push(group);
+        }
+    }
+    while let Some(placed) = put_off.iter().position(|group| groups.len() > 1 && place(bookings, group)) {
+        put_off.remove(placed);
+    }
+    // A later member's victim may be a pod that an earlier member counted on.
+    let has_victims = scope.may_preempt && bookings.count_evicted_since(savepoint) > 0;
+    let is_placed = put_off.is_empty() && (!has_victims || bookings.placements_keep_neighbour_rules(savepoint));
+    if !is_placed {
+        bookings.roll_back_to(savepoint);
+    }
+    is_placed
+}
+
+/// Books every member of one group, or none. Returns whether it did.
+fn place_group(
+    bookings: &mut Bookings,
+    placer: &mut Placer,
+    requester: &Requester,
+    group: &MemberGroup,
+    mut scope: PlacementScope,
+) -> bool {
+    let savepoint = bookings.savepoint();
+    // In the simplest case, the nodes that were too full for one member are too full for the next one too.
+    let may_skip_full_nodes = !scope.may_preempt
+        && bookings.holds.is_empty()
+        && matches!(&group.routes[..], [only] if !only.is_particular(&bookings.ledger.census));
+    for &job in &group.jobs {
+        let Some(node) = placer.place(bookings, requester, job, &group.routes, scope) else {
+            bookings.roll_back_to(savepoint);
+            return false;
+        };
+        if may_skip_full_nodes {
+            scope.within = scope.within.map(|nodes| starting_at(nodes, node));
         }
     }
     true

@@ -1,11 +1,12 @@
 //! Starts a gang: first the members that must start together, all or none, and then as many more as are due.
 //!
 //! `members` groups the members by shape and places the groups. `topology` keeps them on nodes that are close together,
-//! by the labels in `levels`. `forecast` says when and where a gang that finds no room now will fit.
+//! by the labels in `levels`. `forecast` and `rehearsal` say when and where a gang that finds no room now will fit.
 
 mod forecast;
 mod levels;
 mod members;
+mod rehearsal;
 mod topology;
 
 use std::sync::Arc;
@@ -13,9 +14,10 @@ use std::sync::Arc;
 use muster_model::change::QueueEntry;
 use muster_model::job::NodeId;
 
-pub use self::forecast::{forecast, forecast_gang, might_ever_fit};
+pub use self::forecast::{forecast, might_ever_fit};
 pub use self::members::{MemberGroup, all_have_routes, group_members};
 use self::members::{group_starting_members, group_with_flavors, place_all};
+pub use self::rehearsal::{forecast_gang, is_bound_by_neighbours};
 use self::topology::TopologyPlacer;
 use super::bookings::Bookings;
 use super::limits::{AmountRequest, RoundLimits};
@@ -173,23 +175,24 @@ impl<'a> GangPlacer<'a> {
         may_preempt: bool,
     ) -> Option<Confinement> {
         let gang = self.gang;
-        let terms = &gang.state.terms;
-        if terms.required_topology.is_empty() && terms.preferred_topology.is_empty() {
+        if !gang.has_topology() {
             if place_all(bookings, placer, requester, groups, PlacementScope { within: None, may_preempt }) {
                 return Some(None);
             }
-        } else if let Some(nodes) = TopologyPlacer::new(gang, groups).place(bookings, placer, requester, may_preempt) {
+        } else if let Some(nodes) =
+            TopologyPlacer::new(bookings.ledger, gang, groups).place(bookings, placer, requester, may_preempt)
+        {
             return Some(Some(nodes));
         }
 
-        // The search above is greedy, and can fail members of several shapes. A gang that it fails must still take the
-        // room that has been held for it, once that is free.
-        if !requester.has_reservation || groups.len() == 1 {
+        // The search above is greedy, and can fail members of several shapes or with rules about other pods. A gang
+        // that it fails must still take the room that has been held for it, once that is free.
+        if !requester.has_reservation || groups.len() == 1 && !is_bound_by_neighbours(bookings.ledger, gang) {
             return None;
         }
         let now = bookings.clock.now;
         let forecast =
-            forecast_gang(bookings.ledger, placer.pass, gang, now).filter(|forecast| forecast.start <= now)?;
+            forecast_gang(bookings, placer.waiting, placer.pass, gang).filter(|forecast| forecast.start <= now)?;
         let nodes: Vec<_> = forecast.nodes.into_iter().map(|(node, _)| node).collect();
         let scope = PlacementScope { within: Some(&nodes), may_preempt };
         place_all(bookings, placer, requester, groups, scope).then_some(Some(nodes))

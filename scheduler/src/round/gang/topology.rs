@@ -12,6 +12,8 @@ use super::levels::{TopologyLevels, domain_path};
 use super::members::{MemberGroup, place_all};
 use crate::fleet::NodeView;
 use crate::gangs::GangView;
+use crate::ledger::ResourceLedger;
+use crate::neighbours::NeighbourRules;
 use crate::round::bookings::Bookings;
 use crate::round::placement::{PlacementScope, Placer};
 use crate::round::request::Requester;
@@ -26,6 +28,8 @@ pub struct TopologyPlacer<'a> {
     /// The group with the largest members. All room is counted in members of this size.
     largest: &'a MemberGroup,
     levels: TopologyLevels,
+    /// What binds the largest members, if that is the same for all of them.
+    neighbours: Option<NeighbourRules>,
 }
 
 /// A node that some member may use. In a list that is sorted by path, each domain is a contiguous slice.
@@ -38,10 +42,13 @@ struct TopologyNode<'a> {
 }
 
 impl<'a> TopologyPlacer<'a> {
-    pub fn new(gang: &'a GangView, groups: &'a [MemberGroup]) -> Self {
+    pub fn new(ledger: &mut ResourceLedger, gang: &'a GangView, groups: &'a [MemberGroup]) -> Self {
         let largest =
             groups.iter().min_by_key(|group| Reverse(group.shape.primary)).expect("a ready gang has a member");
-        Self { gang, groups, largest, levels: TopologyLevels::new(gang, groups) }
+        let first = largest.jobs[0];
+        let neighbours = (ledger.neighbour_rules(first, &largest.shape))
+            .filter(|_| largest.jobs.iter().all(|&job| ledger.census.are_alike(&largest.shape, first, job)));
+        Self { gang, groups, largest, levels: TopologyLevels::new(gang, groups), neighbours }
     }
 
     /// Books all the groups in one domain, and returns its nodes. Any domain with free room comes before preemption,
@@ -56,7 +63,7 @@ impl<'a> TopologyPlacer<'a> {
         let place_in = |bookings: &mut Bookings, placer: &mut Placer, nodes: &[NodeId], may_preempt| {
             place_all(bookings, placer, requester, self.groups, PlacementScope { within: Some(nodes), may_preempt })
         };
-        for nodes in self.domains_to_try(bookings, |_| 0) {
+        for nodes in self.domains_to_try(bookings, false, |_| 0) {
             if place_in(bookings, placer, &nodes, false) {
                 return Some(nodes);
             }
@@ -85,7 +92,7 @@ impl<'a> TopologyPlacer<'a> {
     ) -> Vec<Vec<NodeId>> {
         for route in &self.largest.routes {
             let Some(claim) = placer.preemptor.rules.claim(bookings, requester, route) else { continue };
-            return self.domains_to_try(bookings, |node| {
+            return self.domains_to_try(bookings, true, |node| {
                 let mut room = node.room.clone();
                 for run in node.runs.iter().filter(|run| claim.may_preempt(bookings.ledger, run)) {
                     room.release(&run.shape, run.device);
@@ -98,9 +105,14 @@ impl<'a> TopologyPlacer<'a> {
 
     /// Returns the best domains first, each as its nodes in the order in which they are filled. A node's room counts
     /// as at least `assumed_room`.
-    fn domains_to_try(&self, bookings: &Bookings, assumed_room: impl Fn(&NodeView) -> usize) -> Vec<Vec<NodeId>> {
+    fn domains_to_try(
+        &self,
+        bookings: &Bookings,
+        may_preempt: bool,
+        assumed_room: impl Fn(&NodeView) -> usize,
+    ) -> Vec<Vec<NodeId>> {
         let TopologyLevels { ref labels, required_depth, preferred_depth } = self.levels;
-        let nodes = self.usable_nodes(bookings, assumed_room);
+        let nodes = self.usable_nodes(bookings, may_preempt, assumed_room);
         let member_count = self.gang.queued.len();
 
         // Running members tie the others to their required domain, and to as fine a one as they all share.
@@ -141,6 +153,7 @@ impl<'a> TopologyPlacer<'a> {
     fn usable_nodes<'fleet>(
         &self,
         bookings: &'fleet Bookings,
+        may_preempt: bool,
         assumed_room: impl Fn(&NodeView) -> usize,
     ) -> Vec<TopologyNode<'fleet>> {
         let largest_member = bookings.backfill_job(&self.largest.shape);
@@ -156,6 +169,7 @@ impl<'a> TopologyPlacer<'a> {
             if self.largest.may_use(info) {
                 let admitted = bookings.holds.get(&id).map_or(usize::MAX, |hold| hold.count_admitted(largest_member));
                 room = node.room.count_fitting(&self.largest.shape).max(assumed_room(node)).min(admitted);
+                room = self.neighbours.as_ref().map_or(room, |rules| room.min(rules.most_on(id, may_preempt)));
             }
             nodes.push(TopologyNode { path, id, room });
         }

@@ -26,6 +26,7 @@ use crate::fleet::NodeFit;
 use crate::gangs::GangViews;
 use crate::indexes::PoolIndex;
 use crate::ledger::ShapeInPool;
+use crate::neighbours::NeighbourRules;
 use crate::placed_run::RunByAge;
 use crate::routes::PoolRoute;
 use crate::shares::Cost;
@@ -66,15 +67,18 @@ impl<'a> Preemptor<'a> {
         job: JobId,
         route: &PoolRoute,
         within: Option<&[NodeId]>,
+        neighbours: Option<&NeighbourRules>,
     ) -> Option<NodeFit> {
         let claim = self.rules.claim(bookings, requester, route)?;
         let is_lone_job = requester.gang.is_none();
         let key = ShapeInPool { shape: route.shape.key, pool: route.node_pool };
-        if is_lone_job && self.failed_preemptions.get(&key).is_some_and(|&failed_at| failed_at <= claim.cost) {
+        let has_failed = self.failed_preemptions.get(&key).is_some_and(|&failed_at| failed_at <= claim.cost);
+        if is_lone_job && has_failed && !neighbours.is_some_and(NeighbourRules::has_refused) {
             return None;
         }
-        let Some(VictimSet { node, victims, .. }) = best_victims(bookings, self.gangs, &claim, route, within) else {
-            if is_lone_job {
+        let best = best_victims(bookings, self.gangs, &claim, route, within, neighbours);
+        let Some(VictimSet { node, victims, .. }) = best else {
+            if is_lone_job && !neighbours.is_some_and(NeighbourRules::has_refused) {
                 self.failed_preemptions.insert(key, claim.cost);
             }
             return None;
@@ -98,6 +102,7 @@ fn best_victims(
     claim: &PreemptionClaim,
     route: &PoolRoute,
     within: Option<&[NodeId]>,
+    neighbours: Option<&NeighbourRules>,
 ) -> Option<VictimSet> {
     let groups = eligible_runs(bookings, claim, route.node_pool);
     let within: Option<HashSet<_>> = within.map(|nodes| nodes.iter().copied().collect());
@@ -108,7 +113,7 @@ fn best_victims(
             && bookings.holds.get(&id).is_none_or(|hold| hold.admits(job))
     };
     for level in groups.chunk_by(|group, next| group.priority == next.priority) {
-        let picker = VictimPicker { bookings, gangs, claim, highest_priority: level[0].priority };
+        let picker = VictimPicker { bookings, gangs, claim, neighbours, highest_priority: level[0].priority };
         let mut seen_nodes = HashSet::default();
         let runs = level.iter().flat_map(|group| group.youngest_first.clone());
         let first_on_each_node = runs.filter(|run| seen_nodes.insert(run.node) && is_usable(run.node));

@@ -5,13 +5,14 @@ use std::cmp::Reverse;
 
 use muster_model::gang::GangId;
 use muster_model::job::NodeId;
-use muster_model::{RunId, Time};
+use muster_model::{RunId, Time, matching};
 use muster_proto::v1::preemption::Reason;
 use smallvec::SmallVec;
 
 use super::rules::PreemptionClaim;
 use crate::fleet::Room;
 use crate::gangs::GangViews;
+use crate::neighbours::NeighbourRules;
 use crate::placed_run::{PlacedRun, PreemptionGroup};
 use crate::resources::{ResourceVector, amount_in};
 use crate::round::bookings::Bookings;
@@ -96,10 +97,10 @@ impl VictimCandidate<'_> {
         }
     }
 
-    fn frees_enough(&self, room: &Room, shape: &IndexedShape) -> bool {
-        let mut room = room.clone();
-        self.release_from(&mut room);
-        room.fits(shape)
+    fn holds_port_of(&self, shape: &IndexedShape) -> bool {
+        let wanted = matching::host_ports(&shape.spec);
+        let mut held = self.runs_on_node().flat_map(|run| matching::host_ports(&run.shape.spec));
+        held.any(|held| wanted.iter().any(|wanted| matching::ports_conflict(wanted, held)))
     }
 
     /// The most that the candidate frees of any resource that the job lacks, in thousandths of the job's request.
@@ -112,7 +113,8 @@ impl VictimCandidate<'_> {
             (freed * 1000 + wanted - 1) / wanted
         });
         // Any run frees the one pod slot that the job needs.
-        by_resource.chain(room.lacks_pod_slot(shape).then_some(1000)).max().unwrap_or(0)
+        let is_in_the_way = room.lacks_pod_slot(shape) || shape.has_host_ports && self.holds_port_of(shape);
+        by_resource.chain(is_in_the_way.then_some(1000)).max().unwrap_or(0)
     }
 
     /// The smallest gives way first: the lowest priority, then the costliest queue, then the youngest.
@@ -126,6 +128,7 @@ pub struct VictimPicker<'a> {
     pub bookings: &'a Bookings<'a>,
     pub gangs: &'a GangViews,
     pub claim: &'a PreemptionClaim<'a>,
+    pub neighbours: Option<&'a NeighbourRules>,
     /// No victim has a priority above this.
     pub highest_priority: i32,
 }
@@ -134,7 +137,6 @@ impl<'a> VictimPicker<'a> {
     /// Returns the victims on the node, if there are enough. `most_expendable` is the node's run that gives way first.
     pub fn pick(&self, node: NodeId, most_expendable: RunId) -> Option<VictimSet> {
         let ledger = &*self.bookings.ledger;
-        let shape = self.claim.shape;
         let room = &ledger.fleet.node(node).room;
         let single = |candidate: &VictimCandidate, queue_cost| {
             let reason = self.claim.reason_against(ledger, &candidate.group, queue_cost)?;
@@ -144,20 +146,21 @@ impl<'a> VictimPicker<'a> {
         // Usually the first run is enough, and the others need not be looked at.
         let run = ledger.fleet.run(node, most_expendable);
         let first = VictimCandidate { youngest: run, runs: [run].into(), group: run.preemption_group(), queue: 0 };
-        if run.gang.is_none() && first.frees_enough(room, shape) {
+        if run.gang.is_none() && self.is_enough_alone(room, &first) {
             return single(&first, self.claim.queue_cost(ledger, &first.group));
         }
 
-        let (candidates, queues) = self.candidates_on(node);
+        let (mut candidates, queues) = self.candidates_on(node);
+        self.spare_company(node, &mut candidates, &queues);
         let mut without_any = room.clone();
         for candidate in &candidates {
             candidate.release_from(&mut without_any);
         }
-        if !without_any.fits(shape) {
+        if !self.fits(node, &without_any, candidates.iter()) {
             return None;
         }
         let enough_alone =
-            candidates.iter().filter(|candidate| candidate.runs.len() == 1 && candidate.frees_enough(room, shape));
+            candidates.iter().filter(|candidate| candidate.runs.len() == 1 && self.is_enough_alone(room, candidate));
         if let Some(candidate) = enough_alone.min_by_key(|candidate| candidate.eviction_order(&queues)) {
             return single(candidate, queues[candidate.queue].cost);
         }
@@ -165,6 +168,47 @@ impl<'a> VictimPicker<'a> {
             .into_iter()
             .filter_map(|strategy| self.pick_greedily(node, &candidates, queues.clone(), strategy))
             .min_by_key(|victims| victims.run_count)
+    }
+
+    /// Whether the job could start on the node, which has this room once these candidates are gone.
+    fn fits<'run: 'list, 'list>(
+        &self,
+        node: NodeId,
+        room: &Room,
+        gone: impl Iterator<Item = &'list VictimCandidate<'run>>,
+    ) -> bool {
+        room.fits(self.claim.shape)
+            && self.neighbours.is_none_or(|rules| {
+                let runs: Vec<_> = gone.flat_map(|candidate| &candidate.runs).copied().collect();
+                rules.admits_without(&self.bookings.ledger.census, node, &runs)
+            })
+    }
+
+    /// If the job could not do without all the candidates that its affinity selects, this spares the one of them that
+    /// would give way last.
+    fn spare_company(&self, node: NodeId, candidates: &mut Vec<VictimCandidate>, queues: &[VictimQueue]) {
+        let Some(rules) = self.neighbours else { return };
+        let census = &self.bookings.ledger.census;
+        let company = candidates.iter().enumerate();
+        let company = company.filter(|(_, candidate)| candidate.runs.iter().any(|run| rules.is_company(census, run)));
+        let Some((last, _)) = company.max_by_key(|(_, candidate)| candidate.eviction_order(queues)) else { return };
+        let runs: Vec<_> = candidates.iter().flat_map(|candidate| &candidate.runs).copied().collect();
+        if !rules.admits_without(census, node, &runs) {
+            candidates.remove(last);
+        }
+    }
+
+    fn is_enough_alone(&self, room: &Room, candidate: &VictimCandidate) -> bool {
+        let mut room = room.clone();
+        candidate.release_from(&mut room);
+        self.fits(candidate.youngest.node, &room, [candidate].into_iter())
+    }
+
+    /// A candidate that the job's rules or its own keep apart from the job is as helpful as any can be.
+    fn helpfulness(&self, candidate: &VictimCandidate, room: &Room) -> i128 {
+        let census = &self.bookings.ledger.census;
+        let is_obstacle = |rules: &NeighbourRules| candidate.runs.iter().any(|run| rules.is_obstacle(census, run));
+        if self.neighbours.is_some_and(is_obstacle) { 1000 } else { candidate.helpfulness(room, self.claim.shape) }
     }
 
     /// Returns what the job may preempt on the node as things stand, and the queues that this belongs to.
@@ -223,13 +267,12 @@ impl<'a> VictimPicker<'a> {
         strategy: PickStrategy,
     ) -> Option<VictimSet> {
         let ledger = &*self.bookings.ledger;
-        let shape = self.claim.shape;
         let mut room = ledger.fleet.node(node).room.clone();
         let mut remaining: Vec<_> = candidates.iter().collect();
-        let mut picked = Vec::new();
-        while !room.fits(shape) {
+        let mut picked = Vec::<(&VictimCandidate, Reason)>::new();
+        while !self.fits(node, &room, picked.iter().map(|&(candidate, _)| candidate)) {
             let options = remaining.iter().enumerate().filter_map(|(index, candidate)| {
-                let helpfulness = Some(candidate.helpfulness(&room, shape)).filter(|&helpfulness| helpfulness > 0)?;
+                let helpfulness = Some(self.helpfulness(candidate, &room)).filter(|&helpfulness| helpfulness > 0)?;
                 let reason = self.claim.reason_against(ledger, &candidate.group, queues[candidate.queue].cost)?;
                 let merit = match strategy {
                     PickStrategy::MostExpendable => 0,
@@ -248,7 +291,8 @@ impl<'a> VictimPicker<'a> {
             for run in picked[index].0.runs_on_node() {
                 if_spared.allocate(&run.shape, run.device);
             }
-            if if_spared.fits(shape) {
+            let others = picked[..index].iter().chain(&picked[index + 1..]);
+            if self.fits(node, &if_spared, others.map(|&(candidate, _)| candidate)) {
                 room = if_spared;
                 picked.remove(index);
             }

@@ -5,7 +5,7 @@ use muster_model::change::LiveRun;
 use muster_model::{JobId, Time, config, files};
 use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem, Queue};
 use muster_proto::v1::quota_change::Kind as QuotaKind;
-use muster_proto::v1::{QuotaChange, QuotaStatus, Reason, preemption};
+use muster_proto::v1::{QuotaChange, QuotaStatus, Reason, Shape, Submit, preemption};
 use muster_scheduler::{Decision, View, WaitingJob, describe_quotas, explain_waiting, round};
 use muster_workloads::ObjectKind;
 use muster_workloads::revision::{WriteRequest, WriteVerb};
@@ -57,7 +57,11 @@ impl TestCell {
     }
 
     pub fn add_nodes(&mut self, entries: &str) {
-        self.state.add_nodes(files::nodes::parse(format!("nodes: [{entries}]").as_bytes()).unwrap());
+        self.add_nodes_of("cluster", entries);
+    }
+
+    pub fn add_nodes_of(&mut self, executor: &str, entries: &str) {
+        self.state.add_nodes(executor, files::nodes::parse(format!("nodes: [{entries}]").as_bytes()).unwrap());
     }
 
     pub fn put_queue(&mut self, yaml: &str) {
@@ -97,23 +101,27 @@ impl TestCell {
 
     /// Submits the jobs in one request, and makes the queue if there is none.
     pub fn submit(&mut self, queue: &str, jobs: Vec<JobSubmitRequestItem>) -> Vec<JobId> {
-        self.submit_under(PodRules::Armada, queue, jobs)
+        let submit = self.admit(PodRules::Armada, queue, jobs);
+        self.state.submit(&submit)
     }
 
     /// Submits the jobs as a workload would submit its pods.
     pub fn submit_pods(&mut self, queue: &str, jobs: Vec<JobSubmitRequestItem>) -> Vec<JobId> {
-        self.submit_under(PodRules::Kubernetes, queue, jobs)
+        let submit = self.admit(PodRules::Kubernetes, queue, jobs);
+        self.state.submit(&submit)
     }
 
-    fn submit_under(
-        &mut self,
-        rules: PodRules,
-        queue: &str,
-        job_request_items: Vec<JobSubmitRequestItem>,
-    ) -> Vec<JobId> {
+    /// Submits one job with a shape that no request can ask for, such as a retry gives.
+    pub fn submit_reshaped(&mut self, queue: &str, job: JobSubmitRequestItem, edit: impl Fn(&mut Shape)) -> JobId {
+        let mut submit = self.admit(PodRules::Kubernetes, queue, vec![job]);
+        edit(&mut submit.shapes[0]);
+        self.state.submit(&submit)[0]
+    }
+
+    fn admit(&mut self, rules: PodRules, queue: &str, job_request_items: Vec<JobSubmitRequestItem>) -> Submit {
         self.ensure_queue(queue);
         let request = JobSubmitRequest { queue: queue.into(), job_set_id: "set".into(), job_request_items };
-        self.state.submit(&admit_with_rules(rules, request, &self.state.config, refuse_request).unwrap())
+        admit_with_rules(rules, request, &self.state.config, refuse_request).unwrap()
     }
 
     /// Lets a second pass, submits a job with each number of cores, one after the other, and settles.

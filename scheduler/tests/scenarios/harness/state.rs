@@ -65,12 +65,12 @@ impl TestState {
         self.changes.extend([Change::Quota(change), Change::FleetHistory(self.fleet_history)]);
     }
 
-    pub fn add_nodes(&mut self, nodes: Vec<Node>) {
+    pub fn add_nodes(&mut self, executor: &str, nodes: Vec<Node>) {
         self.position += 1;
         for node in nodes {
             let id = NodeId(self.nodes.len() as u64 + 1);
             let place =
-                NodeLocation { id, executor: "cluster".into(), node: (*node.name).into(), pool: (*node.pool).into() };
+                NodeLocation { id, executor: executor.into(), node: (*node.name).into(), pool: (*node.pool).into() };
             let state = NodeState::new(Arc::new(place), Arc::new(node));
             self.changes.push(Change::NodePut(state.clone()));
             self.nodes.push(state);
