@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use muster_client::printable;
 use muster_workloads::manifest::QUEUE_LABEL;
 use serde_json::{Value as Json, json};
 
-use super::manifests::{KindedManifest, ManifestInFile, read_manifests};
+use super::manifests::{KindedManifest, read_manifests};
 use crate::args::ConnectionArgs;
 use crate::output::{Printer, ignore_closed_stdout, print_note};
 
@@ -43,18 +43,18 @@ impl ApplyArgs {
         }
         // With a dry run first, the files are applied whole or not at all, unless the server goes away in between.
         if manifests.len() > 1 && !self.dry_run {
-            for ManifestInFile { path, manifest } in &manifests {
-                let checked = client.apply_object(manifest.document.to_string(), true).await;
-                checked.with_context(|| path.display().to_string())?;
+            for found in &manifests {
+                let checked = client.apply_object(found.manifest.document.to_string(), true).await;
+                checked.map_err(|error| anyhow!(found.locate(error)))?;
             }
         }
-        for ManifestInFile { path, manifest } in manifests {
-            let applied = client.apply_object(manifest.document.to_string(), self.dry_run).await;
-            let applied = applied.with_context(|| path.display().to_string())?;
-            let stored = KindedManifest { kind: manifest.kind, document: serde_json::from_str(&applied.json)? };
+        for found in manifests {
+            let applied = client.apply_object(found.manifest.document.to_string(), self.dry_run).await;
+            let applied = applied.map_err(|error| anyhow!(found.locate(error)))?;
+            let stored = KindedManifest { kind: found.manifest.kind, document: serde_json::from_str(&applied.json)? };
             let name = format!("{}/{}", stored.kind.qualified_name(), stored.metadata("name"));
             for warning in &applied.warnings {
-                print_note(printable(&format!("warning: {name}: {warning}")));
+                print_note(printable(&format!("warning: {}", found.locate(format_args!("{name}: {warning}")))));
             }
             let outcome = applied.outcome().as_str_name().to_lowercase();
             let text = format!("{name} {outcome}{}", if self.dry_run { " (dry run)" } else { "" });

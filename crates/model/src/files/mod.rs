@@ -2,10 +2,12 @@
 //! The caller does the I/O, and passes the bytes.
 //!
 //! Start at [`parse_all`], which reads protobuf messages from YAML or JSON. [`table`] reads CSV, and [`nodes`] reads a
-//! list of nodes in either form.
+//! list of nodes in either form. [`outline`] finds the line of a field, and `yaml_errors` words what is wrong.
 
 pub mod nodes;
+pub mod outline;
 pub mod table;
+mod yaml_errors;
 
 use std::borrow::Cow;
 
@@ -92,20 +94,7 @@ fn documents_within<T: DeserializeOwned>(
         },
     };
     let text = decode(bytes)?;
-    serde_saphyr::from_multiple_with_options(&text, options)
-        .map_err(|error| explain_yaml_error(&error.to_string(), &text))
-}
-
-/// Puts the YAML library's error into a user's words. Text that was pasted from a web page often has no-break spaces,
-/// which look like plain ones, so the first is pointed out.
-fn explain_yaml_error(error: &str, text: &str) -> Invalid {
-    let mut message = error.replace("budget breached", "it is too long, too deep, or too large with its aliases");
-    let has_no_break_space =
-        |line: &str| line.contains(":\u{a0}") || line.trim_start_matches(' ').starts_with('\u{a0}');
-    if let Some(index) = text.lines().position(has_no_break_space) {
-        message += &format!("; line {} has a no-break space where YAML needs a plain one", index + 1);
-    }
-    Invalid(message)
+    serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| yaml_errors::explain(&error, &text))
 }
 
 /// Parses a file that must have exactly one document, as the protobuf message `M`.

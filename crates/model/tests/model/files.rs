@@ -53,3 +53,40 @@ fn a_request_body_is_limited_by_what_its_aliases_stand_for() {
         assert!(files::parse_request_body(body.as_bytes()).unwrap_err().0.contains("too large with its aliases"));
     }
 }
+
+#[test]
+fn an_error_has_its_line_and_its_path_in_plain_words() {
+    for (text, refusal) in [
+        ("metadata:\n  name: one\n  name: two", "line 3: metadata.name is given twice"),
+        ("spec:\n  containers:\n  - name: a\n  - args: go", "line 4: spec.containers[1].args: it must be a list"),
+        ("spec:\n  hostNetwork: perhaps", "line 2: spec.hostNetwork: it must be true or false"),
+        ("```yaml\nspec: {}\n```", "line 1: it is no valid YAML or JSON; remove the lines with ```"),
+        ("spec: [a]", "line 1: spec: it must be a map"),
+        ("spec:\n\thostname: a", "line 2: it is no valid YAML or JSON; indent with spaces"),
+        ("spec:\n  hostname: a: b", "line 2: it is no valid YAML or JSON; check the indentation, and put quotes"),
+        ("spec:\n  hostname: {{ .Values.name }}-x", "it looks like a template"),
+        ("spec:\n  hostname: \"a\\d\"", "line 2: it is no valid YAML or JSON; a backslash"),
+    ] {
+        let refused = files::parse_one::<muster_proto::core::Pod>(text.as_bytes()).unwrap_err().0;
+        assert!(refused.contains(refusal), "{text:?} gives {refused:?}");
+    }
+}
+
+#[test]
+fn a_message_leads_to_the_line_of_the_field_that_it_names() {
+    let text = "# first\n---\n---\nkind: List\nitems:\n- kind: A\n- kind: Job\n  metadata:\n    name: spec\n    labels:\n      \
+                a.io/b: c\n  spec:\n    list:\n    - x: 1\n    - {x: 2,\n       xy: 3}\n";
+    let [list] = &files::outline::Outline::of_documents(text)[..] else { panic!("empty documents do not count") };
+    let job = &list.items_of("items")[1];
+    for (message, line) in [
+        ("Job \"spec\": spec.list[1].xy: it is odd", 16),
+        ("unknown field \"spec.list[1].x\"", 15),
+        ("spec.list[0].missing is needed beside metadata.name", 14),
+        ("metadata.labels.a.io/b is odd", 11),
+        ("metadata.labels[\"a.io/b\"] is odd", 11),
+        ("the label \"a.io/b\" is odd", 11),
+        ("nothing is named", 7),
+    ] {
+        assert_eq!(job.line_for(message), Some(line), "{message}");
+    }
+}
