@@ -82,6 +82,7 @@ impl HandlerFactory {
             reader: self.reader.clone(),
             object_reader: self.object_reader(),
             object_writer: self.object_writer(),
+            outputs: self.state.outputs.clone(),
             streams: self.state.streams.clone(),
             shutdown: self.state.shutdown.clone(),
         }

@@ -7,7 +7,7 @@
 //!
 //! - [`events`] gives a job set's events, to watchers and to the publisher. Start reading there.
 //! - [`listing`] lists and counts jobs. It uses [`search`] to find them in the index, by queue, owner, state or node.
-//! - [`spec`] gives one job's full spec.
+//! - [`spec`] gives one job's full spec, and [`pods`] shows workloads' members as Kubernetes' Pods.
 //! - [`explain`] says why a job waits, was placed or was preempted.
 //! - `scheduling_units`, [`quotas`] and [`recovery`] give the status of gangs, of quotas and of a recovery.
 //! - [`permissions`] and [`client_ids`] are what a submission is checked against before it is written.
@@ -24,6 +24,7 @@ pub mod explain;
 pub mod history;
 pub mod listing;
 pub mod permissions;
+pub mod pods;
 pub mod quotas;
 pub mod receipts;
 pub mod recovery;

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::names::{check_label_key, check_label_value};
 
 const MAX_SELECTOR_BYTES: usize = 16 << 10;
-const SELECTABLE_FIELDS: [&str; 3] = ["metadata.name", "metadata.namespace", "status.phase"];
+const SELECTABLE_FIELDS: [&str; 4] = ["metadata.name", "metadata.namespace", "spec.nodeName", "status.phase"];
 
 /// Terms on labels and on fields, all of which must hold. The default has none, and so selects everything.
 #[derive(Clone, Debug, Default)]
@@ -114,9 +114,24 @@ impl Selector {
 
     /// Returns whether an object's document is selected. A field that is absent counts as empty.
     pub fn matches(&self, document: &Value) -> bool {
+        self.matches_within(document, "")
+    }
+
+    /// Like [`Self::matches`], but passes over the terms on fields outside `metadata`.
+    pub fn matches_metadata(&self, document: &Value) -> bool {
+        self.matches_within(document, "metadata.")
+    }
+
+    fn matches_within(&self, document: &Value, prefix: &str) -> bool {
         let field = |path: &str| path.split('.').fold(document, |value, key| &value[key]).as_str().or(Some(""));
         self.labels.iter().all(|term| term.holds(document["metadata"]["labels"][&term.key].as_str()))
-            && self.fields.iter().all(|term| term.holds(field(&term.key)))
+            && self.fields.iter().all(|term| !term.key.starts_with(prefix) || term.holds(field(&term.key)))
+    }
+
+    /// Returns whether the terms on the labels in `keys` hold.
+    pub fn matches_labels_among(&self, labels: &BTreeMap<String, String>, keys: &[&str]) -> bool {
+        let mut terms = self.labels.iter().filter(|term| keys.contains(&&*term.key));
+        terms.all(|term| term.holds(labels.get(&term.key).map(String::as_str)))
     }
 
     pub(crate) fn matches_labels(&self, labels: &BTreeMap<String, String>) -> bool {

@@ -11,7 +11,7 @@ mod origins;
 mod revocation;
 mod uploads;
 
-pub use admission::CallGate;
+pub use admission::{AdmittedCall, CallGate};
 pub use origins::OriginPolicy;
 pub use revocation::signal_permission_changes;
 pub use uploads::limit_uploads;

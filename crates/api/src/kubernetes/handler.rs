@@ -5,31 +5,38 @@ use std::convert::identity;
 use axum::http::{Method, StatusCode};
 use axum::response::Response;
 use futures_util::future::BoxFuture;
+use muster_executor_api::OutputRouter;
+use muster_model::action::{ActionEvents, JobAction};
 use muster_model::object::ObjectRef;
 use muster_model::{Position, require};
 use muster_proto::v1::applied_object::Outcome;
+use muster_query::pods::{MemberPod, PodDetail};
 use muster_workloads::kinds::KindFamily;
 use muster_workloads::patch::PatchType;
-use muster_workloads::revision::{WriteRequest, WriteVerb};
-use muster_workloads::{cluster, render};
+use muster_workloads::revision::{Rejection, WriteRequest, WriteVerb};
+use muster_workloads::{ObjectKind, cluster, render};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::format::{ResponseFormat, json_response};
 use super::path::ResourcePath;
+use super::pods::logs::PodLogs;
+use super::pods::{FoundObject, PodFinder, list_page};
 use super::request::ResourceRequest;
 use super::scale::{deployment_patch, scale_of};
 use super::watch::ObjectWatcher;
 use crate::call::http::add_warnings;
-use crate::call::{StateReader, StreamLimit};
-use crate::objects::{ObjectError, ObjectPart, ObjectReader, ObjectWriter, name_for_new_object};
+use crate::call::{JobScope, StateReader, StreamLimit};
+use crate::objects::{DeleteOptions, ObjectError, ObjectPart, ObjectReader, ObjectWriter, name_for_new_object};
+use crate::operations::actions;
 
 /// Serves the Kubernetes-style API for one call. The reader and the writer of objects check the caller's permissions.
 pub struct KubernetesHandler {
     pub reader: StateReader,
     pub object_reader: ObjectReader,
     pub object_writer: ObjectWriter,
+    pub outputs: OutputRouter,
     pub streams: StreamLimit,
     pub shutdown: CancellationToken,
 }
@@ -54,6 +61,10 @@ impl KubernetesHandler {
             }
             (Method::GET, "") if !is_one_object => self.list(request).await.map(ok),
             (Method::GET, "" | "status") => self.get(request).await.map(ok),
+            (Method::GET, "log") => {
+                let Self { object_reader: objects, outputs, streams, shutdown, .. } = self;
+                PodLogs { objects, outputs, streams, shutdown }.answer(request, revoked).await
+            }
             (Method::GET | Method::PUT | Method::PATCH, "scale") => self.scale(request).await,
             (Method::POST, "") if is_in_one_namespace && !is_one_object => {
                 self.write_body(request, WriteVerb::Create).await
@@ -83,13 +94,33 @@ impl KubernetesHandler {
         {
             return Ok(request.format.one(kind, document));
         }
-        Ok(request.format.one(kind, self.object_reader.get_document(kind, &request.path.key()).await?))
+        let document = match self.member(kind, &request.path.key()).await? {
+            Some(member) => self.pods().document(&member)?,
+            None => self.object_reader.get_document(kind, &request.path.key()).await?,
+        };
+        Ok(request.format.one(kind, document))
+    }
+
+    fn pods(&self) -> PodFinder<'_> {
+        PodFinder { objects: &self.object_reader }
+    }
+
+    /// Returns the workload's member that the key names, if it is the key of such a Pod.
+    pub async fn member(&self, kind: &ObjectKind, key: &ObjectRef) -> Result<Option<MemberPod>, ObjectError> {
+        if kind.family == KindFamily::Pod { self.pods().member(key).await } else { Ok(None) }
     }
 
     async fn list(&self, request: &ResourceRequest) -> Result<Value, ObjectError> {
         let limit = request.number("limit")?.unwrap_or(0);
         let at_least = request.number::<Position>("resourceVersion")?;
-        let page = self.object_reader.list(request.query()?, limit, request.parameter("continue")).await?;
+        let page = list_page(
+            &self.object_reader,
+            request.query()?,
+            request.format.pod_detail(),
+            limit,
+            request.parameter("continue"),
+        )
+        .await?;
         let is_exact = request.parameter("resourceVersionMatch") == "Exact";
         if at_least.is_some_and(|version| version > page.version || (is_exact && version != page.version)) {
             return Err(ObjectError::expired(format!("that version is not at hand; the latest is {}", page.version)));
@@ -115,7 +146,11 @@ impl KubernetesHandler {
 
     /// Writes the manifest or the patch that is the request's body.
     async fn write_body(&self, request: &ResourceRequest, verb: WriteVerb) -> Result<Response, ObjectError> {
-        let mut write = request.to_write(verb, request.document()?)?;
+        if verb != WriteVerb::Create && self.member(request.path.kind, &request.path.key()).await?.is_some() {
+            let message = "the pod is a member of a workload, and cannot be changed; change the workload";
+            return Err(ObjectError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message));
+        }
+        let mut write = request.to_write(verb, request.body.parse()?)?;
         if verb == WriteVerb::Create {
             write.name = name_for_new_object(&write.body)?.name;
         }
@@ -142,24 +177,57 @@ impl KubernetesHandler {
 
     async fn delete_one(&self, request: &ResourceRequest) -> Result<Value, ObjectError> {
         let ResourcePath { kind, name, .. } = &request.path;
-        let object = self.object_writer.delete(kind, &request.path.key(), &request.delete_options()?).await?;
         // Typed clients expect each kind's usual answer, which for a Pod is the object itself.
+        let object = match self.delete(kind, &request.path.key(), &request.delete_options()?).await? {
+            FoundObject::Stored(object) => object,
+            FoundObject::Member(member) => return Ok(self.pods().document(&member)?),
+        };
         if kind.family == KindFamily::Pod && self.object_reader.may_read(&object).await {
             return self.object_reader.to_document(&object).await;
         }
         Ok(success(json!({"name": name, "group": kind.group, "kind": kind.resource, "uid": object.uid.to_string()})))
     }
 
+    /// To delete a workload's member is to cancel its job, and takes the same right. The workload may replace it.
+    pub async fn delete(
+        &self,
+        kind: &ObjectKind,
+        key: &ObjectRef,
+        options: &DeleteOptions,
+    ) -> Result<FoundObject, ObjectError> {
+        let Some(member) = self.member(kind, key).await? else {
+            return self.object_writer.delete(kind, key, options).await.map(FoundObject::Stored);
+        };
+        let listed = &member.listed;
+        let cancel = JobAction::cancel("Its Pod was deleted".into());
+        let access = &self.object_reader.access;
+        let jobs = actions::require_permission(&cancel, access, &self.reader, &listed.queue, vec![listed.id]).await?;
+        if options.uid.as_ref().is_some_and(|uid| *uid != member.uid()) {
+            return Err(ObjectError::rejected(kind, &key.name, Rejection::Stale));
+        }
+        require!(options.version.is_none(), "a workload's member has no resourceVersion of its own to require");
+        if listed.job.state.is_finished() {
+            let message = format!("the pod {:?} has ended, and stays until its workload is deleted", key.name);
+            return Err(ObjectError::new(StatusCode::METHOD_NOT_ALLOWED, "MethodNotAllowed", message));
+        }
+        if !options.is_dry_run {
+            let scope = JobScope { queue: listed.queue.to_string(), job_set: listed.job_set.to_string() };
+            actions::apply(&cancel, &self.object_writer.writer, &scope, &jobs, ActionEvents::RequestAndResult).await?;
+        }
+        Ok(FoundObject::Member(member))
+    }
+
     /// Deletes each object that a list with the same selectors would show.
     async fn delete_collection(&self, request: &ResourceRequest) -> Result<Value, ObjectError> {
         let options = request.delete_options()?;
+        require!(request.path.kind.family != KindFamily::Cluster, "the configuration cannot be deleted");
         require!(options.uid.is_none() && options.version.is_none(), "preconditions are for one object");
-        for document in self.object_reader.list(request.query()?, 0, "").await?.documents {
+        for document in list_page(&self.object_reader, request.query()?, PodDetail::Node, 0, "").await?.documents {
             let name = document["metadata"]["name"].as_str().unwrap_or_default().into();
             let key = ObjectRef { name, ..request.path.key() };
-            // Somebody else may have deleted the object since it was listed.
-            if let Err(error) = self.object_writer.delete(request.path.kind, &key, &options).await
-                && error.code != StatusCode::NOT_FOUND
+            // Somebody else may have deleted the object since it was listed, and a member that has ended stays.
+            if let Err(error) = self.delete(request.path.kind, &key, &options).await
+                && !matches!(error.code, StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED)
             {
                 return Err(error);
             }

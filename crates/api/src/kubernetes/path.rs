@@ -9,7 +9,7 @@ pub struct ResourcePath {
     pub kind: &'static ObjectKind,
     pub namespace: String,
     pub name: String,
-    /// `status` or `scale`.
+    /// `status`, `scale` or `log`.
     pub subresource: String,
 }
 
@@ -26,7 +26,7 @@ impl ResourcePath {
         };
         let (&version, rest) = rest.split_first()?;
         let (namespace, rest) = match rest {
-            ["namespaces", namespace, rest @ ..] => (*namespace, rest),
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
             _ => ("", rest),
         };
         if rest.len() > 3 {
@@ -40,12 +40,18 @@ impl ResourcePath {
         // A namespaced kind can be listed across namespaces, but one object of it needs its namespace.
         let is_namespace_right =
             if kind.is_namespaced() { !namespace.is_empty() || name.is_empty() } else { namespace.is_empty() };
-        let has_subresource =
-            matches!((subresource, kind.family), ("" | "status", _) | ("scale", KindFamily::Deployment));
+        let has_subresource = matches!(
+            (subresource, kind.family),
+            ("" | "status", _) | ("scale", KindFamily::Deployment) | ("log", KindFamily::Pod)
+        );
         if !is_namespace_right || !has_subresource {
             return None;
         }
         Some(Self { kind, namespace: namespace.into(), name: name.into(), subresource: subresource.into() })
+    }
+
+    pub fn is_of_pods(&self) -> bool {
+        self.kind.family == KindFamily::Pod
     }
 
     pub fn key(&self) -> ObjectRef {

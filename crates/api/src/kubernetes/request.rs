@@ -6,54 +6,47 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::http::request::Parts;
-use axum::http::{HeaderName, Method, StatusCode, header};
-use bytes::Bytes;
-use muster_model::{Invalid, excerpt, files, require};
-use muster_proto::{check_weight, core, json};
-use muster_workloads::kinds::KindFamily;
+use axum::http::{Method, header};
+use muster_model::{Invalid, excerpt, require};
 use muster_workloads::patch::PatchType;
-use muster_workloads::revision::{self, WriteRequest, WriteVerb};
+use muster_workloads::revision::{WriteRequest, WriteVerb};
 use muster_workloads::selector::Selector;
 use serde_json::Value;
+use tonic::metadata::MetadataMap;
 
+use super::body::{RequestBody, header_before, query_parameters};
 use super::format::ResponseFormat;
+use super::job_selector;
 use super::path::ResourcePath;
 use crate::objects::{DeleteOptions, ObjectError, ObjectQuery};
-
-const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
-
-/// A body may be longer than a stored manifest, because of its indentation.
-const MAX_BODY_BYTES: usize = 3 * revision::MAX_MANIFEST_BYTES;
 
 /// A request about objects. Its parameters and its body are parsed only when they are asked for.
 pub struct ResourceRequest {
     pub path: ResourcePath,
     pub method: Method,
     pub format: ResponseFormat,
+    pub body: RequestBody,
+    /// The caller's `authorization` header, which goes along if another replica has to be asked.
+    pub credentials: MetadataMap,
     parameters: BTreeMap<String, String>,
-    media_type: String,
     /// The client's name from `User-Agent`, which stands in if a write names no field manager.
     client_name: String,
-    body: Bytes,
 }
 
 impl ResourceRequest {
     pub async fn read(path: ResourcePath, parts: &Parts, body: Body) -> Result<Self, ObjectError> {
-        let header_text =
-            |name: HeaderName| parts.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let before = |text: &str, end: char| text.split(end).next().unwrap_or_default().trim().to_owned();
-        let body = axum::body::to_bytes(body, MAX_BODY_BYTES).await.map_err(|_| {
-            let message = format!("the body is cut short, or passes the limit of {} MiB", MAX_BODY_BYTES >> 20);
-            ObjectError::new(StatusCode::PAYLOAD_TOO_LARGE, "RequestEntityTooLarge", message)
-        })?;
+        let parameters = query_parameters(parts);
+        let row_object = parameters.get("includeObject").map_or("", String::as_str);
+        let authorization =
+            parts.headers.get(header::AUTHORIZATION).map(|value| (header::AUTHORIZATION, value.clone()));
         Ok(Self {
             path,
             method: parts.method.clone(),
-            format: ResponseFormat::from_accept_header(header_text(header::ACCEPT)),
-            parameters: form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
-            media_type: before(header_text(header::CONTENT_TYPE), ';').to_lowercase(),
-            client_name: before(excerpt(header_text(header::USER_AGENT)), '/'),
-            body,
+            format: ResponseFormat::choose(header_before(parts, header::ACCEPT, ','), row_object),
+            body: RequestBody::read(parts, body).await?,
+            credentials: MetadataMap::from_headers(authorization.into_iter().collect()),
+            parameters,
+            client_name: excerpt(header_before(parts, header::USER_AGENT, '/')).into(),
         })
     }
 
@@ -88,67 +81,27 @@ impl ResourceRequest {
         let fields =
             if name.is_empty() { self.parameter("fieldSelector").into() } else { format!("metadata.name={name}") };
         let selector = Selector::parse(self.parameter("labelSelector"), &fields)?;
+        require!(!namespace.contains('\0'), "a name contains a zero byte");
         Ok(ObjectQuery { kind, namespace: namespace.clone(), selector }.into())
-    }
-
-    fn unsupported_media_type(&self, choices: &str) -> ObjectError {
-        let message = format!("the body is {:?}; it must be {choices}", excerpt(&self.media_type));
-        ObjectError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "UnsupportedMediaType", message)
     }
 
     /// Says which sort of patch the body is, by its media type.
     pub fn patch_verb(&self) -> Result<WriteVerb, ObjectError> {
-        match &*self.media_type {
+        match &*self.body.media_type {
             "application/json-patch+json" => Ok(WriteVerb::Patch(PatchType::Json)),
             "application/merge-patch+json" => Ok(WriteVerb::Patch(PatchType::Merge)),
             "application/strategic-merge-patch+json" => Ok(WriteVerb::Patch(PatchType::Strategic)),
             "application/apply-patch+yaml" => Ok(WriteVerb::Apply { force: self.flag("force") }),
             _ => {
                 let choices = "a JSON patch, a merge patch, a strategic merge patch or an apply patch";
-                Err(self.unsupported_media_type(choices))
+                Err(self.body.unsupported_media_type(choices))
             }
         }
-    }
-
-    /// Parses the body.
-    pub fn document(&self) -> Result<Value, ObjectError> {
-        if self.media_type.ends_with("yaml") {
-            let mut documents = files::parse_request_body(&self.body)?;
-            require!(documents.len() == 1, "the body must hold one document");
-            Ok(documents.remove(0))
-        } else if self.media_type.is_empty() || self.media_type.ends_with("json") {
-            files::check_json_size(&self.body)?;
-            serde_json::from_slice(&self.body)
-                .map_err(|error| ObjectError::bad_request(format!("the body is no JSON: {error}")))
-        } else {
-            // `kubectl create secret` and `kubectl create configmap` send nothing but protobuf.
-            match (&*self.media_type, self.path.kind.family) {
-                (PROTOBUF, KindFamily::Secret) => Ok(self.decode_protobuf::<core::Secret>()?),
-                (PROTOBUF, KindFamily::ConfigMap) => Ok(self.decode_protobuf::<core::ConfigMap>()?),
-                _ => Err(self.unsupported_media_type("JSON or YAML")),
-            }
-        }
-    }
-
-    fn decode_protobuf<M: prost::Name + Default>(&self) -> Result<Value, Invalid> {
-        /// Kubernetes' `runtime.Unknown`, which follows four magic bytes.
-        #[derive(prost::Message)]
-        struct ProtobufEnvelope {
-            #[prost(bytes = "vec", tag = "2")]
-            raw: Vec<u8>,
-        }
-        let decoded = self.body.strip_prefix(b"k8s\0").and_then(|rest| {
-            let ProtobufEnvelope { raw } = prost::Message::decode(rest).ok()?;
-            // This refuses a small message that would take much memory once it is decoded.
-            check_weight(|| Some(json::descriptor_of::<M>()), &raw).ok()?;
-            json::to_json(&M::decode(&raw[..]).ok()?).ok()
-        });
-        decoded.ok_or_else(|| Invalid(format!("the body is no {} in protobuf", self.path.kind.name)))
     }
 
     /// Makes a write of `body` to the object that the path names. Its manager is the name under which Kubernetes'
     /// server-side apply remembers who has set which fields.
-    pub fn to_write(&self, verb: WriteVerb, body: Value) -> Result<WriteRequest, Invalid> {
+    pub fn to_write(&self, verb: WriteVerb, mut body: Value) -> Result<WriteRequest, Invalid> {
         let ResourcePath { kind, namespace, name, .. } = &self.path;
         let validation = self.parameter("fieldValidation");
         require!(
@@ -159,12 +112,13 @@ impl ResourceRequest {
         let namespace = namespace.clone();
         let name = name.clone();
         let manager = manager.unwrap_or("unknown").into();
+        job_selector::remove(kind, &mut body);
         Ok(WriteRequest { kind, namespace, name, verb, body, manager, is_strict: validation == "Strict" })
     }
 
     /// Kubernetes takes these options from the query and from the body alike.
     pub fn delete_options(&self) -> Result<DeleteOptions, ObjectError> {
-        let options = if self.body.is_empty() { Value::Null } else { self.document()? };
+        let options = if self.body.is_empty() { Value::Null } else { self.body.parse()? };
         let orphans = options["propagationPolicy"] == "Orphan"
             || self.parameter("propagationPolicy") == "Orphan"
             || options["orphanDependents"] == true

@@ -26,9 +26,9 @@ pub fn deployment_patch(mut scale: Value, request: &ResourceRequest) -> Result<V
     if request.method == Method::PATCH
         && let WriteVerb::Patch(patch_type) = request.patch_verb()?
     {
-        patch_type.apply(&mut scale, &request.document()?)?;
+        patch_type.apply(&mut scale, &request.body.parse()?)?;
     } else {
-        scale = request.document()?;
+        scale = request.body.parse()?;
     }
     require!(scale.is_object(), "a Scale must be a map");
     // Go's clients leave a zero out.

@@ -2,7 +2,7 @@
 //!
 //! An object's `resourceVersion` is a position in the journal, so a watch is a position that moves through the state's
 //! list of changes to objects. Lines are made only as the client takes them, so a slow watcher holds little and delays
-//! nobody.
+//! nobody. A watch of Pods also looks at each record for changes of workloads' members.
 
 use std::convert::Infallible;
 use std::ops::ControlFlow::{Break, Continue};
@@ -13,22 +13,27 @@ use axum::body::Body;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, stream};
 use muster_ingester::{Error, ObjectEvent, Snapshot};
 use muster_model::Position;
+use muster_query::pods::{ObjectUpdate, UpdateKind};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, watch};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::format::ResponseFormat;
+use super::pods::{PodFinder, list_page};
 use super::request::ResourceRequest;
 use crate::call::http::JSON;
 use crate::call::{StateReader, StreamLimit};
 use crate::objects::{ObjectError, ObjectFilter, ObjectQuery, ObjectReader};
 
 const EVENTS_PER_READ: usize = 64;
+/// Any record may change a member. So a watch of Pods pauses after it is woken, and then reads many at once.
+const RECORDS_PER_READ: Position = 1024;
+const PAUSE_FOR_MEMBERS: Duration = Duration::from_millis(50);
 /// A bookmark is a line that only tells the client how far the watch has come.
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(30);
 const LONGEST_WATCH: Duration = Duration::from_secs(24 * 3600);
@@ -40,6 +45,8 @@ pub struct ObjectWatcher {
     shutdown: CancellationToken,
     query: Arc<ObjectQuery>,
     format: ResponseFormat,
+    /// Whether it is a watch of Pods.
+    has_members: bool,
     /// The version from which the client wants to go on, if it has named one.
     asked_version: Option<Position>,
     /// Every change up to this position has been dealt with.
@@ -50,13 +57,6 @@ pub struct ObjectWatcher {
     next_bookmark: Option<Instant>,
     deadline: Instant,
     _permit: OwnedSemaphorePermit,
-}
-
-/// A change that the watcher may see.
-struct VisibleChange {
-    /// `ADDED`, `MODIFIED` or `DELETED`.
-    event_type: &'static str,
-    document: Value,
 }
 
 impl ObjectWatcher {
@@ -79,6 +79,7 @@ impl ObjectWatcher {
             shutdown: shutdown.clone(),
             query,
             format: request.format,
+            has_members: request.path.is_of_pods(),
             asked_version,
             changes: reader.journal().watch_objects(),
             position: reader.latest().await?.progress.position,
@@ -127,9 +128,10 @@ impl ObjectWatcher {
             self.position = self.asked_version.unwrap_or(self.position);
             return Ok(Vec::new());
         }
-        let page = self.objects.list(self.query.clone(), 0, "").await?;
+        let page = list_page(&self.objects, self.query.clone(), self.format.pod_detail(), 0, "").await?;
         self.position = page.version;
-        let mut lines: Vec<_> = page.documents.into_iter().map(|document| self.event_line("ADDED", document)).collect();
+        let mut lines: Vec<_> =
+            page.documents.into_iter().map(|document| self.event_line(UpdateKind::Added, document)).collect();
         if asks_for_initial_events {
             lines.push(self.bookmark_line(json!({"k8s.io/initial-events-end": "true"})));
         }
@@ -141,11 +143,16 @@ impl ObjectWatcher {
         loop {
             tokio::task::coop::consume_budget().await;
             let snapshot = self.reader.journal().snapshot();
-            let oldest = snapshot.progress.objects_forgotten;
+            let progress = &snapshot.progress;
+            let (oldest, last_change) = if self.has_members {
+                (progress.objects_forgotten.max(progress.pruned_through), progress.position)
+            } else {
+                (progress.objects_forgotten, progress.objects_changed)
+            };
             if self.position < oldest {
                 return Err(ObjectError::expired(format!("too old resource version: {} ({oldest})", self.position)));
             }
-            let is_behind = self.position < snapshot.progress.objects_changed;
+            let is_behind = self.position < last_change;
             if !is_behind {
                 self.position = self.position.max(snapshot.progress.position);
             }
@@ -165,48 +172,73 @@ impl ObjectWatcher {
             }
             // A waiting watcher must not keep an old snapshot alive.
             drop(snapshot);
+            let position = self.position;
+            let any_record = self.reader.journal().wait_for(|progress| progress.position > position);
             tokio::select! {
                 changed = self.changes.changed() => if changed.is_err() { return Ok(None) },
+                Ok(()) = any_record.map_ok(drop), if self.has_members => sleep(PAUSE_FOR_MEMBERS).await,
                 () = sleep_until(self.next_bookmark.unwrap_or(self.deadline).min(self.deadline)) => {}
                 () = self.shutdown.cancelled() => return Ok(None),
             }
         }
     }
 
-    async fn lines_for_next_changes(&mut self, snapshot: &Snapshot) -> Result<String, ObjectError> {
+    async fn lines_for_next_changes(&mut self, snapshot: &Arc<Snapshot>) -> Result<String, ObjectError> {
         // The filter is made anew each time, because permissions may have changed since the watch began.
         let filter = self.objects.filter(self.query.clone()).await?;
+        let after = self.position;
+        let mut changes = self.read_changes(snapshot, filter)?;
+        if self.has_members {
+            let finder = PodFinder { objects: &self.objects };
+            let detail = self.format.pod_detail();
+            changes.extend(finder.changes(snapshot.clone(), self.query.clone(), detail, after, self.position).await?);
+            changes.sort_by_key(|change| (change.position, change.kind));
+        }
         let mut lines = String::new();
-        for VisibleChange { event_type, mut document } in self.read_changes(snapshot, filter)? {
+        for ObjectUpdate { kind, mut document, .. } in changes {
             self.objects.secrets.fill_in_values(&mut document).await?;
-            lines += &self.event_line(event_type, document);
+            lines += &self.event_line(kind, document);
         }
         Ok(lines)
     }
 
     /// Moves over the next changes. An object that starts or ceases to pass the filter counts as added or deleted.
-    fn read_changes(&mut self, snapshot: &Snapshot, mut filter: ObjectFilter) -> Result<Vec<VisibleChange>, Error> {
+    fn read_changes(&mut self, snapshot: &Snapshot, mut filter: ObjectFilter) -> Result<Vec<ObjectUpdate>, Error> {
+        let most_records = if self.has_members { RECORDS_PER_READ } else { Position::MAX };
+        let mut through = self.position.saturating_add(most_records).min(snapshot.progress.position);
         let mut changes = Vec::new();
         let mut events_read = 0;
         snapshot.for_each_object_event(self.position, |position, ObjectEvent { before, after, .. }| {
+            if position > through {
+                return Ok(Break(()));
+            }
             let mut visible = |object: Option<_>| object.map_or(Ok(None), |object| filter.visible_document(&object));
-            match (visible(before)?, visible(after)?) {
-                (None, None) => {}
-                (None, Some(document)) => changes.push(VisibleChange { event_type: "ADDED", document }),
-                (Some(_), Some(document)) => changes.push(VisibleChange { event_type: "MODIFIED", document }),
+            let change = match (visible(before)?, visible(after)?) {
+                (None, None) => None,
+                (None, Some(document)) => Some((UpdateKind::Added, document)),
+                (Some(_), Some(document)) => Some((UpdateKind::Modified, document)),
                 (Some(mut document), None) => {
                     document["metadata"]["resourceVersion"] = position.to_string().into();
-                    changes.push(VisibleChange { event_type: "DELETED", document });
+                    Some((UpdateKind::Deleted, document))
                 }
-            }
-            self.position = position;
+            };
+            changes.extend(change.map(|(kind, document)| ObjectUpdate { position, kind, document }));
             events_read += 1;
-            Ok(if events_read == EVENTS_PER_READ { Break(()) } else { Continue(()) })
+            if events_read == EVENTS_PER_READ {
+                through = position;
+            }
+            Ok(Continue(()))
         })?;
+        self.position = through;
         Ok(changes)
     }
 
-    fn event_line(&self, event_type: &str, document: Value) -> String {
+    fn event_line(&self, kind: UpdateKind, document: Value) -> String {
+        let event_type = match kind {
+            UpdateKind::Added => "ADDED",
+            UpdateKind::Modified => "MODIFIED",
+            UpdateKind::Deleted => "DELETED",
+        };
         line(event_type, &self.format.one(self.query.kind, document))
     }
 
@@ -217,12 +249,12 @@ impl ObjectWatcher {
             ResponseFormat::Objects => {
                 json!({"apiVersion": kind.api_version(), "kind": kind.name, "metadata": metadata})
             }
-            ResponseFormat::Table => self.format.list(kind, metadata, Vec::new()),
+            ResponseFormat::Table { .. } => self.format.list(kind, metadata, Vec::new()),
         };
         line("BOOKMARK", &object)
     }
 }
 
 fn line(event_type: &str, object: &Value) -> String {
-    format!("{}\n", json!({"type": event_type, "object": object}))
+    format!("{{\"type\":\"{event_type}\",\"object\":{object}}}\n")
 }

@@ -20,7 +20,8 @@ mod writer;
 
 pub use error::{ObjectError, vault_status};
 pub use names::{ObjectName, name_for_new_object};
-pub use paging::{ObjectFilter, ObjectQuery};
+pub use paging::{ObjectFilter, ObjectPage, ObjectQuery};
+pub use permissions::require_writing;
 pub use reader::ObjectReader;
 pub use secrets::SecretStore;
 pub use writer::{ConfigCheck, DeleteOptions, ObjectPart, ObjectWriter};

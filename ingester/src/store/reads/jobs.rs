@@ -29,7 +29,7 @@ pub struct ListedJob {
 }
 
 /// A place in the list of all jobs, from which a listing can go on. It stays valid when its job is pruned.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct ListPosition {
     queue: Name,
     job_set: Name,
