@@ -49,7 +49,8 @@ impl OutputRouter {
         Self { credentials, ..self.clone() }
     }
 
-    /// Fetches one piece of output. If the executor answers with an error, the status is `NOT_FOUND`.
+    /// Fetches one piece of output. If the executor answers with an error, the status is `NOT_FOUND`. A reader that
+    /// follows the run gets `UNAVAILABLE` for whatever may pass, and so knows to ask again.
     pub async fn fetch(&self, journal: &Journal, executor: &str, query: OutputQuery) -> Result<OutputReply, Status> {
         let deadline = Instant::now() + REATTACH_TIMEOUT;
         loop {
@@ -59,6 +60,9 @@ impl OutputRouter {
             match self.fetch_through(&row.address, executor, query).await {
                 Err(status) if status.code() == Code::FailedPrecondition && may_reattach => {
                     sleep(REATTACH_POLL_INTERVAL).await;
+                }
+                Err(status) if status.code() == Code::FailedPrecondition && row.instance.is_some() && query.follow => {
+                    return Err(Status::unavailable(status.message()));
                 }
                 fetched => return fetched,
             }
@@ -74,7 +78,11 @@ impl OutputRouter {
             _ if address.is_empty() => return Err(no_push_stream(executor)),
             _ => self.relay(address, executor, query).await?,
         };
-        if reply.error.is_empty() { Ok(reply) } else { Err(Status::not_found(reply.error)) }
+        if reply.error.is_empty() {
+            return Ok(reply);
+        }
+        let code = if reply.is_transient && query.follow { Code::Unavailable } else { Code::NotFound };
+        Err(Status::new(code, reply.error))
     }
 
     async fn relay(&self, address: &str, executor: &str, query: OutputQuery) -> Result<OutputReply, Status> {

@@ -5,12 +5,11 @@ import json
 import re
 import time
 
-import pytest
 import yaml
 
 from cluster import Cluster
 from harness import ROOT, Server, command_job, muster, submit
-from kubelet import MANIFEST, Kubelet, container, exited, install, now
+from kubelet import MANIFEST, Kubelet, container, exited, install, job, now, waiting
 from relay import Relay
 from rig import eventually, unique
 
@@ -18,26 +17,9 @@ HASTY = "--pending-timeout", "4s", "--image-pull-timeout", "7s", "--slack", "1s"
 FINAL = {"succeeded", "failed", "cancelled"}
 
 
-def job(cpu="100m", container=None, **fields):
-    pod = {name: fields.pop(name) for name in list(fields) if name.endswith(("Seconds", "Containers", "Selector"))}
-    return {**command_job("work", cpu=cpu, container={"image": "alpine", **(container or {})}, **pod), **fields}
-
-
 def exposed(**fields):
     ports = [{"containerPort": port} for port in (80, 81)]
     return job(container={"ports": ports}, services=[{"type": "NodePort", "ports": [80]}], **fields)
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("kubernetes") / "cluster") as running:
-        yield install(running)
-
-
-@pytest.fixture
-def node(cluster):
-    with Kubelet(cluster) as running:
-        yield running
 
 
 def of_job(cluster, kind, job_id):
@@ -141,10 +123,6 @@ def test_nodes_are_offered_less_what_other_pods_hold(cluster, server):
         eventually(lambda: not offered(), "the node to go")
 
 
-def waiting(reason, message=""):
-    return container(waiting={"reason": reason, "message": message})
-
-
 def test_each_way_in_which_a_running_pod_fails(server, node):
     node.start_executor(server, "--slack", "2s")
 
@@ -153,8 +131,7 @@ def test_each_way_in_which_a_running_pod_fails(server, node):
         node.terminate(job_id, code)
 
     def evict(job_id):
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": f"armada-{job_id}-0"}}
-        node.send("POST", node.path(job_id) + "/eviction", eviction)
+        node.evict(job_id)
         node.terminate(job_id)
 
     endings = [
@@ -225,10 +202,8 @@ def test_each_way_in_which_a_pod_never_starts(server, node):
     ids = []
     for steps, fields, _, _ in stalls:
         ids += submit(server, job(annotations={"armadaproject.io/failFast": "true"}))
-        pod = node.pod(ids[-1]) if fields is unbound else node.bind(ids[-1])
-        about = {"kind": "Pod", **{key: pod["metadata"][key] for key in ["name", "namespace", "uid"]}}
-        warning = {"type": "Warning", "reason": "FailedMount", "message": "no such secret", "involvedObject": about}
-        node.send("POST", "/api/v1/namespaces/default/events", {"metadata": {"generateName": "event-"}, **warning})
+        (node.pod if fields is unbound else node.bind)(ids[-1])
+        node.record_event(ids[-1], "Warning", "FailedMount", "no such secret")
         for containers in steps:
             node.status(ids[-1], **{"phase": "Pending", **fields}, containerStatuses=containers)
             time.sleep(0.3)

@@ -5,17 +5,11 @@ import subprocess
 
 import pytest
 
-from cluster import TOOLS, Cluster
+from cluster import TOOLS
 from harness import Server
-from kubelet import Kubelet, exited, install
+from kubelet import Kubelet, exited
 from manifests import apply, conditions, ending, training
 from rig import eventually
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("kubernetes") / "cluster") as running:
-        yield install(running)
 
 
 @pytest.fixture
@@ -82,6 +76,8 @@ def test_an_mpi_launcher_gets_its_files_and_may_enter_its_own_workers_only(clust
     assert files["hostfile"] == "mpi-worker-0 slots=1\nmpi-worker-1 slots=1\n"
     assert [each["mountPath"] for each in launcher["containers"][0]["volumeMounts"]] == ["/etc/mpi", "/opt/kube"]
     assert [each["key"] for each in worker["volumes"][0]["configMap"]["items"]] == ["kubexec.sh"]
+    storage = [amounts["ephemeral-storage"] for amounts in launcher["initContainers"][0]["resources"].values()]
+    assert storage == ["129Mi", "0"], "the copy of kubectl has room beside the launcher's own 1Mi"
     assert launcher["serviceAccountName"] == "mpi-launcher"
     user = {"Impersonate-User": "system:serviceaccount:default:mpi-launcher"}
     for pod, is_allowed in [("mpi-worker-0", True), ("mpi-launcher", False), ("other", False)]:

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from harness import BINARY, command_job, submit
+from manifests import apply, ending, outputs, pod_spec
+from manifests import job as batch_job
 from rig import eventually
 
 # It prints its own id, a child's, and that of a daemon with a session and an environment of its own.
@@ -135,7 +137,32 @@ def test_a_job_has_its_grace_period_after_sigterm(up):
     (job_id,) = submit(up, command_job("sh", "-c", script, terminationGracePeriodSeconds=30))
     eventually(lambda: up.run("logs", job_id).stdout, "the trap")
     up.run("cancel", job_id)
-    eventually(lambda: "saved" in up.run("logs", job_id).stdout, "the job to save its work")
+    assert up.run("logs", "--follow", job_id).stdout.endswith("saved\n")
+
+
+def test_a_container_that_fails_ends_the_others(up):
+    job = command_job("sleep", "600")
+    job["podSpec"]["containers"] += command_job("false", container={"name": "bad"})["podSpec"]["containers"]
+    failure = up.wait_for(*submit(up, job), "failed")
+    assert failure["reason"] == "Container bad exited with code 1" and len(failure["containerStatuses"]) == 1
+
+
+@needs_root
+def test_a_pod_has_a_limit_only_if_it_or_each_of_its_containers_states_one(up):
+    limit = {"name": "LIMIT", "valueFrom": {"resourceFieldRef": {"resource": "limits.memory"}}}
+    script = "echo $LIMIT; dd if=/dev/zero of=/dev/null bs=80M count=1 2>/dev/null"
+    machine = eventually(lambda: up.json("nodes"), "the node")[0]["node"]["capacity"]["memory"] // 1000
+    for name, whole, end, shown in [
+        ("free", {}, "Complete", machine),
+        ("held", {"memory": "70Mi"}, "Failed", 70 << 20),
+    ]:
+        sent = batch_job(name, "true", backoffLimit=0)
+        pod = sent["spec"]["template"]["spec"]
+        unlimited = {"env": [limit], "resources": {"requests": {"memory": "1Mi"}}}
+        pod["containers"].append({**pod_spec("sh", "-c", script, name="hungry")["containers"][0], **unlimited})
+        pod["resources"] = {"limits": whole}
+        apply(up, sent)
+        assert (ending(up, f"job/{name}"), outputs(up, f"jobs/default/{name}")) == (end, f"{shown}\n")
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-limits"]])
@@ -162,7 +189,7 @@ def test_a_job_that_kills_its_supervisor_leaves_nothing_either(up):
 
 @needs_root
 def test_limits_are_enforced(up):
-    for script in [HUNGRY, f"({HUNGRY}); exit 1"]:
+    for script in [HUNGRY, *(f"({HUNGRY}); {after}" for after in ["exit 1", "echo survived", "sleep 600"])]:
         failure = up.wait_for(*submit(up, command_job("sh", "-c", script)), "failed")
         assert failure["cause"] == "OOM" and "limit is 16Mi" in failure["reason"]
         assert [(each["name"], each["reason"]) for each in failure["containerStatuses"]] == [("main", "OOMKilled")]
@@ -225,6 +252,20 @@ def test_gpus_are_found_and_each_run_sees_its_own(tmp_path, server):
     cancelled = time.monotonic()
     server.run("cancel", whole[0])
     assert start("1")[1] == "<GPU-0abc>" and time.monotonic() - cancelled > 2, "it waits for the grace period"
+
+
+def test_a_gpu_that_is_split_is_offered_as_its_slices(tmp_path, server):
+    table = "0, GPU-a, NVIDIA A100\n1, GPU-b, NVIDIA A100"
+    slices = [f"  MIG {size}  Device  {index}: (UUID: MIG-{index})" for index, size in enumerate(["3g.20gb", "1g.5gb"])]
+    tree = "\n".join(["GPU 0: NVIDIA A100 (UUID: GPU-a)", *slices, "GPU 1: NVIDIA A100 (UUID: GPU-b)"])
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nif [ $1 = -L ]; then echo '{tree}'; else echo '{table}'; fi\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    start_executor(server, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"})
+    devices = {"nvidia.com/gpu": "GPU-b", "nvidia.com/mig-3g.20gb": "MIG-0", "nvidia.com/mig-1g.5gb": "MIG-1"}
+    for resource, device in devices.items():
+        assert server.json("nodes")[0]["node"]["capacity"][resource] == 1000
+        done = server.run("run", "--resource", f"{resource}=1", "--", "printenv", "CUDA_VISIBLE_DEVICES")
+        assert done.stdout == f"{device}\n"
 
 
 def test_output_is_bounded_on_disk(server):

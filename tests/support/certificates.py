@@ -10,8 +10,8 @@ class Authority:
         self.certificate, self.key = self._make(name, f"/CN={name}")
 
     def issue(self, name: str, subject: str) -> tuple[Path, Path]:
-        """A certificate and its key, for a client or for a server on loopback."""
-        uses = ["basicConstraints=critical,CA:FALSE", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
+        """A certificate and its key, for a client or for a server on loopback, which a proxy may call muster.test."""
+        uses = ["basicConstraints=critical,CA:FALSE", "subjectAltName=IP:127.0.0.1,DNS:localhost,DNS:muster.test"]
         extensions = [word for use in uses for word in ["-addext", use]]
         return self._make(name, subject, "-CA", self.certificate, "-CAkey", self.key, *extensions)
 

@@ -15,7 +15,8 @@ ADMIN_TOKEN = "the-administrators-token"
 
 
 class Cluster:
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, checks_accounts: bool = False) -> None:
+        """With `checks_accounts`, a pod needs its service account, which nothing here creates."""
         directory.mkdir()
         self.directory = directory
         self.address = lasting_address()
@@ -42,7 +43,7 @@ class Cluster:
             "service-account-signing-key-file": signing,
             "service-account-issuer": "tests",
             "service-cluster-ip-range": "10.96.0.0/16",
-            "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+            "disable-admission-plugins": "TaintNodesByCondition" + ("" if checks_accounts else ",ServiceAccount"),
         }
         self._processes = [
             self._start("etcd", {**etcd, "listen-peer-urls": peers}),

@@ -1,5 +1,6 @@
 """Plays the scheduler and the kubelet of one node, by writing what they would."""
 
+import collections
 import datetime
 import json
 import subprocess
@@ -11,7 +12,7 @@ import flask
 from werkzeug.serving import make_server
 
 from cluster import Cluster
-from harness import ROOT, Server, Word
+from harness import ROOT, Server, Word, command_job
 from rig import HOSTNAME, eventually, unique
 
 MANIFEST = ROOT / "deploy" / "kubernetes" / "executor" / "executor.yaml"
@@ -30,6 +31,26 @@ def exited(code: int, reason: str = "Error", name: str = "main") -> dict[str, An
     return container(name, terminated={"exitCode": code, "reason": reason, "finishedAt": now()})
 
 
+def running(name: str = "main", **fields: Any) -> dict[str, Any]:
+    return {**container(name, running={"startedAt": now()}), **fields}
+
+
+def waiting(reason: str, message: str = "", name: str = "main") -> dict[str, Any]:
+    return container(name, waiting={"reason": reason, "message": message})
+
+
+def job(cpu: str = "100m", container: dict[str, Any] | None = None, **fields: Any) -> Any:
+    pod = {
+        name: fields.pop(name) for name in list(fields) if name.endswith(("Seconds", "Containers", "Selector", "Name"))
+    }
+    return {**command_job("work", cpu=cpu, container={"image": "alpine", **(container or {})}, **pod), **fields}
+
+
+def another(name: str, **fields: Any) -> Any:
+    """A container to put beside a job's own."""
+    return {**job()["podSpec"]["containers"][0], "name": name, **fields}
+
+
 def install(cluster: Cluster) -> Cluster:
     cluster.kubectl("apply", "-f", MANIFEST)
     return cluster
@@ -41,6 +62,10 @@ class Kubelet:
         self.name = unique("node")
         # By container: each line's time and text.
         self.logs: dict[str, list[tuple[str, str]]] = {}
+        # By container: the very answer to give instead of those lines.
+        self.answers: dict[str, str | tuple[str, int]] = {}
+        # How often each container's log has been asked for.
+        self.reads: collections.Counter[str] = collections.Counter()
         app = flask.Flask(__name__)
         app.get("/containerLogs/<namespace>/<pod>/<name>")(self._log)
         certificate, key = cluster.authority.issue(self.name, "/CN=kubelet")
@@ -66,10 +91,13 @@ class Kubelet:
         self._server.shutdown()
         self._server.server_close()
 
-    def _log(self, name: str, **_: str) -> str:
+    def _log(self, name: str, **_: str) -> str | tuple[str, int]:
         since = flask.request.args.get("sinceTime", "")[:19]
         assert flask.request.args["timestamps"] == "true"
-        return "".join(f"{time} {text}\n" for time, text in self.logs.get(name, []) if time >= since)
+        lines = "".join(f"{time} {text}\n" for time, text in self.logs.get(name, []) if time >= since)
+        answer = self.answers.get(name, lines)
+        self.reads[name] += 1
+        return answer
 
     def send(self, verb: str, path: str, body: Any = None) -> Any:
         answer = self.cluster.call(verb, path, body, **(MERGE if verb == "PATCH" else {}))
@@ -135,6 +163,15 @@ class Kubelet:
         pod = self.bind(job)
         self.status(job, "Running", container(running={"startedAt": now()}), **{"startTime": now(), **fields})
         return pod
+
+    def record_event(self, job: str, kind: str, reason: str, message: str = "") -> None:
+        about = {"kind": "Pod", **{key: self.pod(job)["metadata"][key] for key in ["name", "namespace", "uid"]}}
+        event = {"type": kind, "reason": reason, "message": message, "involvedObject": about, "lastTimestamp": now()}
+        self.send("POST", "/api/v1/namespaces/default/events", {"metadata": {"generateName": "event-"}, **event})
+
+    def evict(self, job: str) -> None:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": f"armada-{job}-0"}}
+        self.send("POST", self.path(job) + "/eviction", eviction)
 
     def succeed(self, job: str) -> None:
         self.status(job, "Succeeded", exited(0, "Completed"))

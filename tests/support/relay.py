@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that can be cut."""
+"""A TCP relay on loopback that can be cut, and an HTTP proxy that is built on it."""
 
 import contextlib
 import socket
@@ -38,8 +38,11 @@ class Relay:
             while True:
                 threading.Thread(target=self._connect, args=[self._listener.accept()[0]], daemon=True).start()
 
+    def _choose_target(self, near: socket.socket) -> tuple[str, int]:
+        return self._target
+
     def _connect(self, near: socket.socket) -> None:
-        with contextlib.suppress(OSError), near, socket.create_connection(self._target) as far:
+        with contextlib.suppress(OSError), near, socket.create_connection(self._choose_target(near)) as far:
             self._open += [near, far]
             if not self._is_cut:
                 threading.Thread(target=self._copy, args=[far, near], daemon=True).start()
@@ -53,3 +56,20 @@ class Relay:
                 sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
+
+
+class Proxy(Relay):
+    """Answers CONNECT with a tunnel to the same port on loopback, whatever the host."""
+
+    def __init__(self) -> None:
+        self.hosts: set[str] = set()
+        super().__init__("127.0.0.1:0")
+
+    def _choose_target(self, near: socket.socket) -> tuple[str, int]:
+        request = b""
+        while not request.endswith(b"\r\n\r\n") and (byte := near.recv(1)):
+            request += byte
+        host, port = request.split()[1].decode().split(":")
+        self.hosts.add(host)
+        near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+        return "127.0.0.1", int(port)

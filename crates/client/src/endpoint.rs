@@ -1,8 +1,13 @@
 //! Turns one server's address into a connection.
 
 use std::error::Error as _;
+use std::net::IpAddr;
 use std::time::Duration;
 
+use http::Uri;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::Matcher;
 use muster_proto::api::submit_client::SubmitClient;
 use tokio::time::timeout;
 use tonic::transport::{self, Endpoint};
@@ -35,10 +40,42 @@ pub fn parse(address: &str, security: &Security) -> Result<Endpoint, Error> {
         .keep_alive_timeout(PING_TIMEOUT))
 }
 
+/// Returns a connection that is made at its first call.
+pub fn connect_lazy(endpoint: &Endpoint) -> transport::Channel {
+    match tunnel_to(endpoint.uri()) {
+        Some(tunnel) => endpoint.connect_with_connector_lazy(tunnel),
+        None => endpoint.connect_lazy(),
+    }
+}
+
+/// Returns the way through the proxy that `HTTPS_PROXY` names, unless `NO_PROXY` exempts the server. A connection that
+/// has no TLS, or stays on this machine, never takes a proxy.
+fn tunnel_to(server: &Uri) -> Option<Tunnel<HttpConnector>> {
+    let host = server.host()?.trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    if is_loopback || server.scheme_str() != Some("https") {
+        return None;
+    }
+    let proxy = Matcher::from_env().intercept(server)?;
+    let mut connector = HttpConnector::new();
+    connector.set_nodelay(true);
+    let tunnel = Tunnel::new(proxy.uri().clone(), connector);
+    Some(match proxy.basic_auth() {
+        Some(credentials) => tunnel.with_auth(credentials.clone()),
+        None => tunnel,
+    })
+}
+
 /// Connects, or returns the cause of the failure. A server that wants TLS or a client certificate hangs up only after
 /// the connection is made, so this makes a call too.
 pub async fn connect_and_probe(endpoint: Endpoint) -> Result<transport::Channel, String> {
-    let connection = endpoint.connect().await.map_err(|error| root_cause(&error))?;
+    let connection = match tunnel_to(endpoint.uri()) {
+        Some(tunnel) => {
+            let connected = endpoint.connect_with_connector(tunnel).await;
+            connected.map_err(|error| format!("{}, by way of the proxy in HTTPS_PROXY", root_cause(&error)))?
+        }
+        None => endpoint.connect().await.map_err(|error| root_cause(&error))?,
+    };
     let answer = timeout(PROBE_TIMEOUT, SubmitClient::new(connection.clone()).health(())).await;
     // A status that has a source was made by the transport. Any answer of the server's own will do.
     if let Ok(Err(status)) = answer

@@ -33,7 +33,7 @@ impl ServerList {
         let signer = security.credentials.clone().map(Signer::new).map(Arc::new);
         let mut servers = Vec::new();
         for address in addresses.split([',', ' ']).filter(|address| !address.is_empty()) {
-            let connection = endpoint::parse(address, security)?.connect_lazy();
+            let connection = endpoint::connect_lazy(&endpoint::parse(address, security)?);
             servers
                 .push(ServerConnection { address: address.into(), channel: Channel::new(connection, signer.clone()) });
         }

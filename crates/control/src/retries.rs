@@ -14,7 +14,7 @@ use muster_model::resources::{Amounts, MEMORY};
 use muster_model::{RunId, admission, matching, resources, retry, spec};
 use muster_proto::api::RetryPolicy;
 use muster_proto::v1::run_report::Kind;
-use muster_proto::v1::{Node, Pool, Retry, RunDetail, RunReport, Shape};
+use muster_proto::v1::{Node, Obstacle, Pool, Retry, RunDetail, RunReport, Shape};
 
 /// Says whether any node passes the test that it is given.
 pub type AnyNode<'a> = &'a dyn Fn(&dyn Fn(&Node) -> bool) -> bool;
@@ -164,7 +164,9 @@ fn decide_after_return(snapshot: &Snapshot, listed: &ListedJob, detail: &RunDeta
     } else if attempts > max_retries {
         RetryDecision::GiveUp(format!("The job was attempted {attempts} times, and maxRetries is {max_retries}"))
     } else {
-        RetryDecision::Retry(Retry { avoid_node: detail.attempted, ..Default::default() })
+        // An obstacle may pass, so it only makes the job prefer other places, where a try rules its node out.
+        let obstacle = if detail.attempted { Obstacle::NoObstacle } else { detail.obstacle() };
+        RetryDecision::Retry(Retry { avoid_node: detail.attempted, obstacle: obstacle.into(), ..Default::default() })
     })
 }
 
@@ -198,7 +200,7 @@ fn fits_some_node(
     retry: Retry,
     any_node: AnyNode,
 ) -> bool {
-    if retry == Retry::default() {
+    if !retry.avoid_node && retry.memory == 0 {
         return true;
     }
     let shape = retry::next_shape(run_shape, place, retry);

@@ -11,6 +11,8 @@ use muster_proto::core::LocalObjectReference;
 use muster_proto::v1::{AssignedSpec, DataObject, JobSpec};
 use muster_workloads::member;
 
+use crate::names;
+
 pub const RUN_ID_LABEL: &str = "armada_job_run_id";
 
 /// Labels, annotations or environment variables, by name.
@@ -86,12 +88,17 @@ impl Lease {
         member_name.unwrap_or_else(|| self.run.job().pod_name())
     }
 
+    /// Returns what stands for the job's queue in a label. A queue may have a name that no label can hold.
+    pub(crate) fn queue_label(&self) -> String {
+        names::to_label_value(&self.spec.queue)
+    }
+
     /// Returns the labels that the pod shares with its services and ingresses.
     pub(crate) fn identifying_labels(&self) -> StringMap {
         StringMap::from([
             (spec::JOB_ID_LABEL.into(), self.run.job().text()),
             (RUN_ID_LABEL.into(), self.run.text()),
-            (spec::QUEUE_LABEL.into(), self.spec.queue.clone()),
+            (spec::QUEUE_LABEL.into(), self.queue_label()),
             ("armada_pod_number".into(), "0".into()),
         ])
     }

@@ -13,6 +13,7 @@ mod held_runs;
 pub mod kubernetes;
 mod lease;
 pub mod local;
+mod names;
 mod offered_nodes;
 mod reconnect;
 mod report_queue;

@@ -7,12 +7,13 @@ use regex::Regex;
 
 use crate::{Invalid, require};
 
-/// The category of failures that Muster or an executor causes. The next four constants are its subcategories.
+/// The category of failures that Muster or an executor causes. The next five constants are its subcategories.
 pub const INTERNAL: &str = "internal";
 pub const LEASE_EXPIRED: &str = "lease-expired";
 pub const MAX_RUNS_EXCEEDED: &str = "max-runs-exceeded";
 pub const JOB_REJECTED: &str = "job-rejected";
 pub const GANG_TIMEOUT: &str = "gang-timeout";
+pub const POD_MISSING: &str = "pod-missing";
 
 /// The values that a rule's `onConditions` may have, each with the cause that an executor reports for it.
 const CONDITIONS: [(&str, PodCause); 3] =

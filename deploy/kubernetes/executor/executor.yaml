@@ -21,6 +21,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  # To tell a namespace that is missing from one in which the executor may not run jobs.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [metrics.k8s.io], resources: [pods], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -39,7 +41,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, get, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
-  - {apiGroups: [""], resources: [services], verbs: [create, get, list, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [create, get, list, patch, delete]}
+  # For the volume claims that come in a workload's file. The executor never deletes one.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get]}
   - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [create, get, list, delete]}
   # For a pod's copies of the secrets and config maps that Muster holds, and for an MPI launcher's files.
   - {apiGroups: [""], resources: [secrets, configmaps], verbs: [create, get, list, delete]}

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use muster_control::retries;
 use muster_ingester::{Error, Snapshot};
+use muster_model::failure::{INTERNAL, POD_MISSING};
+use muster_model::job::JobState;
 use muster_model::{Name, RunId};
 use muster_proto::v1::run_report::Kind;
 use muster_proto::v1::to_agent::Message;
-use muster_proto::v1::{OutputReply, RunDetail, RunReport, ToAgent};
+use muster_proto::v1::{OutputReply, RunReport, ToAgent};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -69,8 +71,13 @@ impl Attachment {
     ///
     /// Returns a report for each lost run: one that the executor had started, and no longer has. A run that started
     /// after `before_hello` is not lost, since the Hello may be old and the executor may have gone on through another
-    /// replica.
-    pub fn register(&self, mut held: HashSet<RunId>, before_hello: &Snapshot) -> Result<Vec<RunReport>, Error> {
+    /// replica. `adopts_runs` says that the executor's runs outlive its process.
+    pub fn register(
+        &self,
+        mut held: HashSet<RunId>,
+        adopts_runs: bool,
+        before_hello: &Snapshot,
+    ) -> Result<Vec<RunReport>, Error> {
         let mut registry = self.registry.lock();
         let snapshot = registry.snapshot.clone();
         let stopping = registry.gate.stopping_runs_of(&self.executor);
@@ -88,7 +95,8 @@ impl Attachment {
         for listed in before_hello.jobs(unsent_leases.iter().map(|run| run.job()).collect())? {
             let run = listed.id.run(listed.job.attempts());
             if listed.job.unanswered_lease().is_none() && unsent_leases.remove(&run) {
-                lost_runs.push(report_lost_run(&snapshot, run)?);
+                let was_removed = adopts_runs && listed.job.state == JobState::Running;
+                lost_runs.push(report_lost_run(&snapshot, run, was_removed)?);
             }
         }
         entry.stream = Some(OpenStream {
@@ -200,14 +208,19 @@ impl Drop for Attachment {
     }
 }
 
-fn report_lost_run(snapshot: &Snapshot, run: RunId) -> Result<RunReport, Error> {
-    let message = "The executor came back without the run".into();
-    let mut report = RunReport {
-        run: Some(run.into()),
-        kind: Kind::Returned.into(),
-        detail: Some(Box::new(RunDetail { message, attempted: true, ..Default::default() })),
-        ..Default::default()
-    };
+/// A run that `was_removed` by somebody else while it ran fails, as it would have under the executor's eyes. Any other
+/// ended with its executor or never began, and is given back.
+fn report_lost_run(snapshot: &Snapshot, run: RunId, was_removed: bool) -> Result<RunReport, Error> {
+    let mut report = run.report(if was_removed { Kind::Failed } else { Kind::Returned });
+    let detail = report.detail.get_or_insert_default();
+    if was_removed {
+        detail.message = "The pod left the cluster while its executor was away".into();
+        detail.failure_category = INTERNAL.into();
+        detail.failure_subcategory = POD_MISSING.into();
+    } else {
+        detail.message = "The executor came back without the run".into();
+        detail.attempted = true;
+    }
     // Nothing speaks against the node, so the job may run there again.
     retries::decide(snapshot, &mut report, None)?;
     Ok(report)

@@ -126,7 +126,7 @@ impl PushService {
             before_hello = self.registry.journal().snapshot();
         }
         let held = hello.held.into_iter().map(RunId::from).collect();
-        let lost_runs = attachment.register(held, &before_hello)?;
+        let lost_runs = attachment.register(held, hello.adopts_runs, &before_hello)?;
         reports::append(&self.writer, executor, lost_runs).await
     }
 }

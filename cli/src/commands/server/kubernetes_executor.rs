@@ -63,7 +63,7 @@ pub struct KubernetesExecutorArgs {
     /// Give a job back to be queued again if its pod makes no progress towards running for this long.
     #[arg(long, default_value = "5m", value_parser = parse_duration, value_name = "DURATION")]
     pending_timeout: Duration,
-    /// Give a job back to be queued again if its image's registry fails for this long.
+    /// Give a job back to be queued again if pulling its image takes or fails for this long.
     #[arg(long, default_value = "15m", value_parser = parse_duration, value_name = "DURATION")]
     image_pull_timeout: Duration,
     /// How late the cluster may be in ending a pod, and how long a node may be missing.

@@ -2,14 +2,16 @@
 //!
 //! A job that is retried has several runs, and each run has its own output.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use muster_client::Client;
 use muster_client::api::JobState;
 use muster_client::v1::GetOutputRequest;
+use muster_client::{Client, Error, printable};
 use serde_json::json;
 use tokio::sync::Notify;
+use tokio::time::timeout;
 
 use crate::args::ConnectionArgs;
 use crate::output::{Printer, print_note};
@@ -48,32 +50,63 @@ pub struct OutputFollower<'a> {
     client: &'a Client,
     /// Names the run and the offset of the next chunk. The run is empty until the job has started.
     next_request: GetOutputRequest,
+    /// The notes about this run that have been printed, since the executor may repeat one in each chunk.
+    notes: HashSet<String>,
     printer: Printer,
 }
 
 impl<'a> OutputFollower<'a> {
     pub fn new(client: &'a Client, job: &str, printer: Printer) -> Self {
-        Self { client, next_request: GetOutputRequest { job_id: job.into(), ..Default::default() }, printer }
+        let next_request = GetOutputRequest { job_id: job.into(), ..Default::default() };
+        Self { client, next_request, notes: HashSet::new(), printer }
     }
 
     /// Prints the output of one run after another, until the job has ended. `job_changed` cuts short the pause between
     /// two polls.
     pub async fn follow(&mut self, job_changed: &Notify) -> Result<()> {
+        self.next_request.follow = true;
         loop {
-            let has_run_ended = self.print_new_output().await?;
-            if has_run_ended {
-                let details = self.client.job_details(std::slice::from_ref(&self.next_request.job_id)).await?;
-                let job = details.into_values().next().unwrap_or_default();
-                if job.latest_run_id != self.next_request.run_id {
-                    self.next_request.run_id = job.latest_run_id;
-                    self.next_request.offset = 0;
+            let failure = match self.print_new_output().await {
+                Ok(false) => {
+                    let _ = timeout(POLL_INTERVAL, job_changed.notified()).await;
                     continue;
                 }
-                if job.state() != JobState::Queued {
-                    return Ok(());
-                }
+                Ok(true) => None,
+                Err(error) => match error.downcast::<Error>()? {
+                    answer @ Error::Status(_) => Some(answer),
+                    unreachable => return Err(unreachable.into()),
+                },
+            };
+            let details = self.client.job_details(std::slice::from_ref(&self.next_request.job_id)).await;
+            let Some(job) = details.as_ref().ok().and_then(|details| details.values().next()) else {
+                return failure.or(details.err()).map_or(Ok(()), |error| Err(error.into()));
+            };
+            let is_replaced = job.latest_run_id != self.next_request.run_id;
+            let is_live = matches!(job.state(), JobState::Leased | JobState::Pending | JobState::Running);
+            let has_asked_for_a_run = failure.is_none() || !self.next_request.run_id.is_empty();
+            let will_run_again = (is_replaced && has_asked_for_a_run) || job.state() == JobState::Queued;
+            match failure {
+                // The client has already asked again for as long as it does by itself.
+                Some(error) if will_run_again || (is_live && error.is_transient()) => self.note(error.to_string()),
+                Some(error) => return Err(error.into()),
+                None if !will_run_again => return Ok(()),
+                None => {}
             }
-            let _ = tokio::time::timeout(POLL_INTERVAL, job_changed.notified()).await;
+            if is_replaced {
+                self.next_request.run_id.clone_from(&job.latest_run_id);
+                self.next_request.offset = 0;
+                self.notes.clear();
+            } else {
+                let _ = timeout(POLL_INTERVAL, job_changed.notified()).await;
+            }
+        }
+    }
+
+    /// Prints a note once. `printable` escapes control characters, since the text may come from an executor.
+    fn note(&mut self, text: String) {
+        if !self.notes.contains(&text) {
+            print_note(format_args!("[{}]", printable(&text)));
+            self.notes.insert(text);
         }
     }
 
@@ -85,6 +118,9 @@ impl<'a> OutputFollower<'a> {
             let data = if self.printer.is_json() { whole_characters(&chunk.data, chunk.finished) } else { &chunk.data };
             if chunk.dropped_bytes > 0 {
                 print_note(format_args!("[{} bytes of output are no longer kept]", chunk.dropped_bytes));
+            }
+            for gap in chunk.gaps {
+                self.note(gap);
             }
             // Only an executor whose offsets count bytes cuts a character in two, so stepping back by bytes is safe.
             let held_back = (chunk.data.len() - data.len()) as u64;

@@ -19,9 +19,11 @@ pub async fn fetch_output(
     query: OutputQuery,
 ) -> Result<OutputReply, Status> {
     let outputs = outputs.on_behalf_of(metadata.get("authorization").cloned());
+    let is_absence =
+        |status: &Status| status.code() == Code::NotFound || (status.code() == Code::Unavailable && query.follow);
     match outputs.fetch(journal, &run.place.executor, OutputQuery { max_bytes: PIECE_BYTES, ..query }).await {
         // A run that has not started has no output yet, which is not an error.
-        Err(status) if status.code() == Code::NotFound && run.started.is_none() => {
+        Err(status) if is_absence(&status) && run.started.is_none() => {
             Ok(OutputReply { next_offset: query.offset, ..Default::default() })
         }
         answer => answer,

@@ -16,7 +16,7 @@ use kube::{Api, Client, Error, Resource, ResourceExt};
 use muster_model::RunId;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -35,6 +35,18 @@ const CONFLICT: u16 = 409;
 const TOO_LARGE: u16 = 413;
 const UNPROCESSABLE: u16 = 422;
 
+/// With these words, Kubernetes' admission refuses an object for the present state of the cluster. It gives the same
+/// code as for an object that it would never take.
+const OBSTACLE_PHRASES: [&str; 6] = [
+    "exceeded quota",
+    "insufficient quota",
+    "status unknown for quota",
+    "no PriorityClass with name",
+    "because it is being terminated",
+    // This is said of a namespace, a service account or a RuntimeClass.
+    "\" not found",
+];
+
 /// Any kind of Kubernetes object that lives in a namespace.
 pub trait NamespacedObject:
     Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned
@@ -52,6 +64,8 @@ pub enum CreateError {
     Refused(String),
     /// The same call may succeed later.
     Transient(String),
+    /// The cluster lacks something that the object needs, or its quota is full, until somebody sees to that.
+    Obstructed(String),
 }
 
 impl CreateError {
@@ -62,10 +76,13 @@ impl CreateError {
 
 impl From<Error> for CreateError {
     fn from(error: Error) -> Self {
-        if has_code(&error, &[BAD_REQUEST, FORBIDDEN, NOT_FOUND, TOO_LARGE, UNPROCESSABLE]) {
-            Self::Refused(describe_error(&error))
+        let cause = describe_error(&error);
+        if has_code(&error, &[FORBIDDEN, NOT_FOUND]) && OBSTACLE_PHRASES.iter().any(|phrase| cause.contains(phrase)) {
+            Self::Obstructed(cause)
+        } else if has_code(&error, &[BAD_REQUEST, FORBIDDEN, NOT_FOUND, TOO_LARGE, UNPROCESSABLE]) {
+            Self::Refused(cause)
         } else {
-            Self::Transient(describe_error(&error))
+            Self::Transient(cause)
         }
     }
 }
@@ -138,10 +155,30 @@ impl ApiServer {
         object: &K,
         impersonation: Option<Impersonation<'_>>,
     ) -> Result<Option<K>, CreateError> {
-        // The request is built by hand, since `Api::create` cannot add headers to one call.
         let body = serde_json::to_vec(object).map_err(CreateError::refused)?;
-        let url = K::url_path(&(), object.meta().namespace.as_deref());
-        let mut request = Request::new(url).create(&PostParams::default(), body).map_err(CreateError::refused)?;
+        let request = collection_of(object).create(&PostParams::default(), body).map_err(CreateError::refused)?;
+        self.send(request, impersonation).await
+    }
+
+    /// Applies a strategic merge patch to the object of this one's name. Returns `None` if the patch states a uid, and
+    /// the object has another.
+    pub async fn patch<K: NamespacedObject>(
+        &self,
+        object: &K,
+        patch: Value,
+        impersonation: Option<Impersonation<'_>>,
+    ) -> Result<Option<K>, CreateError> {
+        let request =
+            collection_of(object).patch(&object.name_any(), &PatchParams::default(), &Patch::Strategic(patch));
+        self.send(request.map_err(CreateError::refused)?, impersonation).await
+    }
+
+    /// Sends a request that was built by hand, since `Api` cannot add headers to one call. A conflict gives `None`.
+    async fn send<K: NamespacedObject>(
+        &self,
+        mut request: http::Request<Vec<u8>>,
+        impersonation: Option<Impersonation<'_>>,
+    ) -> Result<Option<K>, CreateError> {
         if let Some(Impersonation { user, groups }) = impersonation {
             let header_value = |name: &str| HeaderValue::from_bytes(name.as_bytes()).map_err(CreateError::refused);
             request.headers_mut().append("Impersonate-User", header_value(user)?);
@@ -150,7 +187,7 @@ impl ApiServer {
             }
         }
         match self.call(self.client.request(request)).await {
-            Ok(created) => Ok(Some(created)),
+            Ok(stored) => Ok(Some(stored)),
             Err(error) if has_code(&error, &[CONFLICT]) => Ok(None),
             Err(error) => Err(error.into()),
         }
@@ -190,6 +227,10 @@ impl ApiServer {
             _ => Ok(()),
         }
     }
+}
+
+fn collection_of<K: NamespacedObject>(object: &K) -> Request {
+    Request::new(K::url_path(&(), object.meta().namespace.as_deref()))
 }
 
 /// Returns the API server's own message, or else the root cause of the error.

@@ -1,84 +1,33 @@
 //! Decides what the state of a pod means for its run: whether the run waits, runs or has ended, and how.
 //!
-//! Kubernetes would wait for ever for a pod that cannot start or will not end, so the timeouts are applied here. This
-//! module makes no calls. It only reads the pod and the clock.
+//! Kubernetes would wait for ever for a pod that will not end, so the timeouts for that are applied here, and those for
+//! a pod that cannot start in `pending`. This module makes no calls. It only reads the pod and the clock.
 
 use std::time::Duration;
 
-use humantime::format_duration;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
 use muster_proto::api::Cause;
-use muster_proto::v1::RunDetail;
+use muster_proto::v1::{Obstacle, RunDetail};
 
+use super::ending::{PodAssessment, RunEnding};
+use super::pending::{PendingAssessor, is_older_than};
 use super::run_table::PodObservation;
 use super::settings::KubernetesSettings;
-use super::{failure, pod_status};
-
-/// A registry may deny having an image for a moment after the push, so its word is believed only after this long.
-const MISSING_IMAGE_TIMEOUT: Duration = Duration::from_secs(90);
-
-/// With these words, registries say that an image does not exist or may not be pulled.
-const MISSING_IMAGE_PHRASES: [&str; 5] =
-    ["not found", "manifest unknown", "does not exist", "access denied", "unauthorized"];
-
-/// How far a run has got, going by its pod.
-#[expect(clippy::large_enum_variant, reason = "an assessment is matched at once, and never stored")]
-pub enum PodAssessment {
-    /// The job has not started yet. The reason is empty if none is known.
-    Pending {
-        reason: String,
-    },
-    Running,
-    Ended(RunEnding),
-}
-
-impl PodAssessment {
-    /// Returns whether the job is running or has run. A short job can end without ever having been seen running.
-    pub fn has_run(&self, pod: &Pod) -> bool {
-        match self {
-            Self::Running | Self::Ended(RunEnding::Succeeded) => true,
-            Self::Ended(RunEnding::Failed(_)) => pod_status::has_main_container_started(pod),
-            Self::Pending { .. } | Self::Ended(RunEnding::Returned(_)) => false,
-        }
-    }
-}
-
-/// The final report of a run.
-pub enum RunEnding {
-    Succeeded,
-    Failed(RunDetail),
-    /// The job has not started, and may do better elsewhere, so its lease goes back to the server.
-    Returned(RunDetail),
-}
-
-impl RunEnding {
-    /// `attempted` tells the server whether the job got as far as trying to start.
-    pub fn returned(attempted: bool, message: String) -> Self {
-        Self::Returned(RunDetail { message, attempted, ..Default::default() })
-    }
-
-    pub fn returned_attempted(message: String) -> Self {
-        Self::returned(true, message)
-    }
-
-    pub fn returned_unattempted(message: String) -> Self {
-        Self::returned(false, message)
-    }
-}
+use super::{failure, markers, pod_status};
 
 /// Assesses the successive states of one pod, and remembers what a single state does not show.
 pub struct PodAssessor<'a> {
     settings: &'a KubernetesSettings,
     node_missing_since: Option<Timestamp>,
-    /// What the registry said, if it has denied having the pod's image. The kubelet shows that answer only briefly,
-    /// between its pauses.
-    missing_image_message: Option<String>,
+    /// A kubelet that has removed a pod's containers may no longer say that they ran.
+    has_been_running: bool,
+    pub pending: PendingAssessor<'a>,
 }
 
 impl<'a> PodAssessor<'a> {
     pub fn new(settings: &'a KubernetesSettings) -> Self {
-        Self { settings, node_missing_since: None, missing_image_message: None }
+        Self { settings, node_missing_since: None, has_been_running: false, pending: PendingAssessor::new(settings) }
     }
 
     /// Records whether the pod's node is missing from the cluster now.
@@ -100,22 +49,43 @@ impl<'a> PodAssessor<'a> {
         let is_collected = pod_status::disruption(pod)
             .is_some_and(|disruption| disruption.reason.as_deref() == Some("DeletionByPodGC"));
         let is_node_gone = self.has_node_been_missing_too_long() || is_collected;
-        let has_ended_by_itself = pod_status::has_ended(pod) && !observation.was_deleted_live;
+        let is_disrupted = observation.is_disrupted;
+        let has_ended_by_itself = pod_status::has_ended(pod) && !observation.was_deleted_live && !is_disrupted;
+        self.has_been_running |=
+            pod_status::has_main_container_started(pod) || !(pod_status::is_pending(pod) || pod_status::has_ended(pod));
 
         let ending = if has_ended_by_itself && pod_status::has_succeeded(pod) {
             RunEnding::Succeeded
         } else if has_ended_by_itself && !is_node_gone {
-            ending_of_failed_pod(pod)
-        } else if is_node_gone && pod_status::is_pending(pod) {
-            RunEnding::returned_unattempted("The node left the cluster before the pod started".into())
+            self.ending_of_failed_pod(pod)
+        } else if is_node_gone && !self.has_been_running {
+            RunEnding::obstructed(Obstacle::OnNode, "The node left the cluster before the pod started".into())
+        } else if is_disrupted && observation.is_over() && !self.has_been_running {
+            let why = failure::describe_disruption(pod);
+            RunEnding::obstructed(Obstacle::OnNode, format!("The pod was evicted before it started: {why}"))
         } else if let Some(detail) = self.find_interruption(pod, observation, is_node_gone) {
-            RunEnding::Failed(RunDetail { containers: failure::container_exits(pod), ..detail })
+            let disrupted = is_disrupted || is_node_gone;
+            RunEnding::Failed(RunDetail { containers: failure::container_exits(pod), disrupted, ..detail })
+        } else if !is_disrupted && has_lost_a_container(pod) {
+            RunEnding::Failed(failure::of_failed_pod(pod))
         } else if pod_status::is_pending(pod) {
-            return self.assess_pending(pod);
+            return self.pending.assess(pod);
         } else {
             return PodAssessment::Running;
         };
         PodAssessment::Ended(ending)
+    }
+
+    /// A pod that the kubelet has turned away before any container started is given back. Any other has failed.
+    fn ending_of_failed_pod(&self, pod: &Pod) -> RunEnding {
+        let reason = pod_status::reason(pod);
+        let message = pod_status::message(pod);
+        let has_passed_own_limit = reason == "DeadlineExceeded" || (reason == "Evicted" && message.contains("exceed"));
+        let has_started = self.has_been_running || pod_status::container_statuses(pod).any(pod_status::has_started);
+        if reason.is_empty() || has_passed_own_limit || has_started {
+            return RunEnding::Failed(failure::of_failed_pod(pod));
+        }
+        RunEnding::obstructed(Obstacle::OnNode, format!("The node turned the pod away. {reason}: {message}"))
     }
 
     /// Describes what has cut short a pod that did not end by itself, if anything has.
@@ -124,11 +94,15 @@ impl<'a> PodAssessor<'a> {
         if is_node_gone {
             return Some(failure::internal("node-gone", Cause::Error, "The pod's node left the cluster".into()));
         }
-        if observation.is_gone || pod_status::has_ended(pod) {
-            return Some(failure::of_deleted_pod(pod, observation.was_deleted_live));
+        let of_removed_pod = || match observation {
+            PodObservation { is_disrupted: true, .. } => failure::of_disrupted_pod(pod),
+            PodObservation { was_deleted_live, .. } => failure::of_deleted_pod(*was_deleted_live),
+        };
+        if observation.is_over() {
+            return Some(of_removed_pod());
         }
         if pod.metadata.deletion_timestamp.as_ref().is_some_and(|due| is_older_than(due.0, slack)) {
-            let cause = failure::of_deleted_pod(pod, observation.was_deleted_live).cause();
+            let cause = of_removed_pod().cause();
             let message = "The pod was deleted by someone else, and did not end in time".into();
             return Some(failure::internal("stuck-terminating", cause, message));
         }
@@ -138,114 +112,16 @@ impl<'a> PodAssessor<'a> {
         }
         None
     }
-
-    /// A pod that has not started fails if its image is wrong, and is given back if it waits too long for anything
-    /// else.
-    fn assess_pending(&mut self, pod: &Pod) -> PodAssessment {
-        let KubernetesSettings { pending_timeout, image_pull_timeout, .. } = *self.settings;
-        let fail = |message| PodAssessment::Ended(RunEnding::Failed(failure::with_cause(Cause::Error, message)));
-        let last_progress = last_progress(pod);
-        let wait = ContainerWait::most_telling(pod);
-        let description = wait.describe(pod);
-
-        if wait.is_image_missing() {
-            self.missing_image_message = Some(description.clone());
-        } else if !wait.is_pulling_image() {
-            self.missing_image_message = None;
-        }
-        if matches!(wait.reason, "InvalidImageName" | "ErrImageNeverPull") {
-            return fail(description);
-        }
-        if let Some(answer) = &self.missing_image_message
-            && is_older_than(last_progress, MISSING_IMAGE_TIMEOUT.min(pending_timeout))
-        {
-            return fail(format!("The image cannot be pulled. {answer}"));
-        }
-
-        let is_bound = pod_status::node_name(pod).is_some();
-        let (timeout, reason) = if !is_bound {
-            let message = pod_status::unscheduled_message(pod);
-            let reason = message.map(|message| format!("Kubernetes does not bind the pod: {message}"));
-            (pending_timeout, reason.unwrap_or_default())
-        } else if wait.is_pulling_image() {
-            (image_pull_timeout, description)
-        } else if wait.is_routine() && pod_status::container_states(pod).any(|state| state.running.is_some()) {
-            // An init container may take as long as the job's deadline allows.
-            (Duration::MAX, "Its init containers are running".into())
-        } else {
-            (pending_timeout, description)
-        };
-        if is_older_than(last_progress, timeout) {
-            let message = format!("The pod did not start within {}. {reason}", format_duration(timeout));
-            return PodAssessment::Ended(RunEnding::returned(is_bound, message.trim().into()));
-        }
-        PodAssessment::Pending { reason }
-    }
 }
 
-/// Why the kubelet says that a container is waiting. Either part may be empty.
-#[derive(Clone, Copy, Default)]
-struct ContainerWait<'a> {
-    reason: &'a str,
-    message: &'a str,
-}
-
-impl<'a> ContainerWait<'a> {
-    /// Returns the first wait that is not routine, or else the first of all.
-    fn most_telling(pod: &'a Pod) -> Self {
-        let waits = || {
-            pod_status::container_states(pod).filter_map(|state| state.waiting.as_ref()).map(|waiting| Self {
-                reason: waiting.reason.as_deref().unwrap_or_default(),
-                message: waiting.message.as_deref().unwrap_or_default(),
-            })
-        };
-        waits().find(|wait| !wait.is_routine()).or_else(|| waits().next()).unwrap_or_default()
-    }
-
-    /// Returns whether the container only waits for the init containers before it, or for no stated reason.
-    fn is_routine(&self) -> bool {
-        matches!(self.reason, "" | "PodInitializing")
-    }
-
-    fn is_pulling_image(&self) -> bool {
-        matches!(self.reason, "ErrImagePull" | "ImagePullBackOff")
-    }
-
-    fn is_image_missing(&self) -> bool {
-        self.is_pulling_image()
-            && MISSING_IMAGE_PHRASES.iter().any(|phrase| self.message.to_lowercase().contains(phrase))
-    }
-
-    fn describe(&self, pod: &Pod) -> String {
-        if self.message.is_empty() {
-            self.reason.into()
-        } else {
-            format!("{}: {}", self.reason, failure::redact(pod, self.message))
-        }
-    }
-}
-
-/// A pod that the kubelet refused before any container started is given back. Any other has failed.
-fn ending_of_failed_pod(pod: &Pod) -> RunEnding {
-    let status = pod.status.as_ref();
-    let reason = status.and_then(|status| status.reason.as_deref()).unwrap_or_default();
-    let message = status.and_then(|status| status.message.as_deref()).unwrap_or_default();
-    let is_refused = reason.starts_with("OutOf") || matches!(reason, "NodeAffinity" | "UnexpectedAdmissionError");
-    if is_refused && !pod_status::container_statuses(pod).any(pod_status::has_started) {
-        return RunEnding::returned_attempted(format!("The node turned the pod away. {reason}: {message}"));
-    }
-    RunEnding::Failed(failure::of_failed_pod(pod))
-}
-
-/// Returns when a pending pod last made progress: when it was created, or when an init container started or ended.
-fn last_progress(pod: &Pod) -> Timestamp {
-    let container_times = pod_status::container_states(pod).flat_map(|state| {
-        let finished = state.terminated.as_ref().and_then(|terminated| terminated.finished_at.as_ref());
-        let started = state.running.as_ref().and_then(|running| running.started_at.as_ref());
-        [finished, started]
-    });
-    let times = container_times.flatten().chain(&pod.metadata.creation_timestamp);
-    times.map(|time| time.0).max().unwrap_or_else(Timestamp::now)
+/// Returns whether one main container has ended the job while others go on, as Kubernetes lets them for ever.
+/// Any exit does so if the job's workload restarts it always, and otherwise only a failure.
+fn has_lost_a_container(pod: &Pod) -> bool {
+    let is_being_stopped = pod.metadata.deletion_timestamp.is_some() || !pod_status::reason(pod).is_empty();
+    let exits = || pod_status::main_statuses(pod).map(pod_status::exit_of);
+    !is_being_stopped
+        && exits().any(|exit| exit.is_none())
+        && exits().flatten().any(|exit| exit.exit_code != 0 || markers::must_keep_running(pod))
 }
 
 /// Returns whether the pod has outlived its deadline, its grace period and `slack` together. Returns `None` if it has
@@ -255,8 +131,4 @@ fn has_outlived_deadline(pod: &Pod, slack: Duration) -> Option<bool> {
     let start = pod.status.as_ref()?.start_time.as_ref()?.0;
     let seconds = spec.active_deadline_seconds?.saturating_add(spec.termination_grace_period_seconds.unwrap_or(0));
     Some(is_older_than(start, Duration::from_secs(seconds.try_into().ok()?).saturating_add(slack)))
-}
-
-fn is_older_than(time: Timestamp, limit: Duration) -> bool {
-    Duration::try_from(Timestamp::now().duration_since(time)).is_ok_and(|age| age > limit)
 }

@@ -2,6 +2,8 @@
 //!
 //! Nobody else would remove them, so each call here is repeated until it succeeds.
 
+use std::sync::Arc;
+
 use backon::{ExponentialBuilder, Retryable};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret, Service, ServiceAccount};
 use k8s_openapi::api::networking::v1::Ingress;
@@ -13,6 +15,7 @@ use tokio::time::timeout;
 
 use super::api_server::{ApiServer, FIRST_RETRY_PAUSE, NamespacedObject, describe_error};
 use super::markers::{self, HAS_CONFIG_MAPS, HAS_SECRETS, RETURN_REASON};
+use super::output::PodOutputs;
 use super::pod_tracker::PodTracker;
 use super::retention::RetainedPods;
 use super::run_table::PodObservation;
@@ -23,22 +26,35 @@ use super::{pod_status, training};
 pub struct RunCleanup<'a> {
     pub api: &'a ApiServer,
     pub settings: &'a KubernetesSettings,
+    pub outputs: &'a Arc<PodOutputs>,
     pub run: RunId,
 }
 
 impl RunCleanup<'_> {
-    /// Removes the pod and all that belongs to it. A live pod goes first. A pod that has ended goes last, after it has
-    /// been kept for a while so that its output can be read.
-    pub async fn remove_everything(&self, pod: &Pod, tracker: &mut PodTracker, retained_pods: &RetainedPods) {
-        if !pod_status::has_ended(pod) {
+    /// Removes the pod and all that belongs to it, and keeps its output for a while. A live pod goes first, and leaves
+    /// a recording of its output. A pod that has ended goes last, and until then has the output itself.
+    pub async fn remove_everything(
+        &self,
+        pod: &Pod,
+        has_failed: bool,
+        tracker: &mut PodTracker,
+        retained_pods: &RetainedPods,
+    ) {
+        let has_ended = pod_status::has_ended(pod);
+        if !has_ended {
             self.remove_pod(tracker).await;
-            self.remove_dependents(pod).await;
-            return;
         }
         self.remove_dependents(pod).await;
-        let settings = self.settings;
-        let stay = if pod_status::has_succeeded(pod) { settings.keep_succeeded } else { settings.keep_failed };
+        let is_recorded = self.outputs.has_recorded(self.run);
+        if !has_ended && !is_recorded {
+            return;
+        }
+        let has_failed = has_failed || (has_ended && !pod_status::has_succeeded(pod));
+        let stay = if has_failed { self.settings.keep_failed } else { self.settings.keep_succeeded };
         let must_make_room = retained_pods.admit();
+        if is_recorded {
+            return self.outputs.keep_recording(self.run, stay, must_make_room);
+        }
         let _free_place_afterwards = must_make_room.drop_guard_ref();
         let _ = timeout(stay, must_make_room.run_until_cancelled(tracker.wait_until_gone())).await;
         self.remove_pod(tracker).await;
@@ -47,6 +63,11 @@ impl RunCleanup<'_> {
     /// Deletes the pod with its grace period, and by force if it outstays that by more than the settings' `slack`.
     pub async fn remove_pod(&self, tracker: &mut PodTracker) {
         let PodObservation { pod: Some(pod), is_gone: false, .. } = tracker.latest() else { return };
+        let has_output_to_lose =
+            !pod_status::has_ended(&pod) && pod_status::container_statuses(&pod).any(pod_status::has_log);
+        if has_output_to_lose && !self.outputs.has_recorded(self.run) {
+            self.outputs.record_before_deletion(self.run, tracker.subscribe()).await;
+        }
         let Some(terminating) = self.until_success(|| self.api.delete(&*pod)).await else { return };
         let due = terminating.metadata.deletion_timestamp.map_or_else(Timestamp::now, |due| due.0);
         let slack = self.settings.slack.try_into().unwrap_or_default();

@@ -1,6 +1,8 @@
 //! The parts that the Kubernetes runner's background tasks share. There is one task for each run, one for each watch of
 //! the cluster, one that reports changes of nodes, and one that samples what pods use.
 
+use std::sync::Arc;
+
 use kube::Client;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -8,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::api_server::ApiServer;
 use super::nodes::NodeTable;
+use super::output::PodOutputs;
 use super::retention::RetainedPods;
 use super::run_table::RunTable;
 use super::settings::KubernetesSettings;
@@ -15,13 +18,14 @@ use crate::runner::Reporter;
 
 /// Owns the shared parts, and the lifetime of the tasks that use them. Each part has its own lock and its own methods.
 pub struct SharedCluster {
-    pub api: ApiServer,
+    pub api: Arc<ApiServer>,
     pub settings: KubernetesSettings,
     /// Takes reports about runs and nodes to the Muster server.
     pub reporter: Reporter,
     pub nodes: Mutex<NodeTable>,
     pub runs: RunTable,
     pub retained_pods: RetainedPods,
+    pub outputs: Arc<PodOutputs>,
     /// When this process began to watch the cluster.
     pub started: Instant,
     shutdown: CancellationToken,
@@ -29,15 +33,18 @@ pub struct SharedCluster {
 
 impl SharedCluster {
     pub fn new(client: Client, settings: KubernetesSettings, reporter: Reporter) -> Self {
+        let api = Arc::new(ApiServer::new(client));
+        let shutdown = CancellationToken::new();
         Self {
-            api: ApiServer::new(client),
+            outputs: PodOutputs::new(api.clone(), shutdown.clone()),
+            api,
             retained_pods: RetainedPods::new(settings.max_kept_pods),
             settings,
             reporter,
             nodes: Mutex::default(),
             runs: RunTable::default(),
             started: Instant::now(),
-            shutdown: CancellationToken::new(),
+            shutdown,
         }
     }
 

@@ -3,7 +3,8 @@
 //! Each step is safe to repeat, because a call may succeed although it seemed to fail, and because the process may end
 //! half way and be sent the lease again.
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use muster_model::RunId;
 
@@ -29,8 +30,7 @@ impl ObjectCreator<'_> {
     /// Every run of a job uses the same names, as does every job that stands for the same member of a training job. So
     /// an object that an earlier run has left is deleted, and the caller must try again.
     pub async fn ensure<K: NamespacedObject>(&self, object: &K) -> Result<K, CreateError> {
-        let owner = Impersonation { user: &self.lease.spec.owner, groups: &self.lease.spec.groups };
-        if let Some(created) = self.api.create(object, self.settings.impersonate.then_some(owner)).await? {
+        if let Some(created) = self.api.create(object, self.owner()).await? {
             return Ok(created);
         }
         let Some(present) = self.api.fetch(object).await? else {
@@ -47,6 +47,32 @@ impl ObjectCreator<'_> {
             _ => format!("there is a {what} that this executor did not make"),
         };
         Err(CreateError::Transient(obstacle))
+    }
+
+    /// Returns the user in whose name objects are made, unless that is the executor's own.
+    pub fn owner(&self) -> Option<Impersonation<'_>> {
+        let owner = Impersonation { user: &self.lease.spec.owner, groups: &self.lease.spec.groups };
+        self.settings.impersonate.then_some(owner)
+    }
+
+    /// Tells a refusal that is due to the job's namespace from one that is due to the job. Kubernetes checks rights
+    /// first, and rights come from within the namespace. So that is all it complains of while the namespace is missing,
+    /// or has only just been made for the job.
+    pub async fn review(&self, error: CreateError) -> CreateError {
+        let CreateError::Refused(cause) = &error else { return error };
+        if !cause.contains("is forbidden: User") {
+            return error;
+        }
+        let name = &self.lease.job().namespace;
+        let submitted = self.lease.run.job().record().generated_at();
+        let is_newer_than_job = |made: &Time| made.0.as_millisecond() >= submitted.0;
+        match self.api.call(self.api.cluster_wide::<Namespace>().get_metadata_opt(name)).await {
+            Ok(None) => CreateError::Obstructed(format!("the cluster has no namespace {name:?}")),
+            Ok(Some(namespace)) if namespace.metadata.creation_timestamp.as_ref().is_some_and(is_newer_than_job) => {
+                CreateError::Obstructed(cause.clone())
+            }
+            _ => error,
+        }
     }
 
     /// Returns whether this lease's run takes the place of `run`.
@@ -77,6 +103,7 @@ impl ObjectCreator<'_> {
         for ingress in &manifests.ingresses {
             self.ensure(ingress).await?;
         }
+        manifests.companions.ensure_services(self.api, self.owner(), pod).await?;
         if let Some(launcher) = &manifests.launcher {
             // The kubelet waits for the files, so with those last, the launcher has its rights before it starts.
             self.ensure(&launcher.role).await?;

@@ -2,7 +2,7 @@
 //! exit codes. Retry policies match on these.
 
 use k8s_openapi::api::core::v1::{Container, Pod};
-use muster_model::failure::INTERNAL;
+use muster_model::failure::{INTERNAL, POD_MISSING};
 use muster_proto::api::{Cause, ContainerStatus};
 use muster_proto::v1::RunDetail;
 
@@ -21,15 +21,13 @@ pub fn internal(subcategory: &str, cause: Cause, message: String) -> RunDetail {
     }
 }
 
-/// Describes a pod that Kubernetes says has failed.
+/// Describes a pod that has failed of itself, or in which a main container has.
 pub fn of_failed_pod(pod: &Pod) -> RunDetail {
-    let status = pod.status.as_ref();
-    let reason = status.and_then(|status| status.reason.clone()).unwrap_or_default();
-    let pod_message = status.and_then(|status| status.message.clone()).unwrap_or_default();
+    let reason = pod_status::reason(pod);
     let containers = container_exits(pod);
     let cause = if reason == "DeadlineExceeded" {
         Cause::DeadlineExceeded
-    } else if reason == "Evicted" || pod_status::disruption(pod).is_some() {
+    } else if reason == "Evicted" {
         Cause::Evicted
     } else if containers.iter().any(|container| container.cause() == Cause::Oom) {
         Cause::Oom
@@ -37,32 +35,48 @@ pub fn of_failed_pod(pod: &Pod) -> RunDetail {
         Cause::Error
     };
     let exit_lines: Vec<_> = containers.iter().filter(|container| container.exit_code != 0).map(exit_line).collect();
-    let message = [pod_message, exit_lines.join("\n"), reason].into_iter().find(|text| !text.is_empty());
-    RunDetail { containers, ..with_cause(cause, message.unwrap_or_else(|| "The pod failed".into())) }
+    let last_resort = match containers.last() {
+        Some(container) if !pod_status::has_ended(pod) => exit_line(container),
+        _ => "The pod failed".into(),
+    };
+    let texts = [pod_status::message(pod).into(), exit_lines.join("\n"), reason.into()];
+    let message = texts.into_iter().find(|text: &String| !text.is_empty()).unwrap_or(last_resort);
+    RunDetail { containers, ..with_cause(cause, message) }
 }
 
 fn exit_line(ContainerStatus { name, exit_code, reason, message, .. }: &ContainerStatus) -> String {
     format!("Container {name} exited with code {exit_code} ({reason}) {message}").trim().to_owned()
 }
 
+/// Describes a pod that Kubernetes has taken off its node.
+pub fn of_disrupted_pod(pod: &Pod) -> RunDetail {
+    with_cause(Cause::Evicted, format!("The pod was evicted: {}", describe_disruption(pod)))
+}
+
+/// Returns Kubernetes' words for why it has taken the pod off its node.
+pub fn describe_disruption(pod: &Pod) -> &str {
+    let condition = pod_status::disruption(pod);
+    let message = condition.and_then(|condition| condition.message.as_deref()).unwrap_or(pod_status::message(pod));
+    let reason = condition.and_then(|condition| condition.reason.as_deref()).unwrap_or(pod_status::reason(pod));
+    if message.is_empty() { reason } else { message }
+}
+
 /// Describes a pod that somebody else has removed. `was_deleted_live` says that the deletion was seen before the pod
 /// had ended. Otherwise the pod has simply been found missing.
-pub fn of_deleted_pod(pod: &Pod, was_deleted_live: bool) -> RunDetail {
-    if let Some(disruption) = pod_status::disruption(pod) {
-        let why = disruption.message.as_deref().or(disruption.reason.as_deref()).unwrap_or_default();
-        with_cause(Cause::Evicted, format!("The pod was evicted: {why}"))
-    } else if was_deleted_live {
+pub fn of_deleted_pod(was_deleted_live: bool) -> RunDetail {
+    if was_deleted_live {
         internal("externally-deleted", Cause::Error, "The pod was deleted by someone else".into())
     } else {
-        internal("pod-missing", Cause::Error, "The pod is no longer in the cluster".into())
+        internal(POD_MISSING, Cause::Error, "The pod is no longer in the cluster".into())
     }
 }
 
-/// Returns the exit of each container that has ended.
+/// Returns the exit of each container that has ended. A sidecar is left out: it is killed when the job is over, and how
+/// it ends says nothing about the job.
 pub fn container_exits(pod: &Pod) -> Vec<ContainerStatus> {
     let mut exits = Vec::new();
-    for status in pod_status::container_statuses(pod) {
-        let Some(ended) = status.state.as_ref().and_then(|state| state.terminated.as_ref()) else { continue };
+    for status in pod_status::container_statuses(pod).filter(|status| !pod_status::is_sidecar(pod, &status.name)) {
+        let Some(ended) = pod_status::exit_of(status) else { continue };
         let reason = ended.reason.clone().unwrap_or_default();
         let cause = if reason == "OOMKilled" { Cause::Oom } else { Cause::Error };
         exits.push(ContainerStatus {
@@ -81,9 +95,7 @@ pub fn container_exits(pod: &Pod) -> Vec<ContainerStatus> {
 /// A container runtime that cannot start a program quotes its name, with the values that the kubelet has put in for
 /// `$(VARIABLE)`. Those may come from the cluster's own secrets, which Muster could not recognise.
 pub fn redact<'a>(pod: &Pod, message: &'a str) -> &'a str {
-    let mut containers =
-        pod.spec.iter().flat_map(|spec| spec.containers.iter().chain(spec.init_containers.iter().flatten()));
-    if message.contains("exec: ") && containers.any(has_variable_in_program) {
+    if message.contains("exec: ") && pod_status::containers(pod).any(has_variable_in_program) {
         "The command cannot be started. The runtime's message is left out, since it has the value of a variable"
     } else {
         message

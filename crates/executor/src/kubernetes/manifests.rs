@@ -16,11 +16,13 @@ use muster_proto::v1::{AssignedSpec, Node};
 use muster_workloads::member::{self, ServiceNetwork};
 use serde::de::DeserializeOwned;
 
+use super::companions::Companions;
 use super::data_objects::{self, DataCopies};
 use super::settings::KubernetesSettings;
 use super::training::{self, LauncherObjects};
 use super::{ingress, markers};
 use crate::lease::{Lease, RUN_ID_LABEL, StringMap};
+use crate::names;
 
 /// All objects of one run, ready to be created.
 pub struct RunManifests {
@@ -31,16 +33,23 @@ pub struct RunManifests {
     pub launcher: Option<LauncherObjects>,
     pub secrets: Vec<Secret>,
     pub config_maps: Vec<ConfigMap>,
+    pub companions: Companions,
 }
 
 impl RunManifests {
     /// `node` is the one that the lease names. The error tells the job's owner why the job cannot run here.
     pub fn new(lease: &Lease, node: &Node, settings: &KubernetesSettings) -> Result<Self, String> {
         let namespace = &lease.job().namespace;
-        if !settings.allows_namespace(namespace) || !markers::is_namespace_name(namespace) {
+        if !settings.allows_namespace(namespace) || !names::is_namespace_name(namespace) {
             return Err(format!("this executor runs no jobs in namespace {:?}", excerpt(namespace)));
         }
         let mut pod_spec = pod_spec(lease, node, settings)?;
+        let mut metadata = pod_metadata(lease, node);
+        // Each restart is another job, so that the workload counts it and does not take the pod for ready meanwhile.
+        let restart_policy = pod_spec.restart_policy.replace("Never".into());
+        if restart_policy.as_deref() == Some("Always") && lease.job().membership.is_some() {
+            metadata.annotations.get_or_insert_default().insert(markers::MUST_KEEP_RUNNING.into(), "true".into());
+        }
         let launcher = match &lease.job().membership {
             Some(membership) => training::adapt_pod(&mut pod_spec, membership, namespace, &settings.helper_image)?,
             None => None,
@@ -49,12 +58,13 @@ impl RunManifests {
         let exposed = ExposedJob { job: lease.run.job(), queue, job_set, owner, spec: lease.job() }.objects();
         let DataCopies { secrets, config_maps } = DataCopies::new(lease);
         let mut manifests = Self {
-            pod: Pod { metadata: pod_metadata(lease, node), spec: Some(pod_spec), status: None },
+            pod: Pod { metadata, spec: Some(pod_spec), status: None },
             services: exposed.services.iter().map(from_protobuf).collect::<Result<_, _>>()?,
             ingresses: exposed.ingresses.iter().map(from_protobuf).collect::<Result<_, _>>()?,
             launcher,
             secrets,
             config_maps,
+            companions: companions(lease, &settings.name)?,
         };
         for ingress in &mut manifests.ingresses {
             ingress::apply_settings(ingress, settings);
@@ -104,7 +114,8 @@ impl RunManifests {
             annotations.insert(markers::HAS_CONFIG_MAPS.into(), "true".into());
         }
         let has_data = !self.secrets.is_empty() || !self.config_maps.is_empty();
-        if has_data || !self.services.is_empty() || self.launcher.is_some() {
+        let has_services = !self.services.is_empty() || !self.companions.services.is_empty();
+        if has_data || has_services || self.launcher.is_some() {
             annotations.insert(markers::NEEDS_DEPENDENTS.into(), "true".into());
             annotations.insert(markers::SERVICE_COUNT.into(), self.services.len().to_string());
             annotations.insert(markers::INGRESS_COUNT.into(), self.ingresses.len().to_string());
@@ -118,6 +129,13 @@ impl RunManifests {
             .chain(self.config_maps.iter_mut().map(Resource::meta_mut))
             .chain(self.launcher.iter_mut().flat_map(LauncherObjects::dependents_mut))
     }
+}
+
+fn companions(lease: &Lease, executor: &str) -> Result<Companions, String> {
+    let membership = lease.job().membership.iter();
+    let services = membership.clone().flat_map(|membership| &membership.services).map(from_protobuf);
+    let claims = membership.flat_map(|membership| &membership.volume_claims).map(from_protobuf);
+    Ok(Companions::new(services.collect::<Result<_, _>>()?, claims.collect::<Result<_, _>>()?, lease, executor))
 }
 
 fn pod_metadata(lease: &Lease, node: &Node) -> ObjectMeta {
@@ -155,12 +173,17 @@ fn pod_spec(lease: &Lease, node: &Node, settings: &KubernetesSettings) -> Result
         pod.node_name = Some(node.name.clone());
     }
 
-    // Kubernetes refuses a pod whose priority differs from that of its class.
+    // Muster has spread the pods already. Kubernetes sees only the chosen node's domain, and would wait for more.
+    for constraint in pod.topology_spread_constraints.iter_mut().flatten() {
+        constraint.min_domains = None;
+    }
+
+    // Kubernetes refuses a pod whose priority or preemption policy differs from that of its class.
     pod.priority = None;
+    pod.preemption_policy = None;
     if !priority_class_name_override.is_empty() {
         pod.priority_class_name = Some(priority_class_name_override.clone());
     }
-    pod.restart_policy = Some("Never".into());
     if pod.scheduler_name.as_ref().is_none_or(String::is_empty) {
         pod.scheduler_name.clone_from(&settings.scheduler_name);
     }

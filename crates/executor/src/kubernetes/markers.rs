@@ -31,6 +31,9 @@ pub const POD_NAME: &str = "executor.muster/name";
 /// How long the run may go on while the Muster server cannot be reached, if its lease limits that.
 pub const MAX_SILENCE_SECONDS: &str = "executor.muster/max-silence-seconds";
 
+/// The pod's workload restarts it always, so the run is over as soon as any of its main containers is.
+pub const MUST_KEEP_RUNNING: &str = "executor.muster/must-keep-running";
+
 /// The run has its own copies of secrets, or of config maps.
 pub const HAS_SECRETS: &str = "executor.muster/has-secrets";
 pub const HAS_CONFIG_MAPS: &str = "executor.muster/has-config-maps";
@@ -61,6 +64,10 @@ pub fn is_original(pod: &Pod, run: RunId) -> bool {
     pod.metadata.name == Some(given_name)
 }
 
+pub fn must_keep_running(pod: &Pod) -> bool {
+    pod.annotations().contains_key(MUST_KEEP_RUNNING)
+}
+
 pub fn needs_dependents(pod: &Pod) -> bool {
     pod.annotations().contains_key(NEEDS_DEPENDENTS)
 }
@@ -77,21 +84,4 @@ pub fn has_services(pod: &Pod) -> bool {
 pub fn max_silence(pod: &Pod) -> Duration {
     let seconds = pod.annotations().get(MAX_SILENCE_SECONDS).and_then(|seconds| seconds.parse::<u32>().ok());
     Duration::from_secs(seconds.unwrap_or(0).into())
-}
-
-pub fn is_label_value(text: &str) -> bool {
-    is_short_name(text, b"-_.")
-}
-
-pub fn is_namespace_name(text: &str) -> bool {
-    is_short_name(text, b"-")
-}
-
-/// Returns whether the text is up to 63 letters and digits, with `separators` allowed between them.
-fn is_short_name(text: &str, separators: &[u8]) -> bool {
-    let is_alphanumeric = |letter: char| letter.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_alphanumeric)
-        && text.ends_with(is_alphanumeric)
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || separators.contains(&byte))
 }

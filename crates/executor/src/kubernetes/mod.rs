@@ -4,22 +4,26 @@
 //! the executor is away, and the next process adopts them.
 //!
 //! Start reading in `run_task.rs`. Each run has one such task, which creates the pod (`manifests`, `creation`), follows
-//! it (`pod_tracker`, `assessment`), reports its end, and clears it away (`cleanup`, `retention`). The task hears of
-//! two things through `run_table`: what the agent wants of the run (`runner`), and what the cluster's watch has shown
-//! of the pod (`watcher`). Every call to Kubernetes other than a watch goes through `api_server`.
+//! it (`pod_tracker`, `assessment`, `pending`), reports its end, and clears it away (`cleanup`, `retention`). The task
+//! hears of two things through `run_table`: what the agent wants of the run (`runner`), and what the cluster's watch
+//! has shown of the pod (`watcher`). `output` serves what pods print. Calls to Kubernetes go through `api_server`.
 
 mod api_server;
 mod assessment;
 mod cleanup;
 mod cluster;
+mod companions;
 mod creation;
 mod data_objects;
+mod ending;
+mod events;
 mod failure;
 mod ingress;
-mod logs;
 mod manifests;
 mod markers;
 mod nodes;
+mod output;
+mod pending;
 mod pod_status;
 mod pod_tracker;
 mod retention;

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
-use k8s_openapi::api::core::v1::{self as k8s, Pod, ResourceRequirements};
+use k8s_openapi::api::core::v1::{self as k8s, Container, Pod, PodSpec, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use muster_model::quantity::{self, UNIT};
 use muster_model::resources::{self, Amounts, PODS, PodTotal};
@@ -125,25 +125,32 @@ impl ForeignPod {
         }
         let spec = pod.spec.as_ref()?;
         let node = spec.node_name.clone()?;
-        let mut total = PodTotal::default();
-        for container in &spec.containers {
-            total.add_main(&requests_of(container.resources.as_ref()));
-        }
-        for container in spec.init_containers.iter().flatten() {
-            let is_sidecar = container.restart_policy.as_deref() == Some("Always");
-            total.add_init(requests_of(container.resources.as_ref()), is_sidecar);
-        }
-        let mut requests = total.amounts();
+        let mut requests = container_total(spec, |resources| &resources.requests);
         // Requests of the pod as a whole replace those of its containers.
-        requests.extend(requests_of(spec.resources.as_ref()));
+        let of_pod = spec.resources.as_ref().and_then(|resources| resources.requests.as_ref());
+        requests.extend(parse_amounts(of_pod, quantity::parse_request));
         resources::add(&mut requests, &parse_amounts(spec.overhead.as_ref(), quantity::parse_request));
         requests.insert(PODS.into(), UNIT);
         Some(Self { node, requests })
     }
 }
 
-fn requests_of(requirements: Option<&ResourceRequirements>) -> Amounts {
-    parse_amounts(requirements.and_then(|requirements| requirements.requests.as_ref()), quantity::parse_request)
+/// Adds up the requests or the limits of a pod's containers, by Kubernetes' rule. `select` says which.
+pub fn container_total(
+    pod: &PodSpec,
+    select: fn(&ResourceRequirements) -> &Option<BTreeMap<String, Quantity>>,
+) -> Amounts {
+    let amounts = |container: &Container| {
+        parse_amounts(container.resources.as_ref().and_then(|all| select(all).as_ref()), quantity::parse_request)
+    };
+    let mut total = PodTotal::default();
+    for container in &pod.containers {
+        total.add_main(&amounts(container));
+    }
+    for container in pod.init_containers.iter().flatten() {
+        total.add_init(amounts(container), container.restart_policy.as_deref() == Some("Always"));
+    }
+    total.amounts()
 }
 
 /// Reads Kubernetes' quantities. One that cannot be read is left out, so that the other resources stay in use.

@@ -32,6 +32,11 @@ impl PodTracker {
         if watched.pod.is_some() { watched.clone() } else { self.fetched.clone() }
     }
 
+    /// Returns a channel of its own with what the watch shows.
+    pub fn subscribe(&self) -> watch::Receiver<PodObservation> {
+        self.watched.clone()
+    }
+
     /// Records the API server's answer to the call that created the pod.
     pub fn record_created(&mut self, pod: Arc<Pod>) {
         self.fetched.pod = Some(pod);
@@ -46,7 +51,7 @@ impl PodTracker {
         }
         let Some(known) = self.fetched.pod.clone() else { return };
         match api.fetch(&*known).await {
-            Ok(Some(pod)) if pod.uid() == known.uid() => self.fetched.pod = Some(Arc::new(pod)),
+            Ok(Some(pod)) if pod.uid() == known.uid() => _ = self.fetched.update(pod, false),
             Ok(_) => self.fetched.is_gone = true,
             // The next call asks again.
             Err(_) => {}

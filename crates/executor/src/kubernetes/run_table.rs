@@ -61,16 +61,31 @@ pub struct PodObservation {
     pub is_gone: bool,
     /// The pod was told to go before it had ended, so its containers' exit codes say nothing about the job.
     pub was_deleted_live: bool,
+    /// Kubernetes is ending the pod, or has ended it, for a reason that lies outside the job.
+    pub is_disrupted: bool,
 }
 
 impl PodObservation {
+    /// Returns the pod if it is still in the cluster.
+    pub fn existing_pod(&self) -> Option<Arc<Pod>> {
+        self.pod.clone().filter(|_| !self.is_gone)
+    }
+
+    /// Returns whether the pod has ended or is gone.
+    pub fn is_over(&self) -> bool {
+        self.is_gone || self.pod.as_deref().is_some_and(pod_status::has_ended)
+    }
+
     /// Takes in a newer state of the pod, and returns whether it did. Another pod with the same labels is ignored.
-    fn update(&mut self, pod: Pod, is_gone: bool) -> bool {
+    pub fn update(&mut self, pod: Pod, is_gone: bool) -> bool {
         if self.pod.as_ref().is_some_and(|known| known.metadata.uid != pod.metadata.uid) {
             return false;
         }
         let is_deleted = is_gone || pod.metadata.deletion_timestamp.is_some();
         self.was_deleted_live |= is_deleted && !pod_status::has_ended(&pod);
+        if !self.is_over() {
+            self.is_disrupted = pod_status::is_disrupted(&pod);
+        }
         self.pod = Some(Arc::new(pod));
         self.is_gone = is_gone;
         true
@@ -160,10 +175,8 @@ impl RunTable {
         });
         async move {
             let Some(mut observations) = observations else { return };
-            let is_over =
-                |seen: &PodObservation| seen.is_gone || seen.pod.as_deref().is_some_and(pod_status::has_ended);
             // The channel closes when the run's task has cleared everything away.
-            let _ = observations.wait_for(is_over).await;
+            let _ = observations.wait_for(PodObservation::is_over).await;
         }
     }
 
@@ -217,8 +230,11 @@ impl RunTable {
 
     /// Returns the run's pod, if the watch has shown it and it is still in the cluster.
     pub fn existing_pod(&self, run: RunId) -> Option<Arc<Pod>> {
-        let runs = self.0.lock();
-        let observation = runs.get(&run)?.observation.borrow();
-        if observation.is_gone { None } else { observation.pod.clone() }
+        self.0.lock().get(&run)?.observation.borrow().existing_pod()
+    }
+
+    /// Returns a channel with what the watch shows of the run's pod.
+    pub fn observations(&self, run: RunId) -> Option<watch::Receiver<PodObservation>> {
+        Some(self.0.lock().get(&run)?.observation.subscribe())
     }
 }

@@ -7,23 +7,25 @@ use std::future::pending;
 use std::sync::Arc;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use k8s_openapi::api::core::v1::{Event, Node, Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{Node, Pod, ServiceAccount};
 use kube::ResourceExt;
-use kube::api::ListParams;
 use muster_model::RunId;
 use muster_proto::api::Cause;
-use muster_proto::v1::RunDetail;
 use muster_proto::v1::run_report::Kind;
+use muster_proto::v1::{Obstacle, RunDetail};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
 use super::api_server::{CreateError, FIRST_RETRY_PAUSE};
-use super::assessment::{PodAssessment, PodAssessor, RunEnding};
+use super::assessment::PodAssessor;
 use super::cleanup::RunCleanup;
 use super::cluster::SharedCluster;
 use super::creation::ObjectCreator;
+use super::ending::{PodAssessment, RunEnding};
+use super::events::PodEvents;
 use super::manifests::RunManifests;
 use super::markers::{self, RETURN_REASON};
+use super::pending::give_back;
 use super::pod_tracker::PodTracker;
 use super::run_table::{RunInbox, RunInstruction};
 use super::{failure, ingress, pod_status};
@@ -40,8 +42,10 @@ pub fn spawn(cluster: &Arc<SharedCluster>, RunInbox { run, instructions, observa
             tracker: PodTracker::new(observations),
             last_waiting_reason: String::new(),
             service_account: None,
+            has_ended_badly: false,
         };
         task.carry_out().await;
+        shared.outputs.forget(run);
         shared.runs.forget(run);
     });
 }
@@ -55,6 +59,8 @@ struct RunTask<'a> {
     last_waiting_reason: String,
     /// An MPI launcher's account is created before its pod, and so may be all that there is to clear away.
     service_account: Option<ServiceAccount>,
+    /// Whether the run has failed or was returned, so that its output is kept for longer.
+    has_ended_badly: bool,
 }
 
 impl<'a> RunTask<'a> {
@@ -99,14 +105,16 @@ impl<'a> RunTask<'a> {
     /// Tries until the pod and its other objects exist, or the run is to be removed. A removal is heeded only between
     /// tries, because a call that was dropped half way could create a pod that nobody removes.
     async fn create_pod(&mut self, lease: &Lease) -> Result<(), RunEnding> {
-        let settings = &self.cluster.settings;
+        let SharedCluster { api, settings, runs, .. } = self.cluster;
         let start = Instant::now();
         let refused = |cause| {
             let message = format!("The pod cannot be created: {cause}");
             RunEnding::Failed(failure::internal("job-creation-failed", Cause::Error, message))
         };
         let node = self.cluster.nodes.lock().get(&lease.node).cloned();
-        let node = node.ok_or_else(|| RunEnding::returned_unattempted("The node has left the cluster".into()))?;
+        let node =
+            node.ok_or_else(|| RunEnding::obstructed(Obstacle::OnNode, "The node has left the cluster".into()))?;
+        let creator = ObjectCreator { api, settings, runs, lease };
         let mut manifests = RunManifests::new(lease, &node, settings).map_err(refused)?;
         let pauses = ExponentialBuilder::new()
             .with_min_delay(FIRST_RETRY_PAUSE)
@@ -116,28 +124,34 @@ impl<'a> RunTask<'a> {
             if self.instructions.borrow().is_remove() {
                 break;
             }
-            match self.ensure_objects(&mut manifests, lease).await {
-                Ok(()) => break,
-                Err(CreateError::Refused(cause)) => return Err(refused(cause)),
-                Err(CreateError::Transient(cause)) if start.elapsed() > settings.pending_timeout => {
-                    return Err(RunEnding::returned_attempted(format!("The pod could not be created: {cause}")));
-                }
-                Err(CreateError::Transient(cause)) => {
-                    self.report_waiting(format!("The pod cannot be created yet: {cause}"));
-                }
+            let Err(error) = self.ensure_objects(&mut manifests, &creator).await else { break };
+            let (cause, patience) = match creator.review(error).await {
+                CreateError::Refused(cause) => return Err(refused(cause)),
+                CreateError::Transient(cause) => (cause, settings.pending_timeout),
+                // This may last, and meanwhile another job could use the node.
+                CreateError::Obstructed(cause) => (cause, settings.slack.min(settings.pending_timeout)),
+            };
+            if start.elapsed() > patience {
+                tracing::warn!("run {}: its pod could not be created: {cause}", self.run);
+                let message = format!("The pod could not be created: {cause}");
+                return Err(RunEnding::obstructed(Obstacle::InCluster, message));
             }
+            self.report_waiting(format!("The pod cannot be created yet: {cause}"));
             let _ = timeout(pause, self.instructions.wait_for(RunInstruction::is_remove)).await;
         }
         Ok(())
     }
 
     /// Makes one try at creating whatever is still missing.
-    async fn ensure_objects(&mut self, manifests: &mut RunManifests, lease: &Lease) -> Result<(), CreateError> {
-        let SharedCluster { api, settings, runs, .. } = self.cluster;
-        let creator = ObjectCreator { api, settings, runs, lease };
+    async fn ensure_objects(
+        &mut self,
+        manifests: &mut RunManifests,
+        creator: &ObjectCreator<'_>,
+    ) -> Result<(), CreateError> {
         let pod = match self.tracker.latest().pod {
             Some(pod) => pod,
             None => {
+                manifests.companions.ensure_claims(creator.api, creator.owner()).await?;
                 // Kubernetes refuses a pod whose service account is missing.
                 if let Some(account) = manifests.launcher.as_ref().and_then(|launcher| launcher.account.as_ref()) {
                     self.service_account = Some(creator.ensure(account).await?);
@@ -161,13 +175,17 @@ impl<'a> RunTask<'a> {
             let pod = observation.pod.clone().expect("the pod was created or adopted");
             // An earlier process had begun to give this lease back.
             if let Some(reason) = pod.annotations().get(RETURN_REASON) {
-                return RunEnding::returned(pod_status::node_name(&pod).is_some(), reason.clone());
+                return give_back(&pod, reason.clone());
             }
             self.check_node(&pod, &mut assessor).await;
+            if assessor.pending.needs_events(&pod) {
+                assessor.pending.events = PodEvents::fetch(api, &pod).await;
+            }
             let assessment = assessor.assess(&pod, &observation);
             if !has_reported_running && assessment.has_run(&pod) {
                 has_reported_running = true;
                 self.report(Kind::Running, None);
+                self.cluster.outputs.note_running(self.run, self.tracker.subscribe());
             }
             match assessment {
                 PodAssessment::Pending { reason } => self.report_waiting(reason),
@@ -203,6 +221,7 @@ impl<'a> RunTask<'a> {
     }
 
     async fn report_ending(&mut self, ending: RunEnding) {
+        self.has_ended_badly = !matches!(ending, RunEnding::Succeeded);
         match ending {
             RunEnding::Succeeded => self.report(Kind::Succeeded, None),
             RunEnding::Failed(detail) => self.report(Kind::Failed, Some(detail)),
@@ -216,7 +235,7 @@ impl<'a> RunTask<'a> {
             && !pod_status::has_ended(&pod)
         {
             if !pod.annotations().contains_key(RETURN_REASON) {
-                if let Some(warning) = self.last_warning(&pod).await {
+                if let Some(warning) = PodEvents::fetch(&self.cluster.api, &pod).await.last_warning(&pod) {
                     detail.message = format!("{}\n{warning}", detail.message);
                 }
                 self.cleanup().mark_as_returned(&pod, &detail.message).await;
@@ -226,26 +245,18 @@ impl<'a> RunTask<'a> {
         self.report(Kind::Returned, Some(detail));
     }
 
-    /// Returns Kubernetes' latest warning about the pod. Only those say why a volume is not mounted or a sandbox is not
-    /// made.
-    async fn last_warning(&self, pod: &Pod) -> Option<String> {
-        let api = &self.cluster.api;
-        let selector = ListParams::default().fields(&format!("involvedObject.uid={},type=Warning", pod.uid()?));
-        let events = api.call(api.in_namespace_of::<Event>(pod).list(&selector)).await.ok()?;
-        let last = events.into_iter().max_by_key(|event| event.last_timestamp.clone())?;
-        Some(format!("{}: {}", last.reason?, failure::redact(pod, &last.message?)))
-    }
-
     async fn clear_away(&mut self) {
         if let Some(pod) = self.tracker.latest().pod {
-            self.cleanup().remove_everything(&pod, &mut self.tracker, &self.cluster.retained_pods).await;
+            let retained_pods = &self.cluster.retained_pods;
+            self.cleanup().remove_everything(&pod, self.has_ended_badly, &mut self.tracker, retained_pods).await;
         } else if let Some(account) = &self.service_account {
             self.cleanup().remove_object(account).await;
         }
     }
 
     fn cleanup(&self) -> RunCleanup<'a> {
-        RunCleanup { api: &self.cluster.api, settings: &self.cluster.settings, run: self.run }
+        let SharedCluster { api, settings, outputs, .. } = self.cluster;
+        RunCleanup { api, settings, outputs, run: self.run }
     }
 
     fn report_waiting(&mut self, reason: String) {

@@ -16,9 +16,10 @@ use super::api_server::describe_error;
 use super::cluster::SharedCluster;
 use super::run_table::LeaseDelivery;
 use super::settings::KubernetesSettings;
-use super::{logs, markers, run_task, usage, watcher};
+use super::{run_task, usage, watcher};
 use crate::agent::Agent;
 use crate::lease::Lease;
+use crate::names;
 use crate::runner::{Adopted, OutputFuture, Reporter, Runner, StopFuture};
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -68,7 +69,7 @@ impl KubernetesRunner {
 
     /// Fails at once if the cluster does not let this executor list nodes and pods.
     pub async fn connect(settings: KubernetesSettings) -> Result<Self, Error> {
-        if !markers::is_label_value(&settings.name) {
+        if !names::is_label_value(&settings.name) {
             return Err(Error::Name);
         }
         let config = load_config(&settings).await.map_err(Error::Config)?;
@@ -96,6 +97,8 @@ async fn load_config(settings: &KubernetesSettings) -> Result<Config, BoxError> 
 }
 
 impl Runner for KubernetesRunner {
+    const ADOPTS_RUNS: bool = true;
+
     async fn begin(&mut self, reporter: &Reporter) -> Vec<Adopted> {
         let cluster = Arc::new(SharedCluster::new(self.client.clone(), self.settings.clone(), reporter.clone()));
         self.cluster = Some(cluster.clone());
@@ -126,12 +129,7 @@ impl Runner for KubernetesRunner {
 
     fn output(&self, run: RunId, query: OutputQuery) -> OutputFuture {
         let cluster = self.cluster().clone();
-        Box::pin(async move {
-            let Some(pod) = cluster.runs.existing_pod(run) else {
-                return Err(format!("the pod of run {run} is no longer in the cluster, and nor is its output"));
-            };
-            logs::read(&cluster.api, &pod, query).await
-        })
+        Box::pin(async move { cluster.outputs.read(run, cluster.runs.observations(run), query).await })
     }
 
     /// The pods stay, for the next process to adopt.

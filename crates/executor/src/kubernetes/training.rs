@@ -8,17 +8,25 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Container, Pod, PodSpec, ServiceAccount, VolumeMount};
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
+use muster_model::quantity::{self, UNIT};
+use muster_model::resources::{self, STORAGE};
 use muster_proto::v1::Membership;
 use muster_workloads::kinds::Framework;
 use muster_workloads::member::{self, LABEL_PREFIX, mpi};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::nodes;
+
 /// Where a launcher finds kubectl, and the volume that is mounted there.
 const KUBECTL_DIRECTORY: &str = "/opt/kube";
 const KUBECTL_VOLUME: &str = "mpi-job-kubectl";
+
+/// This leaves room to spare for kubectl, which takes about 60 MB.
+const KUBECTL_BYTES: i64 = 128 << 20;
 
 /// The volume with an MPIJob's host file and scripts.
 const FILES_VOLUME: &str = "mpi-job-config";
@@ -97,12 +105,27 @@ fn add_init_container<'a>(pod: &'a mut PodSpec, name: &str, image: &str, script:
 /// Has an init container copy kubectl into a volume of the first main container.
 fn deliver_kubectl(pod: &mut PodSpec, helper_image: &str) -> Result<(), String> {
     let script = format!("cp \"$$(command -v kubectl)\" {KUBECTL_DIRECTORY}/");
-    add_mount(add_init_container(pod, "kubectl-delivery", helper_image, &script), KUBECTL_VOLUME, KUBECTL_DIRECTORY);
+    let storage_limit = storage_limit(pod);
+    let helper = add_init_container(pod, "kubectl-delivery", helper_image, &script);
+    add_mount(helper, KUBECTL_VOLUME, KUBECTL_DIRECTORY);
+    // The volume counts against the pod's limit on storage, which is at least that of any init container. So a higher
+    // limit here makes room for kubectl, and leaves the job's own containers with theirs.
+    if storage_limit > 0 {
+        let resources = helper.resources.get_or_insert_default();
+        let limit = quantity::format(storage_limit.saturating_add(KUBECTL_BYTES * UNIT));
+        resources.limits.get_or_insert_default().insert(STORAGE.into(), Quantity(limit));
+        resources.requests.get_or_insert_default().insert(STORAGE.into(), Quantity("0".into()));
+    }
     if let Some(main) = pod.containers.first_mut() {
         add_mount(main, KUBECTL_VOLUME, KUBECTL_DIRECTORY);
     }
     pod.volumes.get_or_insert_default().push(from_json(json!({"name": KUBECTL_VOLUME, "emptyDir": {}}))?);
     Ok(())
+}
+
+/// Returns the pod's limit on ephemeral storage, or 0 if it has none.
+fn storage_limit(pod: &PodSpec) -> i64 {
+    resources::amount(&nodes::container_total(pod, |resources| &resources.limits), STORAGE)
 }
 
 /// Mounts some of the launcher's files in the pod's first container, and in its main container if that is another.

@@ -4,8 +4,10 @@
 //! *downward API*). Literal values and arguments may refer to earlier variables as `$(NAME)`.
 
 use muster_model::quantity::{self, UNIT};
+use muster_model::resources::{self, Amounts};
 use muster_proto::core::{Container, EnvFromSource, EnvVar, PodSpec, ResourceFieldSelector};
 
+use super::limits;
 use crate::lease::{DataObjectName, Lease, StringMap};
 
 /// References can make a small pod a huge one in the executor's memory, which no job's limit covers.
@@ -20,6 +22,8 @@ pub struct VariableResolver<'a> {
     pub pod: &'a PodSpec,
     /// The IP address of this machine, which is the pod's too.
     pub address: &'a str,
+    /// What the node offers, which is the limit of a container that has none.
+    pub capacity: &'a Amounts,
 }
 
 impl VariableResolver<'_> {
@@ -104,16 +108,19 @@ impl VariableResolver<'_> {
             "" => default_container,
             name => containers.find(|container| container.name() == name)?,
         };
-        let requirements = container.resources.as_ref()?;
+        let thousandths = |text: &str| quantity::parse_request(text).ok();
         let amount = match selector.resource().split_once('.')? {
-            ("limits", resource) => requirements.limits.get(resource)?,
-            ("requests", resource) => requirements.requests.get(resource)?,
+            ("limits", resource) => limits::on_resource(&limits::of_container(container, self.pod), resource)
+                .unwrap_or(resources::amount(self.capacity, resource)),
+            ("requests", resource) => {
+                let request = container.resources.as_ref().and_then(|stated| stated.requests.get(resource));
+                request.map_or(Some(0), |request| thousandths(request.string()))?
+            }
             _ => return None,
         };
-        let thousandths = |text: &str| quantity::parse_request(text).ok();
         let divisor = selector.divisor.as_ref().and_then(|divisor| thousandths(divisor.string()));
         let divisor = divisor.filter(|&divisor| divisor > 0).unwrap_or(UNIT);
-        Some((thousandths(amount.string())? as u64).div_ceil(divisor as u64).to_string())
+        Some((amount as u64).div_ceil(divisor as u64).to_string())
     }
 }
 
@@ -215,7 +222,7 @@ mod tests {
         let lease = Lease { run: RunId(1), node: String::new(), device: 0, spec: Default::default() };
         let pod = PodSpec::default();
         let container = Container { env, ..Default::default() };
-        let resolver = VariableResolver { lease: &lease, pod: &pod, address: "" };
+        let resolver = VariableResolver { lease: &lease, pod: &pod, address: "", capacity: &Amounts::new() };
         assert!(resolver.resolve(&container, &mut ExpansionBudget::default()).is_err());
     }
 }

@@ -1,11 +1,12 @@
 //! Describes the failure of a local run to the server, in the words that Kubernetes would use for a pod.
 
 use muster_model::quantity;
-use muster_model::resources::{self, Amounts, MEMORY};
+use muster_model::resources::{Amounts, MEMORY};
 use muster_proto::api::{Cause, ContainerStatus};
 use muster_proto::core::PodSpec;
 use muster_proto::v1::RunDetail;
 
+use super::limits;
 use super::supervisor::protocol::{ContainerExit, RunOutcome};
 
 /// Returns the detail of the run's `Failed` report, or `None` if the run succeeded. `limits` are those of the pod.
@@ -32,8 +33,11 @@ fn describe_exit(exit: &ContainerExit, limits: &Amounts) -> String {
     if let Some(error) = &exit.start_error {
         format!("Container {name} did not start: {error}")
     } else if exit.ran_out_of_memory {
-        let limit = quantity::format(resources::amount(limits, MEMORY));
-        format!("Container {name} was OOMKilled: it ran out of memory, and the job's limit is {limit}")
+        let whose_limit = match limits::on_resource(limits, MEMORY) {
+            Some(limit) => format!("it ran out of memory, and the job's limit is {}", quantity::format(limit)),
+            None => "its machine ran out of memory".into(),
+        };
+        format!("Container {name} was OOMKilled: {whose_limit}")
     } else {
         format!("Container {name} exited with code {}", exit.code)
     }

@@ -2,24 +2,38 @@
 //!
 //! The server only counts whole GPUs. For jobs that ask for a part of a GPU, it numbers the node's shared devices from
 //! 1, and leases with the same number must get the same device. This module maps both onto real devices.
+//!
+//! A GPU that is split with MIG is offered as its slices, each size under the resource name that it has on Kubernetes.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 
 use muster_model::quantity::UNIT;
+use muster_model::resources::{self, Amounts, GPU};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// The variable that tells CUDA which devices a process may use.
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 
+/// The name of a slice's resource is this, and then its size, such as `1g.5gb`.
+const MIG_PREFIX: &str = "nvidia.com/mig-";
+
 /// No more devices than this are tracked, however many the executor is told to offer.
 const MAX_DEVICES: i64 = 1024;
 
-/// A device that `nvidia-smi` has listed.
+/// A GPU, or a slice of one, that `nvidia-smi` has listed.
+#[derive(Clone)]
 pub struct Gpu {
+    pub resource: String,
     /// Unlike an index, the UUID means the same to CUDA as to `nvidia-smi`.
     uuid: String,
     pub model: String,
+}
+
+/// Returns whether a resource stands for whole GPUs or for slices.
+pub fn is_gpu_resource(name: &str) -> bool {
+    name == GPU || name.starts_with(MIG_PREFIX)
 }
 
 /// Returns the GPUs that the executor itself may use. A machine without `nvidia-smi` has none.
@@ -31,20 +45,75 @@ pub fn discover() -> Vec<Gpu> {
         return Vec::new();
     }
     let visible_devices = std::env::var(VISIBLE_DEVICES).ok();
+    let is_visible = |is_meant: &dyn Fn(&str) -> bool| {
+        visible_devices.as_ref().is_none_or(|names| names.split(',').map(str::trim).any(is_meant))
+    };
+    let tree = Command::new("nvidia-smi").arg("-L").output().map(|listing| listing.stdout).unwrap_or_default();
+    let tree = String::from_utf8_lossy(&tree);
     let mut gpus = Vec::new();
     for line in String::from_utf8_lossy(&listing.stdout).lines() {
         let [index, uuid, model] = line.splitn(3, ',').map(str::trim).collect::<Vec<_>>()[..] else { continue };
         // CUDA takes an index, or the start of a UUID.
-        let is_this_gpu = |name: &str| name == index || (name.starts_with("GPU-") && uuid.starts_with(name));
-        if visible_devices.as_ref().is_none_or(|names| names.split(',').map(str::trim).any(is_this_gpu)) {
-            gpus.push(Gpu { uuid: uuid.into(), model: model.into() });
-        }
+        let is_gpu_visible = is_visible(&|name| name == index || (name.starts_with("GPU-") && uuid.starts_with(name)));
+        let whole = Gpu { resource: GPU.into(), uuid: uuid.into(), model: model.into() };
+        let slices = slices_of(&whole, &tree);
+        let devices = if slices.is_empty() { vec![whole] } else { slices };
+        gpus.extend(devices.into_iter().filter(|device| is_gpu_visible || is_visible(&|name| name == device.uuid)));
     }
     gpus
 }
 
-/// Keeps track of which devices are in use.
-pub struct GpuAllocator {
+/// Finds a GPU's slices in the output of `nvidia-smi -L`, where they follow it as `MIG SIZE Device N: (UUID: UUID)`.
+fn slices_of(gpu: &Gpu, tree: &str) -> Vec<Gpu> {
+    let after_gpu = tree.lines().skip_while(|line| !line.contains(&gpu.uuid)).skip(1);
+    let slice = |line: &str| {
+        let ["MIG", size, .., uuid] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        let resource = format!("{MIG_PREFIX}{}", size.replace('+', "."));
+        Some(Gpu { resource, uuid: uuid.trim_end_matches(')').into(), model: gpu.model.clone() })
+    };
+    after_gpu.map_while(slice).collect()
+}
+
+/// The machine's devices, by resource.
+pub struct GpuPools(BTreeMap<String, GpuAllocator>);
+
+impl GpuPools {
+    /// `capacity` is what the node offers.
+    pub fn new(found: &[Gpu], capacity: &Amounts) -> Self {
+        let mut pools = BTreeMap::new();
+        for (resource, &amount) in capacity.iter().filter(|(resource, _)| is_gpu_resource(resource)) {
+            let devices = found.iter().filter(|gpu| gpu.resource == *resource).cloned().collect();
+            pools.insert(resource.clone(), GpuAllocator::new(devices, amount));
+        }
+        Self(pools)
+    }
+
+    /// Gives a run the devices that it `wants`, or returns `None` if the machine has too few. `shared_number` is that
+    /// of the GPU of which it has a part, or 0.
+    pub async fn allocate(&self, wants: &Amounts, shared_number: u32) -> Option<RunGpus<'_>> {
+        let mut allocations = Vec::new();
+        for (resource, pool) in &self.0 {
+            let shared_number = if resource == GPU { shared_number } else { 0 };
+            allocations.push(pool.allocate(resources::amount(wants, resource), shared_number).await?);
+        }
+        Some(RunGpus(allocations))
+    }
+}
+
+/// The devices of one run. Dropping this frees them.
+pub struct RunGpus<'a>(Vec<GpuAllocation<'a>>);
+
+impl RunGpus<'_> {
+    /// Returns what CUDA calls the run's devices, or `None` on a machine without GPUs. On any other machine, a run
+    /// that asked for no GPU gets an empty list, which hides all devices from it.
+    pub fn device_names(&self) -> Option<Vec<String>> {
+        let has_gpus = self.0.iter().any(|allocation| !allocation.allocator.names.is_empty());
+        has_gpus.then(|| self.0.iter().flat_map(GpuAllocation::device_names).collect())
+    }
+}
+
+/// Keeps track of which devices of one resource are in use.
+struct GpuAllocator {
     /// What CUDA calls each device.
     names: Vec<String>,
     /// In the order of `names`.
@@ -66,7 +135,7 @@ enum DeviceState {
 
 impl GpuAllocator {
     /// `offered_thousandths` is the node's capacity. If that is more than was found, devices go by their indexes.
-    pub fn new(found: Vec<Gpu>, offered_thousandths: i64) -> Self {
+    fn new(found: Vec<Gpu>, offered_thousandths: i64) -> Self {
         let count = (offered_thousandths / UNIT).min(MAX_DEVICES) as usize;
         let names = if found.len() >= count {
             found.into_iter().map(|gpu| gpu.uuid).collect()
@@ -78,7 +147,7 @@ impl GpuAllocator {
 
     /// Gives a run its devices, or returns `None` if the machine has too few. `shared_number` is 0 for whole devices.
     /// This may have to wait, since a stopped run keeps its devices during its grace period.
-    pub async fn allocate(&self, thousandths: i64, shared_number: u32) -> Option<GpuAllocation<'_>> {
+    async fn allocate(&self, thousandths: i64, shared_number: u32) -> Option<GpuAllocation<'_>> {
         let count = (thousandths as usize).div_ceil(UNIT as usize);
         loop {
             let freed = self.freed.notified();
@@ -125,21 +194,15 @@ impl GpuAllocator {
     }
 }
 
-/// The devices of one run. Dropping the allocation frees them.
-pub struct GpuAllocation<'a> {
+/// One run's devices of one resource. Dropping the allocation frees them.
+struct GpuAllocation<'a> {
     allocator: &'a GpuAllocator,
     devices: Vec<usize>,
 }
 
 impl GpuAllocation<'_> {
-    /// Returns what CUDA calls the run's devices, or `None` on a machine without GPUs. On any other machine, a run
-    /// that asked for no GPU gets an empty list, which hides all devices from it.
-    pub fn device_names(&self) -> Option<Vec<String>> {
-        let names = &self.allocator.names;
-        if names.is_empty() {
-            return None;
-        }
-        Some(self.devices.iter().map(|&device| names[device].clone()).collect())
+    fn device_names(&self) -> impl Iterator<Item = String> {
+        self.devices.iter().map(|&device| self.allocator.names[device].clone())
     }
 }
 

@@ -12,21 +12,27 @@ use muster_proto::v1::Node;
 use rustix::fs::statvfs;
 use sysinfo::System;
 
+use super::cgroups::OwnCgroups;
 use super::gpus::Gpu;
 
 /// Describes this machine as a node, with its cores, its memory, its GPUs, and the size of the file system that holds
-/// `directory`. `overrides` replaces those amounts and adds others.
+/// `directory`. It has no more cores or memory than the executor's own cgroup allows. `overrides` replaces those amounts
+/// and adds others.
 pub fn as_node(directory: &Path, gpus: &[Gpu], overrides: Amounts) -> io::Result<Node> {
     let mut system = System::new().map_err(io::Error::other)?;
     system.refresh_memory();
-    let memory_bytes = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    let memory_limit_bytes = OwnCgroups::find().ok().and_then(|own| own.memory_limit_bytes());
+    let memory_bytes = system.total_memory().min(memory_limit_bytes.unwrap_or(u64::MAX));
     let disk = statvfs(directory)?;
     let mut capacity = Amounts::from([
         (CPU.into(), in_thousandths(available_parallelism()?.get() as u64)),
         (MEMORY.into(), in_thousandths(memory_bytes)),
         (STORAGE.into(), in_thousandths(disk.f_blocks.saturating_mul(disk.f_frsize))),
-        (GPU.into(), in_thousandths(gpus.len() as u64)),
+        (GPU.into(), 0),
     ]);
+    for gpu in gpus {
+        *capacity.entry(gpu.resource.clone()).or_default() += UNIT;
+    }
     capacity.extend(overrides);
     let name = System::host_name().ok().filter(|name| !name.is_empty()).unwrap_or_else(|| "localhost".into());
     let mut node = nodes::new_node(name, capacity);

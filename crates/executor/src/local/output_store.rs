@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use foldhash::HashSet;
 use muster_model::RunId;
 use muster_proto::v1::OutputReply;
 use parking_lot::Mutex;
@@ -23,6 +24,8 @@ pub struct OutputStore {
     directory: PathBuf,
     segment_bytes: u64,
     kept: Mutex<KeptFiles>,
+    /// The runs that have a writer.
+    writing: Mutex<HashSet<RunId>>,
 }
 
 impl OutputStore {
@@ -39,17 +42,24 @@ impl OutputStore {
         for (_, file) in by_age {
             kept.add(file);
         }
-        Ok(Self { directory, segment_bytes: (max_bytes_per_run / 2).max(1), kept: Mutex::new(kept) })
+        Ok(Self {
+            directory,
+            segment_bytes: (max_bytes_per_run / 2).max(1),
+            kept: Mutex::new(kept),
+            writing: Mutex::default(),
+        })
     }
 
     /// Returns the writer of a run's output. A run that prints nothing gets no file.
     pub fn writer(&self, run: RunId) -> OutputWriter<'_> {
+        self.writing.lock().insert(run);
         OutputWriter { store: self, run, file: None, written_bytes: 0, has_failed: false }
     }
 
     /// Reads up to `max_bytes` of one segment, from `offset` or else from the first byte after it that is still kept.
     /// This blocks.
     pub fn read(&self, run: RunId, offset: u64, max_bytes: u32) -> io::Result<OutputReply> {
+        let may_grow = self.writing.lock().contains(&run);
         let mut segments = Vec::new();
         for number in 0..2 {
             segments.extend(OutputSegment::open(&self.segment_path(run, number))?);
@@ -63,7 +73,7 @@ impl OutputStore {
             segment.file.take(max_bytes.into()).read_to_end(&mut data)?;
         }
         let next_offset = from + data.len() as u64;
-        Ok(OutputReply { next_offset, dropped_bytes: from - offset, data, ..Default::default() })
+        Ok(OutputReply { next_offset, dropped_bytes: from - offset, data, may_grow, ..Default::default() })
     }
 
     fn segment_path(&self, run: RunId, number: u64) -> PathBuf {
@@ -190,6 +200,7 @@ impl OutputWriter<'_> {
 
 impl Drop for OutputWriter<'_> {
     fn drop(&mut self) {
+        self.store.writing.lock().remove(&self.run);
         let segment_bytes = self.store.segment_bytes;
         let segment_count = self.written_bytes.div_ceil(segment_bytes);
         for number in segment_count.saturating_sub(2)..segment_count {

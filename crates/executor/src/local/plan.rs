@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use muster_model::admission::is_sidecar;
+use muster_model::resources::Amounts;
 use muster_proto::core::{Container, PodSpec};
 use nix::unistd::User;
 
@@ -26,6 +27,8 @@ pub struct LaunchSettings {
     pub runtime: Option<ContainerRuntime>,
     /// The executor's own environment variables that plain processes get.
     pub variables: StringMap,
+    /// What the node offers.
+    pub capacity: Amounts,
 }
 
 /// All that the plan of one run depends on.
@@ -61,6 +64,7 @@ impl PodPlanner<'_> {
         Ok(RunPlan {
             processes,
             grace_period: duration(self.pod.termination_grace_period_seconds()),
+            must_keep_running: self.lease.job().membership.is_some() && self.pod.restart_policy() == "Always",
             deadline: Some(duration(self.pod.active_deadline_seconds())).filter(|deadline| !deadline.is_zero()),
         })
     }
@@ -76,7 +80,12 @@ impl PodPlanner<'_> {
         if let Some(feature) = self.unsupported_feature(container) {
             return Err(format!("{feature} needs Kubernetes"));
         }
-        let resolver = VariableResolver { lease: self.lease, pod: self.pod, address: self.address };
+        let resolver = VariableResolver {
+            lease: self.lease,
+            pod: self.pod,
+            address: self.address,
+            capacity: &self.settings.capacity,
+        };
         let variables = resolver.resolve(container, budget)?;
         let mut command_line = Vec::new();
         for word in container.command.iter().chain(&container.args) {
@@ -99,6 +108,7 @@ impl PodPlanner<'_> {
             let launch = ImageLaunch {
                 runtime,
                 run: self.lease.run,
+                pod: self.pod,
                 container,
                 index,
                 run_directory: self.run_directory,

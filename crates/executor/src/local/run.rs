@@ -10,13 +10,12 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt, chown};
 use std::path::Path;
 use std::sync::Arc;
 
-use muster_model::resources::{self, GPU};
 use muster_proto::v1::RunDetail;
 use muster_proto::v1::run_report::Kind;
 use tokio_util::sync::CancellationToken;
 
 use super::data_directory::DataDirectory;
-use super::gpus::GpuAllocator;
+use super::gpus::GpuPools;
 use super::output_store::OutputStore;
 use super::plan::{LaunchSettings, PodPlanner};
 use super::supervisor::protocol::{RunOutcome, RunPlan};
@@ -31,7 +30,7 @@ pub struct SharedResources {
     pub launch: LaunchSettings,
     /// The IP address that jobs are told this machine has.
     pub address: String,
-    pub gpus: GpuAllocator,
+    pub gpus: GpuPools,
     pub training_jobs: TrainingJobs,
     pub supervisors: SupervisorPool,
     pub outputs: OutputStore,
@@ -81,7 +80,7 @@ impl LocalRun {
         let encoded_pod = lease.job().pod.as_ref().ok_or_else(|| io::Error::other("the lease has no pod"))?;
         let mut pod = encoded_pod.to_pod_spec()?;
         let limits = limits::of_pod(&pod);
-        let allocating = shared.gpus.allocate(resources::amount(&limits, GPU), lease.device);
+        let allocating = shared.gpus.allocate(&limits, lease.device);
         let Some(gpus) = stop.run_until_cancelled(allocating).await.flatten() else {
             return Err(io::Error::other("the machine has too few GPUs"));
         };

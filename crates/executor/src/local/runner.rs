@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use muster_model::RunId;
-use muster_model::resources::{self, GPU};
 use muster_proto::v1::{Node, OutputQuery};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -14,7 +13,7 @@ use tokio_util::task::TaskTracker;
 
 use super::cgroups::CgroupRoots;
 use super::data_directory::DataDirectory;
-use super::gpus::{self, GpuAllocator};
+use super::gpus::{self, GpuPools};
 use super::output_store::OutputStore;
 use super::plan::LaunchSettings;
 use super::run::{LocalRun, SharedResources};
@@ -60,9 +59,9 @@ impl LocalRunner {
         let cgroups = if settings.use_cgroups && settings.runtime.is_none() { create_cgroup_roots() } else { None };
         let variables = passed_variables(&settings.passed_variables);
         let shared = SharedResources {
-            launch: LaunchSettings { user, runtime: settings.runtime, variables },
+            launch: LaunchSettings { user, runtime: settings.runtime, variables, capacity: node.capacity.clone() },
             address: settings.address.unwrap_or_else(|| machine::ip_address(&node.name)),
-            gpus: GpuAllocator::new(found_gpus, resources::amount(&node.capacity, GPU)),
+            gpus: GpuPools::new(&found_gpus, &node.capacity),
             training_jobs: TrainingJobs::default(),
             supervisors: SupervisorPool::new(settings.supervisor, cgroups),
             outputs: OutputStore::open(

@@ -11,8 +11,9 @@ use std::str::FromStr;
 use muster_model::RunId;
 use muster_model::quantity::UNIT;
 use muster_model::resources::{CPU, GPU, MEMORY};
-use muster_proto::core::{Container, VolumeMount};
+use muster_proto::core::{Container, PodSpec, VolumeMount};
 
+use super::gpus::is_gpu_resource;
 use super::limits;
 use super::supervisor::protocol::{ProcessSpec, RuntimeCommands, UserIds};
 use super::volumes::PodVolumes;
@@ -72,6 +73,7 @@ impl ContainerRuntime {
 pub struct ImageLaunch<'a> {
     pub runtime: ContainerRuntime,
     pub run: RunId,
+    pub pod: &'a PodSpec,
     pub container: &'a Container,
     /// The container's place among all containers of its pod, which keeps their names and files apart.
     pub index: usize,
@@ -138,7 +140,7 @@ impl ImageLaunch<'_> {
     }
 
     fn resource_flags(&self) -> Vec<String> {
-        let container_limits = limits::of_container(self.container);
+        let container_limits = limits::of_container(self.container, self.pod);
         let mut flags = Vec::new();
         if let Some(amount) = limits::on_resource(&container_limits, MEMORY) {
             let bytes = (amount / UNIT).max(MIN_MEMORY_BYTES);
@@ -149,7 +151,7 @@ impl ImageLaunch<'_> {
             flags.push(format!("--cpus={}", millicores.max(MIN_MILLICORES) as f64 / UNIT as f64));
         }
         if let Some(gpus) = self.gpus
-            && limits::on_resource(&container_limits, GPU).is_some()
+            && container_limits.iter().any(|(resource, &amount)| is_gpu_resource(resource) && amount > 0)
         {
             match self.runtime {
                 ContainerRuntime::Podman => flags.extend(gpus.iter().map(|gpu| format!("--device={GPU}={gpu}"))),

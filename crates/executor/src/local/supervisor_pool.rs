@@ -7,6 +7,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use muster_model::resources::Amounts;
@@ -17,6 +18,7 @@ use tokio::net::unix::pipe;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio::task::coop::consume_budget;
 use tokio::task::spawn_blocking;
+use tokio::time::{Instant, interval_at};
 use tokio_util::sync::CancellationToken;
 
 use super::cgroups::{Cgroup, CgroupRoots};
@@ -28,6 +30,9 @@ use super::supervisor::protocol::{
 
 const MAX_IDLE_SUPERVISORS: usize = 64;
 const READ_BUFFER_BYTES: usize = 64 << 10;
+
+/// How often a run is checked for a process that the kernel has killed for lack of memory.
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Starts supervisors as they are needed, and holds those that have no run.
 pub struct SupervisorPool {
@@ -105,6 +110,12 @@ fn out_of_memory_outcome(reported: Option<RunOutcome>, last_container: String) -
         exits: vec![ContainerExit::with_code(last_container, KILLED_CODE)],
         has_missed_deadline: false,
     });
+    // A job may end before the next check, and without having noticed that it lost a process.
+    if outcome.exits.iter().all(|exit| exit.code == 0)
+        && let Some(last) = outcome.exits.last_mut()
+    {
+        last.code = KILLED_CODE;
+    }
     // The kernel does not say whom it killed. If no container was killed, a shell has reported its child's death.
     let is_any_killed = outcome.exits.iter().any(|exit| exit.code == KILLED_CODE);
     for exit in &mut outcome.exits {
@@ -175,6 +186,7 @@ impl SupervisorHandle {
         self.send(ToSupervisor::Run(plan)).await?;
         let mut is_stopping = false;
         let mut is_output_open = true;
+        let mut memory_checks = interval_at(Instant::now() + MEMORY_CHECK_INTERVAL, MEMORY_CHECK_INTERVAL);
         let outcome = loop {
             tokio::select! {
                 reply = next_reply(&mut self.replies) => match reply? {
@@ -187,6 +199,12 @@ impl SupervisorHandle {
                     self.flush_buffer(output);
                     // A job that prints without pause must not keep other tasks from running.
                     consume_budget().await;
+                }
+                // As on Kubernetes, a job does not go on without a process that was killed for its memory.
+                _ = memory_checks.tick(), if self.cgroup.is_some() => {
+                    if self.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory) {
+                        self.send(ToSupervisor::Kill).await?;
+                    }
                 }
                 () = stop.cancelled(), if !is_stopping => {
                     is_stopping = true;

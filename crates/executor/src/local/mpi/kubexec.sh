@@ -5,7 +5,7 @@ directory=$(dirname "$0")
 host=$1
 shift
 case $host in *-launcher) exec /bin/sh -c "$*" ;; esac
-if ! cut -d ' ' -f 1 "$directory/hostfile" | grep -qxF -e "$host"; then
+if ! sed 's/[ :].*//' "$directory/hostfile" | grep -qxF -e "$host"; then
     echo "kubexec.sh: $host is no worker of this job" >&2
     exit 255
 fi

@@ -57,6 +57,7 @@ async fn serve_runs() -> io::Result<()> {
 }
 
 /// Runs the init containers in turn, and then the main containers together. Sidecars live until those have ended.
+/// A main container that fails ends the others too.
 ///
 /// Returns `None` if the supervisor must end. Either way, no process of the run is left afterwards.
 async fn run(plan: &RunPlan, requests: &mut RequestReader, child_ended: &mut SignalStream) -> Option<RunOutcome> {
@@ -83,11 +84,19 @@ async fn run(plan: &RunPlan, requests: &mut RequestReader, child_ended: &mut Sig
         }
 
         let has_only_sidecars = !tree.is_running(ContainerRole::Init) && !tree.is_running(ContainerRole::Main);
-        let mut must_stop = has_only_sidecars && !is_stopping;
+        let has_lost_a_container = tree.has_failure() || (plan.must_keep_running && tree.has_main_exited());
+        let mut must_stop = (has_only_sidecars || has_lost_a_container) && !is_stopping;
+        if must_stop {
+            tree.ignore_later_exits();
+        }
         if !must_stop {
             tokio::select! {
                 _ = child_ended.recv() => {}
-                request = requests.next() => must_stop = matches!(request?, ToSupervisor::Stop),
+                request = requests.next() => match request? {
+                    ToSupervisor::Stop => must_stop = true,
+                    ToSupervisor::Kill => tree.kill(),
+                    ToSupervisor::Run(_) => {}
+                },
                 () = sleep_until(alarm.unwrap_or_else(Instant::now)), if alarm.is_some() => {
                     if is_stopping {
                         tree.kill();

@@ -30,6 +30,9 @@ pub struct ProcessTree<'a> {
     running: Vec<RunningProcess<'a>>,
     /// The exit of a sidecar that has started is not recorded, since it does not decide the run.
     exits: Vec<ContainerExit>,
+    has_main_exited: bool,
+    /// The run has been decided, and the containers that are left are only being stopped.
+    is_decided: bool,
 }
 
 struct RunningProcess<'a> {
@@ -50,6 +53,14 @@ impl<'a> ProcessTree<'a> {
 
     pub fn has_failure(&self) -> bool {
         self.exits.iter().any(|exit| exit.code != 0)
+    }
+
+    pub fn has_main_exited(&self) -> bool {
+        self.has_main_exited
+    }
+
+    pub fn ignore_later_exits(&mut self) {
+        self.is_decided = true;
     }
 
     pub fn take_exits(&mut self) -> Vec<ContainerExit> {
@@ -79,7 +90,8 @@ impl<'a> ProcessTree<'a> {
                 explain_runtime_exit(&mut exit, spec, commands);
                 call_runtime(spec, &commands.remove);
             }
-            if spec.role != ContainerRole::Sidecar {
+            self.has_main_exited |= spec.role == ContainerRole::Main;
+            if spec.role != ContainerRole::Sidecar && !self.is_decided {
                 self.exits.push(exit);
             }
         }

@@ -24,6 +24,8 @@ pub enum ToSupervisor {
     Run(RunPlan),
     /// Stops the current run, with its grace period. Between runs this means nothing.
     Stop,
+    /// Kills the current run's containers at once. Between runs this means nothing.
+    Kill,
 }
 
 /// A line on the supervisor's standard output.
@@ -46,6 +48,8 @@ pub struct RunPlan {
     pub grace_period: Duration,
     /// How long the run may take before it is stopped.
     pub deadline: Option<Duration>,
+    /// Whether the run is over as soon as any main container is, and not only when one has failed.
+    pub must_keep_running: bool,
 }
 
 /// The process that stands for one container: the container's own command, or podman or docker running its image.
@@ -106,7 +110,8 @@ pub struct RuntimeCommands {
 /// How a run ended.
 #[derive(Serialize, Deserialize)]
 pub struct RunOutcome {
-    /// The exits that decide whether the run succeeded. That of a sidecar which has started does not, and is left out.
+    /// The exits that decide whether the run succeeded. That of a sidecar which has started does not, and is left out,
+    /// as is that of a container which was stopped because another had ended the run.
     pub exits: Vec<ContainerExit>,
     pub has_missed_deadline: bool,
 }

@@ -4,8 +4,11 @@
 //! process that starts a run's processes) gets a numbered [`Cgroup`], into which the job's processes are born. Version
 //! 2 has one hierarchy. Version 1 has one for memory and one for the CPU, so there each directory exists twice.
 
+mod delegation;
+mod hierarchy;
+
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -16,6 +19,9 @@ use muster_model::quantity::UNIT;
 use muster_model::resources::{Amounts, CPU, MEMORY};
 use rustix::process::{Pid, Signal, kill_process};
 
+use self::delegation::ControllerDelegation;
+pub use self::hierarchy::OwnCgroups;
+use self::hierarchy::{CgroupVersion, write_control};
 use super::limits;
 
 const ROOT_PREFIX: &str = "muster-";
@@ -31,56 +37,14 @@ const SUPERVISOR_BYTES: i64 = 2 << 20;
 /// run.
 const MAX_RESIDUE_BYTES: u64 = 4 << 20;
 
-/// In `/proc/self/cgroup`, the hierarchy of version 2 is listed without a controller's name.
-const V2_CONTROLLER: &str = "";
-
-#[derive(Clone, Copy, PartialEq)]
-enum CgroupVersion {
-    V1,
-    V2,
-}
-
-/// The names of one version's control files.
-struct ControlFiles {
-    memory_limit: &'static str,
-    memory_usage: &'static str,
-    /// This file counts the processes that were killed for lack of memory.
-    memory_events: &'static str,
-    /// Writing 0 to this file turns swapping off.
-    swap: &'static str,
-    cpu_quota: &'static str,
-    /// The value that lifts a limit.
-    unlimited: &'static str,
-}
-
-impl CgroupVersion {
-    fn files(self) -> ControlFiles {
-        match self {
-            Self::V1 => ControlFiles {
-                memory_limit: "memory.limit_in_bytes",
-                memory_usage: "memory.usage_in_bytes",
-                memory_events: "memory.oom_control",
-                swap: "memory.swappiness",
-                cpu_quota: "cpu.cfs_quota_us",
-                unlimited: "-1",
-            },
-            Self::V2 => ControlFiles {
-                memory_limit: "memory.max",
-                memory_usage: "memory.current",
-                memory_events: "memory.events",
-                swap: "memory.swap.max",
-                cpu_quota: "cpu.max",
-                unlimited: "max",
-            },
-        }
-    }
-}
-
 /// The executor's root in each hierarchy.
 pub struct CgroupRoots {
     /// The first has the memory controller. In version 1 a second has the CPU controller, if that is mounted.
     directories: Vec<PathBuf>,
     version: CgroupVersion,
+    has_cpu: bool,
+    /// Only version 2 needs this.
+    delegation: Option<ControllerDelegation>,
     next_child_number: AtomicU64,
     /// These tell other executors that the roots are in use.
     _locks: Vec<File>,
@@ -89,16 +53,15 @@ pub struct CgroupRoots {
 impl CgroupRoots {
     /// Creates the roots. The error says why no limit can be set.
     pub fn create() -> io::Result<Self> {
-        let own_cgroups = fs::read_to_string("/proc/self/cgroup")?;
-        let mounts = fs::read_to_string("/proc/self/mountinfo")?;
-        let own_cgroup = |controller| locate(controller, &own_cgroups, &mounts);
-        let (parents, version) = match (own_cgroup(MEMORY), own_cgroup(V2_CONTROLLER)) {
-            (Some(memory), _) => ([memory].into_iter().chain(own_cgroup(CPU)).collect(), CgroupVersion::V1),
-            (None, Some(unified)) => (vec![unified], CgroupVersion::V2),
-            (None, None) => return Err(io::Error::other("no cgroups are mounted")),
+        let OwnCgroups { directories: parents, version } = OwnCgroups::find()?;
+        let mut roots = Self {
+            directories: Vec::new(),
+            version,
+            has_cpu: parents.len() > 1,
+            delegation: None,
+            next_child_number: AtomicU64::new(0),
+            _locks: Vec::new(),
         };
-        let mut roots =
-            Self { directories: Vec::new(), version, next_child_number: AtomicU64::new(0), _locks: Vec::new() };
         let name = format!("{ROOT_PREFIX}{}", unique_id());
         for parent in &parents {
             let root = parent.join(&name);
@@ -108,9 +71,12 @@ impl CgroupRoots {
             roots._locks.push(lock);
         }
         if version == CgroupVersion::V2 {
-            enable_controllers(&parents[0], &roots.directories[0])?;
-        } else if parents.len() == 1 {
-            tracing::warn!("jobs' CPU limits are not enforced: no cgroup has the cpu controller");
+            let delegation = ControllerDelegation::new(&parents[0], &roots.directories[0])?;
+            roots.has_cpu = delegation.has_cpu;
+            roots.delegation = Some(delegation);
+        }
+        if !roots.has_cpu {
+            tracing::warn!("jobs' CPU limits are not enforced: the executor's cgroup has no cpu controller");
         }
         Ok(roots)
     }
@@ -119,7 +85,7 @@ impl CgroupRoots {
     pub fn create_child(&self, pid: u32) -> io::Result<Cgroup> {
         let name = self.next_child_number.fetch_add(1, Ordering::Relaxed).to_string();
         let directories = self.directories.iter().map(|root| root.join(&name)).collect();
-        let cgroup = Cgroup { directories, version: self.version, memory_limit_bytes: None };
+        let cgroup = Cgroup { directories, version: self.version, has_cpu: self.has_cpu, memory_limit_bytes: None };
         for directory in &cgroup.directories {
             fs::create_dir_all(directory)?;
             write_control(directory, "cgroup.procs", pid)?;
@@ -131,8 +97,9 @@ impl CgroupRoots {
 }
 
 impl Drop for CgroupRoots {
-    /// In version 2 this fails, since the executor is still inside its root. The next executor removes that root.
+    /// The roots of an executor that is killed are removed by the next one.
     fn drop(&mut self) {
+        self.delegation = None;
         for root in &self.directories {
             let _ = fs::remove_dir(root);
         }
@@ -144,6 +111,7 @@ pub struct Cgroup {
     /// One for each of the executor's roots, in their order.
     directories: Vec<PathBuf>,
     version: CgroupVersion,
+    has_cpu: bool,
     /// The limit that was last written, which need not be written again.
     memory_limit_bytes: Option<i64>,
 }
@@ -190,10 +158,7 @@ impl Cgroup {
     }
 
     fn cpu_directory(&self) -> Option<&PathBuf> {
-        match self.version {
-            CgroupVersion::V1 => self.directories.get(1),
-            CgroupVersion::V2 => self.directories.first(),
-        }
+        self.directories.last().filter(|_| self.has_cpu)
     }
 }
 
@@ -206,38 +171,6 @@ impl Drop for Cgroup {
     }
 }
 
-/// Writes a value to one of the kernel's control files. The error names the file.
-fn write_control(directory: &Path, name: &str, value: impl ToString) -> io::Result<()> {
-    let path = directory.join(name);
-    let written =
-        File::options().write(true).open(&path).and_then(|mut file| file.write_all(value.to_string().as_bytes()));
-    written.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
-}
-
-/// Finds the directory of a process's cgroup for `controller`, from the texts of its `cgroup` and `mountinfo` files in
-/// `/proc`.
-fn locate(controller: &str, cgroups: &str, mounts: &str) -> Option<PathBuf> {
-    let has_controller = |list: &str| list.split(',').any(|listed| listed == controller);
-    // A line is `NUMBER:CONTROLLERS:PATH`.
-    let cgroup_path = cgroups.lines().find_map(|line| {
-        let (_, rest) = line.split_once(':')?;
-        let (controllers, path) = rest.split_once(':')?;
-        has_controller(controllers).then_some(Path::new(path))
-    })?;
-    // In a container, a mount may show only the part of a hierarchy below `mount_root`.
-    mounts.lines().find_map(|line| {
-        let (mount, file_system) = line.split_once(" - ")?;
-        let [_, _, _, mount_root, mount_point, ..] = mount.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let [kind, _, options, ..] = file_system.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let is_hierarchy = match controller {
-            V2_CONTROLLER => kind == "cgroup2",
-            _ => kind == "cgroup" && has_controller(options),
-        };
-        let below_mount = cgroup_path.strip_prefix(mount_root).ok()?;
-        is_hierarchy.then(|| Path::new(mount_point).join(below_mount))
-    })
-}
-
 /// Creates `root` in `parent`, and returns the lock that marks it as in use.
 fn create_locked_root(parent: &Path, root: &Path) -> io::Result<File> {
     // With the parent locked, no other executor can take the new directory for an abandoned one.
@@ -248,24 +181,6 @@ fn create_locked_root(parent: &Path, root: &Path) -> io::Result<File> {
     let root_lock = File::open(root)?;
     root_lock.lock()?;
     Ok(root_lock)
-}
-
-/// In version 2, a cgroup that has processes cannot give controllers to its children. So the executor first moves from
-/// `parent` into a leaf below its root, and moves back if that does not help.
-fn enable_controllers(parent: &Path, root: &Path) -> io::Result<()> {
-    let leaf = root.join("executor");
-    let pid = std::process::id();
-    fs::create_dir(&leaf)?;
-    let move_and_enable = || {
-        write_control(&leaf, "cgroup.procs", pid)?;
-        write_control(parent, "cgroup.subtree_control", "+memory +cpu")?;
-        write_control(root, "cgroup.subtree_control", "+memory +cpu")
-    };
-    let Err(error) = move_and_enable() else { return Ok(()) };
-    if write_control(parent, "cgroup.procs", pid).is_ok() {
-        let _ = fs::remove_dir(&leaf);
-    }
-    Err(io::Error::other(format!("{error}; the executor needs a cgroup to itself, as with systemd's Delegate=yes")))
 }
 
 /// Kills whatever is in a cgroup, and removes the cgroup. This gives up after two seconds.
@@ -314,17 +229,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cgroup_is_found_in_either_version_and_in_a_container() {
-        let mounts = "30 1 0:1 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n\
-                      31 1 0:2 / /sys/fs/cgroup/cpuset rw - cgroup cgroup rw,cpuset\n\
-                      32 1 0:3 /box /sys/fs/cgroup/cpu rw shared:9 - cgroup cgroup rw,cpu,cpuacct";
-        let find = |controller| locate(controller, "3:cpuset:/\n2:cpu,cpuacct:/box/a\n0::/system.slice/b", mounts);
-        assert_eq!(find("cpu"), Some("/sys/fs/cgroup/cpu/a".into()));
-        assert_eq!(find(V2_CONTROLLER), Some("/sys/fs/cgroup/unified/system.slice/b".into()));
-        assert_eq!(find("memory"), None);
-    }
-
-    #[test]
     fn version_2_has_its_own_files() {
         let directory = tempfile::tempdir().unwrap();
         let file = |name| directory.path().join(name);
@@ -332,7 +236,7 @@ mod tests {
             fs::write(file(name), text).unwrap();
         }
         let directories = vec![directory.path().into()];
-        let mut cgroup = Cgroup { directories, version: CgroupVersion::V2, memory_limit_bytes: None };
+        let mut cgroup = Cgroup { directories, version: CgroupVersion::V2, has_cpu: true, memory_limit_bytes: None };
         cgroup.set_limits(&[(CPU.into(), 1500), (MEMORY.into(), (8 << 20) * UNIT)].into()).unwrap();
         assert_eq!(
             ["memory.max", "cpu.max"].map(|name| fs::read_to_string(file(name)).unwrap()),
