@@ -25,7 +25,8 @@ pub fn keep_preferred(
     nodes: &mut Vec<NodeId>,
     census: &mut PodCensus,
     fleet: &FleetView,
-    (job, shape): (JobId, &IndexedShape),
+    job: JobId,
+    shape: &IndexedShape,
     rules: Option<&NeighbourRules>,
     company: usize,
 ) {

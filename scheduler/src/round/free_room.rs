@@ -76,7 +76,7 @@ impl RoomSearch<'_> {
         let mut nodes = self.as_good_as(bookings, any_fit.node);
         nodes.retain(|&node| rules.is_none_or(|rules| rules.admits(node)));
         let ledger = &mut *bookings.ledger;
-        keep_preferred(&mut nodes, &mut ledger.census, &ledger.fleet, (job, self.shape), rules, company);
+        keep_preferred(&mut nodes, &mut ledger.census, &ledger.fleet, job, self.shape, rules, company);
         let preferred: HashSet<_> = nodes.into_iter().collect();
         self.find(bookings, Some(&|node| preferred.contains(&node)))
     }

@@ -31,7 +31,7 @@
 //! A round stops when it has made `maxDecisionsPerRound` decisions, and the next follows at once. The searches for
 //! victims and for a gang's nodes try a fixed number of candidates; each constant says how many.
 //!
-//! The fold may refuse a decision and accept a later one, and checks only room. So a round also stops before any work
+//! The fold may refuse a decision and accept a later one, and knows no labels. So a round also stops before any work
 //! that could count on a pod's absence, by its ports or its labels, once it has preempted anything.
 
 mod bookings;

@@ -2,7 +2,7 @@
 
 use muster_proto::api::JobSubmitRequestItem;
 
-use crate::harness::{TestCell, cores, gang_of, node, requesting};
+use crate::harness::{TestCell, cores, cpu_quota, gang_of, node, requesting};
 
 #[test]
 fn jobs_go_by_priority_and_one_that_does_not_fit_is_passed_over() {
@@ -94,4 +94,13 @@ fn parts_of_a_gpu_must_fit_one_device() {
     cell.succeed(&[jobs[0], jobs[1], jobs[4]]);
     cell.settle();
     assert_eq!(cell.states(&jobs), "ssrrs");
+}
+
+#[test]
+fn pods_that_ask_for_nothing_are_held_only_by_pod_slots_also_under_a_quota() {
+    let mut cell = TestCell::for_quotas_on("", &["{name: n, allocatable: {cpu: 1, memory: 1Gi, pods: 3}}".into()]);
+    cell.cluster_queue("q", &cpu_quota("1", ""));
+    let jobs = ["q", "plain"].map(|queue| cell.submit_pods(queue, vec![requesting("", ""); 2])).concat();
+    cell.settle();
+    assert_eq!(cell.count_running(&jobs), 3);
 }

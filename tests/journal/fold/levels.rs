@@ -11,7 +11,7 @@ use prost::Message;
 
 use crate::fold::checkpoints::{digest, folded, restored};
 use crate::kept;
-use crate::world::{World, cores, node};
+use crate::world::{World, cores, cores_with, node};
 
 /// Returns the same records with another level. That changes the running hash, but the fold does not check the hashes
 /// that writers have seen.
@@ -156,4 +156,24 @@ fn level_2_stores_none_of_the_folds_sentences() {
     };
     assert_eq!(stored_at(1), sentences);
     assert_eq!(stored_at(2), [""; 0]);
+}
+
+#[test]
+fn at_level_1_jobs_are_placed_by_nothing_that_release_0_1_0_did_not_know() {
+    let mut world = journal_at_level_1();
+    world.put_nodes(&node("idle", 8, "taints: [{key: idle, effect: PreferNoSchedule}]"));
+    let spread = |action| {
+        let fields =
+            format!("topologySpreadConstraints: [{{maxSkew: 1, topologyKey: k, whenUnsatisfiable: {action}}}]");
+        vec![cores_with(2, "N", &fields)]
+    };
+    let Body::Submit(required) = world.submission("q", spread("DoNotSchedule")) else { unreachable!() };
+    assert!(world.state().progress.require_level_for_jobs(&required).is_err());
+
+    let jobs = world.submit("q", spread("ScheduleAnyway"));
+    world.settle();
+    assert_eq!(world.nodes_of(&jobs), ["idle"]);
+    let shape = world.state().shape(world.job(jobs[0]).shape).unwrap();
+    assert_eq!((shape.admitted_under, shape.needs_pod_slot, &shape.constraints), (0, false, &None));
+    assert_eq!(shape.requests["pods"], 1000);
 }

@@ -96,3 +96,20 @@ fn the_audit_finds_a_pod_that_was_placed_against_a_rule() {
     assert_eq!(broken_by_moving(port, port), Some("host port"));
     assert_eq!(broken_by_moving("", &spread.replace("DoNotSchedule", "ScheduleAnyway")), None);
 }
+
+/// An executor's leases wait for stopping runs by the same check.
+#[test]
+fn the_fold_refuses_a_lease_for_a_port_or_a_pod_slot_that_is_taken() {
+    let port = "initContainers: [{restartPolicy: Always, ports: [{containerPort: 80, hostPort: 80}]}]";
+    for (slots, fields) in [(9, port), (1, "")] {
+        let mut world = World::with("", &[format!("{{name: n, allocatable: {{cpu: 8, memory: 8Gi, pods: {slots}}}}}")]);
+        let jobs = world.submit("q", vec![pod(fields); 2]);
+        let place = world.decide()[0].placements()[0].place.clone();
+        let both: Vec<_> = jobs.iter().map(|&job| Decision::start([(job, place.clone(), 0)])).collect();
+        world.write(world.round_record(&both)).unwrap();
+        assert_eq!(world.running(&jobs), 1);
+        world.succeed(&jobs[..1]);
+        world.settle();
+        assert_eq!(world.running(&jobs[1..]), 1);
+    }
+}

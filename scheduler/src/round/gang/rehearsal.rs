@@ -96,7 +96,10 @@ impl Rehearsal<'_> {
         while low < high {
             let middle = low.midpoint(high);
             match self.try_at(bookings, times[middle]) {
-                Some(found) => (best, high) = (found, middle),
+                Some(found) => {
+                    best = found;
+                    high = middle;
+                }
                 None => low = middle + 1,
             }
         }
