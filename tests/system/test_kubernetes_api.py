@@ -183,7 +183,7 @@ def test_bad_requests_get_a_status_that_names_the_cause(server):
         ("GET", f"{JOBS}?limit=-1", {}, 400, "limit"),
         ("GET", f"{JOBS}?continue=AAAA", {}, 400, "token"),
         ("GET", f"{JOBS}?watch=1&resourceVersion=99999", {}, 410, "beyond"),
-        ("GET", "/apis/batch/v1/cronjobs", {}, 404, "does not serve"),
+        ("GET", "/apis/apps/v1/daemonsets", {}, 404, "does not serve"),
         ("POST", JOBS, {"body": job("a")}, 409, "already exists"),
         ("POST", JOBS, {"body": deployment("d")}, 400, "apiVersion"),
         ("POST", JOBS, {"body": [1]}, 400, "metadata.name"),

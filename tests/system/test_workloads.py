@@ -176,14 +176,15 @@ def changed(document, path, value):
 @pytest.mark.parametrize(
     ("document", "cause"),
     [
-        ({**job("j"), "kind": "CronJob"}, 'the kind "CronJob" is not supported'),
+        ({**job("j"), "kind": "DaemonSet"}, 'the kind "DaemonSet" is not supported'),
+        ({**job("j"), "kind": "RayJob"}, "RayJob needs its own operator"),
         ({**job("j"), "apiVersion": "batch/v2"}, "Muster takes that of batch/v1"),
         (job("j", paralelism=2), 'unknown field "spec.paralelism"'),
         (changed(job("j"), "spec.template.spec.containers.0.imge", "x"), "spec.template.spec.containers[0].imge"),
         (job("j", parallelism=-1), "spec.parallelism"),
-        (job("j", completionMode="Indexed", parallelism=2), "needs spec.completions"),
+        (job("j", completionMode="Indexed", parallelism=2), "spec.completions: an Indexed Job needs it"),
         (job("J_"), "metadata.name"),
-        (changed(job("j"), "spec.template.spec.priorityClassName", "absent"), 'priority class "absent"'),
+        (changed(job("j"), "spec.template.spec.resourceClaims", [{"name": "a"}]), "spec.resourceClaims is not"),
         (changed(deployment("d"), "spec.template.metadata.labels", {}), "spec.selector does not match"),
         (training("XGBoostJob", "x", Worker=(1, [])), "needs a Master"),
         (training("PyTorchJob", "x", Chief=(1, [])), "the replica types are Master and Worker"),

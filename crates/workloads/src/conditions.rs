@@ -28,7 +28,12 @@ impl Conditions {
     }
 
     pub fn is_true(&self, condition_type: &str) -> bool {
-        self.list.iter().any(|condition| condition.r#type == condition_type && condition.status == "True")
+        self.message_if_true(condition_type).is_some()
+    }
+
+    pub fn message_if_true(&self, condition_type: &str) -> Option<&str> {
+        let found = self.list.iter().find(|condition| condition.r#type == condition_type && condition.status == "True");
+        found.map(|condition| &*condition.message)
     }
 
     /// Sets a condition, and moves it to the end. If only the message would differ, nothing changes, so that a reworded

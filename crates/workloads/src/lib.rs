@@ -6,7 +6,8 @@
 //!
 //! - An *object* is what a client creates with `kubectl apply` or `muster apply`. [`kinds`] lists the kinds.
 //! - A *document* is an object as JSON, and a *manifest* is the part of it that the client writes.
-//! - A *workload* is an object that runs pods: a Job, a Deployment, a Pod, a PodGroup or a Kubeflow training job.
+//! - A *workload* is an object that runs pods, such as a Job, a Deployment or a Kubeflow training job. A CronJob, a
+//!   JobSet and a TrainJob run theirs through other workloads, which they create and which are their *children*.
 //! - A *member* is one pod of a workload. Each member is an ordinary Muster job, and a restart makes a new job.
 //! - A *slot* is a workload's place for one member, such as "worker 3". It outlives the jobs that fill it.
 //! - A *cluster* in a status is an executor: the agent that runs jobs on one group of nodes.
@@ -21,16 +22,17 @@
 //! 4. `render`, [`table`] and [`selector`] show and select stored objects for readers.
 //!
 //! The kinds that run nothing are in [`cluster`] (the configuration), [`quotas`] and [`data`] (Secrets and ConfigMaps).
-//!
-//! Some structs carry `#[serde(expecting = "struct ...")]`. Serde quotes a struct's name when it refuses input of the
-//! wrong type, and the attribute keeps that message, which clients see, independent of the Rust name.
+//! [`schema`] describes each kind's fields, and `fields.yaml` says which of them Muster honours.
 
 pub mod cluster;
 mod conditions;
 pub mod data;
+mod fields;
 mod index_set;
+mod keys;
 pub mod kinds;
 mod limits;
+pub mod lookup;
 pub mod manifest;
 pub mod member;
 mod names;
@@ -40,6 +42,7 @@ pub mod reconcile;
 pub mod render;
 pub mod revision;
 pub mod rollup;
+pub mod schema;
 pub mod selector;
 mod specs;
 pub mod table;

@@ -2,21 +2,19 @@
 //!
 //! This module handles what all kinds share, which is the metadata. Each kind's `spec` is in the module `specs`.
 
+use muster_model::object::Object;
 use muster_model::{Invalid, excerpt, require};
 use muster_proto::meta::ObjectMeta;
 use muster_proto::v1::{Config, QuotaChange};
 use serde_json::{Value, json};
 
-use crate::kinds::{KindFamily, ObjectKind};
-use crate::names;
+pub use crate::keys::QUEUE as QUEUE_LABEL;
+use crate::kinds::{Framework, KindFamily, ObjectKind};
+use crate::specs::quotas::NamespaceLabels;
 use crate::specs::{ObjectSpec, deployment, pod_group};
 use crate::typed_json::{ProtoJson, read_json, write_json};
 pub use crate::warnings::Warnings;
-
-/// The label by which a workload names its queue.
-pub const QUEUE_LABEL: &str = "muster/queue";
-/// Kueue's label for the same purpose, which counts if [`QUEUE_LABEL`] is absent.
-const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
+use crate::{fields, keys, names};
 
 /// An object's kind, metadata and spec, with defaults filled in. It has no status.
 #[derive(Debug)]
@@ -47,6 +45,12 @@ impl Manifest {
         Self::read(kind, &document, &mut Warnings::default())
     }
 
+    /// Reads a stored object's manifest.
+    pub fn of_object(object: &Object) -> Result<Self, Invalid> {
+        let kind = ObjectKind::from_resource(&object.key.resource);
+        Self::from_stored(kind.ok_or_else(|| Invalid("its kind is unknown".into()))?, &object.manifest)
+    }
+
     /// Checks a manifest that a client has written. `previous` is the manifest that it would replace, if any.
     pub(crate) fn check(&self, previous: Option<&Self>, warnings: &mut Warnings) -> Result<(), Invalid> {
         let metadata = &self.metadata;
@@ -56,8 +60,16 @@ impl Manifest {
         }
         names::check_labels_and_annotations(metadata)?;
         warnings.no_effect_if(!metadata.finalizers.is_empty(), "metadata.finalizers");
-        warnings.no_effect_if(!metadata.owner_references.is_empty(), "metadata.ownerReferences");
-        self.spec.check(metadata.name(), warnings)?;
+        let has_idle_owner = !metadata.owner_references.is_empty() && !self.kind.goes_with_its_owner();
+        warnings.no_effect_if(has_idle_owner, "metadata.ownerReferences");
+        if self.kind.is_workload() {
+            keys::check_values(metadata)?;
+        }
+        if self.kind.is_workload() && self.kind.family != KindFamily::Pod {
+            keys::check_own_annotations(metadata)?;
+        }
+        self.spec.check(metadata, previous.map(|previous| &previous.spec), warnings)?;
+        fields::refuse_unsupported(self.kind, &self.to_document()?, warnings)?;
         let changed = previous.and_then(|previous| self.spec.changed_immutable_field(&previous.spec));
         require!(changed.is_none(), "{} cannot change; delete the object and create it again", changed.unwrap_or(""));
         Ok(())
@@ -77,39 +89,66 @@ impl Manifest {
 
     /// Returns what a ClusterQueue, Cohort, ResourceFlavor or Topology means to the scheduler. The journal's record
     /// carries this beside the manifest, so that the fold parses no JSON.
-    pub fn quota(&self) -> Result<Option<QuotaChange>, Invalid> {
+    pub fn quota(&self, namespaces: &NamespaceLabels) -> Result<Option<QuotaChange>, Invalid> {
         let (ObjectSpec::Quota(spec), KindFamily::Quota(kind)) = (&self.spec, self.kind.family) else {
             return Ok(None);
         };
-        let part = Some(spec.to_proto(&mut Warnings::default())?);
+        let part = Some(spec.to_proto(namespaces, &mut Warnings::default())?);
         Ok(Some(QuotaChange { kind: kind.into(), name: self.metadata.name().into(), part }))
     }
 
-    /// Returns the queue or LocalQueue that the workload asks for, by a label or in a training job's
-    /// `schedulingPolicy`.
+    /// Returns whether a release that knows only level 1 of the journal would misread this manifest.
+    pub fn needs_level_2(&self) -> bool {
+        match &self.spec {
+            ObjectSpec::Training(spec) => spec.is_of_mpi_operator() || spec.framework == Framework::Jax,
+            ObjectSpec::Job(_)
+            | ObjectSpec::Deployment(_)
+            | ObjectSpec::Pod(_)
+            | ObjectSpec::PodGroup(_)
+            | ObjectSpec::Cluster(_)
+            | ObjectSpec::Quota(_)
+            | ObjectSpec::LocalQueue(_) => false,
+            _ => true,
+        }
+    }
+
+    /// Returns the queue or LocalQueue that the workload asks for: by a label of its own, by one in the template where
+    /// Kueue looks for it, or in a training job's `schedulingPolicy`.
     pub fn named_queue(&self) -> Option<&str> {
-        let by_label = [QUEUE_LABEL, KUEUE_QUEUE_LABEL].iter().find_map(|key| self.metadata.labels.get(*key));
-        let by_policy = if let ObjectSpec::Training(spec) = &self.spec { spec.queue() } else { None };
-        by_label.map(String::as_str).or(by_policy).filter(|name| !name.is_empty())
+        let in_spec = match &self.spec {
+            ObjectSpec::Training(spec) => spec.queue(),
+            ObjectSpec::CronJob(spec) => queue_label(&spec.job_template.metadata.0),
+            ObjectSpec::Deployment(spec) => queue_label(spec.template.metadata()),
+            _ => None,
+        };
+        queue_label(&self.metadata).or(in_spec).filter(|name| !name.is_empty())
     }
 
     /// Returns the name of the PodGroup that the workload's members join. A training job joins none, because it is a
     /// gang by itself.
     pub fn pod_group(&self) -> Option<&str> {
-        if matches!(self.spec, ObjectSpec::Training(_)) {
+        if matches!(self.spec, ObjectSpec::Training(_)) || !self.kind.runs_pods() {
             return None;
         }
         self.spec.pod_templates().first()?.annotation(pod_group::MEMBER_ANNOTATION)
     }
+
+    /// Returns whether the workload runs a part of a JobSet or a TrainJob, which is admitted as a whole.
+    pub(crate) fn is_part_of_another(&self) -> bool {
+        self.is_owned_by("JobSet") || self.is_owned_by("TrainJob")
+    }
+
+    pub(crate) fn is_owned_by(&self, kind: &str) -> bool {
+        self.metadata.owner_references.iter().any(|owner| owner.kind() == kind)
+    }
+}
+
+fn queue_label(metadata: &ObjectMeta) -> Option<&str> {
+    [keys::QUEUE, keys::KUEUE_QUEUE].iter().find_map(|key| metadata.labels.get(*key)).map(String::as_str)
 }
 
 fn is_top_level_field(kind: &ObjectKind, key: &str) -> bool {
-    let own_fields: &[&str] = match kind.family {
-        KindFamily::Secret => &["type", "immutable", "data", "stringData"],
-        KindFamily::ConfigMap => &["immutable", "data", "binaryData"],
-        _ => &["spec", "status"],
-    };
-    ["apiVersion", "kind", "metadata"].contains(&key) || own_fields.contains(&key)
+    ["apiVersion", "kind", "metadata"].contains(&key) || kind.top_level_fields().contains(&key)
 }
 
 /// Reads a document's metadata, and leaves out what the server sets or derives.

@@ -1,17 +1,20 @@
 //! What the leader's controllers need of Kueue's objects: the LocalQueue through which a workload reaches its queue,
 //! and the statuses of ClusterQueues, Cohorts and LocalQueues. Their specs are in `specs::quotas`.
 
-use muster_model::object::{Object, ObjectRef};
+use muster_model::object::Object;
 use muster_model::{Invalid, Time, quantity};
-use muster_proto::v1::QuotaStatus;
+use muster_proto::v1::quota_change::{Kind as QuotaKind, Part};
 use muster_proto::v1::quota_status::Use;
+use muster_proto::v1::{QuotaChange, QuotaStatus, QuotaTerms};
 use serde_json::{Value, json};
 
 use crate::conditions::Conditions;
-use crate::kinds::LOCAL_QUEUE;
+use crate::kinds::{LOCAL_QUEUE, NAMESPACE};
+use crate::lookup::ObjectLookup;
 use crate::manifest::Manifest;
-use crate::specs::quotas::LocalQueueSpec;
-pub use crate::specs::quotas::StopPolicy;
+use crate::specs::ObjectSpec;
+use crate::specs::quotas::{LocalQueueSpec, QuotaSpec};
+pub use crate::specs::quotas::{NamespaceLabels, StopPolicy};
 use crate::typed_json::read_json;
 use crate::warnings::Warnings;
 use crate::{names, render};
@@ -28,17 +31,40 @@ pub struct LocalQueue {
 }
 
 impl LocalQueue {
-    /// Returns the key of the LocalQueue that a workload would use if it existed, or `None` if the workload names a
-    /// queue that no LocalQueue could be called.
-    pub fn key_for(workload: &Manifest) -> Option<ObjectRef> {
+    /// Returns the LocalQueue that a workload names, or else the default one of its namespace, if that exists.
+    pub fn of_workload(workload: &Manifest, objects: &dyn ObjectLookup) -> Result<Option<Self>, Invalid> {
         let name = workload.named_queue().unwrap_or(DEFAULT_LOCAL_QUEUE);
-        names::check_subdomain("", name).is_ok().then(|| LOCAL_QUEUE.key(workload.metadata.namespace(), name))
+        let key =
+            names::check_subdomain("", name).is_ok().then(|| LOCAL_QUEUE.key(workload.metadata.namespace(), name));
+        key.and_then(|key| objects.get(&key)).as_ref().map(Self::from_object).transpose()
     }
 
     pub fn from_object(object: &Object) -> Result<Self, Invalid> {
         let spec: LocalQueueSpec = read_json("spec", &render::document(object)["spec"], &mut Warnings::default())?;
         Ok(Self { cluster_queue: spec.cluster_queue, stop_policy: spec.stop_policy })
     }
+}
+
+/// Returns the labels of every stored Namespace, by which a ClusterQueue may select them.
+pub fn namespace_labels(objects: &dyn ObjectLookup) -> Result<NamespaceLabels, Invalid> {
+    let labels_of = |object: Object| Ok((object.key.name.clone(), Manifest::of_object(&object)?.metadata.labels));
+    objects.list(&NAMESPACE, "").into_iter().map(labels_of).collect()
+}
+
+/// Returns the change by which a ClusterQueue's `stored` quota follows the Namespaces' labels, if it needs one.
+pub fn follow_namespaces(
+    queue: &Manifest,
+    stored: &QuotaTerms,
+    objects: &dyn ObjectLookup,
+) -> Result<Option<QuotaChange>, Invalid> {
+    let ObjectSpec::Quota(spec) = &queue.spec else { return Ok(None) };
+    let QuotaSpec::Queue(spec) = &**spec else { return Ok(None) };
+    let namespaces = spec.namespaces(&namespace_labels(objects)?, &mut Warnings::default())?;
+    Ok((namespaces != stored.namespaces).then(|| QuotaChange {
+        kind: QuotaKind::Queue.into(),
+        name: queue.metadata.name().into(),
+        part: Some(Part::Terms(QuotaTerms { namespaces, ..stored.clone() })),
+    }))
 }
 
 /// Returns a Cohort's status in Kueue's form.

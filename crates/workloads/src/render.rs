@@ -18,12 +18,16 @@ pub fn document(object: &Object) -> Value {
     metadata["uid"] = object.uid.to_string().into();
     metadata["resourceVersion"] = object.version.to_string().into();
     metadata["creationTimestamp"] = object.created.to_string().into();
-    if ObjectKind::from_resource(&object.key.resource).is_some_and(ObjectKind::is_data) {
+    let kind = ObjectKind::from_resource(&object.key.resource);
+    if kind.is_some_and(|kind| !kind.top_level_fields().contains(&"status")) {
         return document;
     }
     document["status"] = parse(&object.status);
     if !object.queue.is_empty() {
         document["status"]["queue"] = object.queue.as_str().into();
+    }
+    if document["kind"] == "Namespace" {
+        document["status"]["phase"] = "Active".into();
     }
     if document["kind"] == "Deployment" {
         annotate_with_digests(&mut document);

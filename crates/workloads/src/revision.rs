@@ -9,7 +9,7 @@ use muster_model::{Invalid, Time, excerpt, require};
 use serde_json::{Value, json};
 
 use crate::cluster::revised_status;
-use crate::kinds::{KindFamily, ObjectKind};
+use crate::kinds::{KindFamily, MPI_JOB, ObjectKind};
 pub use crate::limits::MAX_MANIFEST_BYTES;
 use crate::limits::MAX_NESTING_DEPTH;
 use crate::manifest::Manifest;
@@ -39,7 +39,7 @@ pub enum WriteVerb {
 /// One write to one object, from any interface.
 #[derive(Clone)]
 pub struct WriteRequest {
-    /// The kind in the version that the client uses, which may be older than the stored one.
+    /// The kind in the version that the client uses, which may not be the stored one.
     pub kind: &'static ObjectKind,
     pub namespace: String,
     pub name: String,
@@ -84,7 +84,7 @@ pub struct Revision {
     /// Whether the `spec` differs, which raises the object's `generation`.
     pub changes_spec: bool,
     /// Whether the write may change what pods run or read. That is so for a new object, for another pod template, and
-    /// for any write to a Secret or a ConfigMap.
+    /// for any write to a Secret, a Service or the like.
     pub changes_content: bool,
     /// What to tell the client, although the write is accepted.
     pub warnings: Vec<String>,
@@ -120,7 +120,7 @@ impl WriteRequest {
         let changes_spec = before_json["spec"] != stored["spec"];
         let changes_content = before
             .as_ref()
-            .is_none_or(|before| self.kind.is_data() || before.spec.pod_templates() != manifest.spec.pod_templates());
+            .is_none_or(|before| self.kind.is_data() || manifest.spec.runs_other_pods_than(&before.spec));
         let generation = before.map_or(0, |before| before.metadata.generation()) + i64::from(changes_spec);
         stored["metadata"]["generation"] = generation.into();
         manifest.metadata.generation = Some(generation);
@@ -164,10 +164,17 @@ impl WriteRequest {
         Ok(Revision { manifest, json, status: Some(text), changes_spec: false, changes_content: false, warnings })
     }
 
-    /// Returns the same write, converted from an older version of its kind to the stored one.
+    /// Returns the same write, converted from another version of its kind to the stored one.
     fn in_stored_version(&self) -> Self {
         let mut write = Self { kind: self.kind.stored(), ..self.clone() };
         write.kind.convert(&mut write.body);
+        // This field is how a stored MPIJob tells that it was written for the MPI operator.
+        if write.kind == &MPI_JOB && !matches!(self.verb, WriteVerb::Patch(_)) && write.body["spec"].is_object() {
+            let implementation = &mut write.body["spec"]["mpiImplementation"];
+            if implementation.is_null() {
+                *implementation = "OpenMPI".into();
+            }
+        }
         for operation in
             write.body.as_array_mut().into_iter().flatten().filter(|operation| operation["path"] == "/spec/cohort")
         {
@@ -189,6 +196,10 @@ impl WriteRequest {
         self.check_body().map_err(Rejection::Malformed)?;
         let live = match (self.verb, current) {
             (WriteVerb::Create, Some(_)) => return Err(Rejection::Exists),
+            // Every namespace exists, whether or not an object is stored for it.
+            (WriteVerb::Replace | WriteVerb::Patch(_), None) if self.kind.family == KindFamily::Namespace => {
+                json!({"metadata": {"name": self.name}})
+            }
             (WriteVerb::Replace | WriteVerb::Patch(_), None) => return Err(Rejection::NotFound),
             (_, current) => current.map_or(Value::Null, render::document),
         };

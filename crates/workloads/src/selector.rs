@@ -103,11 +103,6 @@ impl Selector {
         self.labels.iter().filter(move |term| term.key == key).flat_map(|term| term.values.iter().flatten())
     }
 
-    /// Returns the labels that the selector tests.
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
-        self.labels.iter().map(|term| &*term.key)
-    }
-
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.fields.is_empty()
     }

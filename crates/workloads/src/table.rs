@@ -19,6 +19,8 @@ enum CellSource {
     Condition(&'static str),
     /// The number of keys of a Secret or a ConfigMap.
     KeyCount,
+    /// The length of the list at this JSON pointer.
+    Length(&'static str),
 }
 
 /// Returns the headings of a kind's table.
@@ -29,6 +31,7 @@ pub fn columns(kind: &ObjectKind) -> Vec<&'static str> {
         KindFamily::Pod => "Restarts",
         KindFamily::PodGroup => "Minimum",
         KindFamily::Training(_) => "Active",
+        KindFamily::JobSet | KindFamily::TrainJob => "Succeeded",
         _ => {
             let headings = own_columns(kind).iter().map(|&(heading, _)| heading);
             return ["Name"].into_iter().chain(headings).chain(["Age"]).collect();
@@ -56,6 +59,7 @@ pub fn cells(kind: &ObjectKind, document: &Value, now: Time) -> Vec<String> {
             let roles = status["replicaStatuses"].as_object().into_iter().flat_map(|roles| roles.values());
             roles.map(|role| count(&role["active"])).sum::<u64>().to_string()
         }
+        KindFamily::JobSet | KindFamily::TrainJob => count_jobs(status, "succeeded").to_string(),
         _ => {
             let own_cells = own_columns(kind).iter().map(|&(_, source)| own_cell(document, source));
             return [name].into_iter().chain(own_cells).chain([age]).collect();
@@ -76,15 +80,23 @@ pub fn status_word<'a>(kind: &ObjectKind, status: &'a Value) -> &'a str {
         KindFamily::Deployment => {
             true_conditions.any(|condition| condition["type"] == "Available").then_some("Available")
         }
+        KindFamily::CronJob => Some(if status["active"].is_array() { "Running" } else { "Scheduled" }),
         // The last condition is the one that changed most recently.
         _ => true_conditions.next_back().map(|condition| text(&condition["type"])),
     };
-    word.unwrap_or(if status["ready"].as_u64() > Some(0) { "Running" } else { "Pending" })
+    let is_running = status["ready"].as_u64() > Some(0) || count_jobs(status, "ready") > 0;
+    word.filter(|word| *word != "StartupPolicyCompleted").unwrap_or(if is_running { "Running" } else { "Pending" })
+}
+
+/// Adds up one count of a JobSet's or a TrainJob's Jobs.
+fn count_jobs(status: &Value, field: &str) -> u64 {
+    let parts = ["replicatedJobsStatus", "jobsStatus"].into_iter().filter_map(|list| status[list].as_array()).flatten();
+    parts.filter_map(|part| part[field].as_u64()).sum()
 }
 
 /// Returns the heading and the source of each column of a kind that is no workload.
 fn own_columns(kind: &ObjectKind) -> &'static [(&'static str, CellSource)] {
-    use CellSource::{Condition, Field, KeyCount};
+    use CellSource::{Condition, Field, KeyCount, Length};
     match kind.family {
         KindFamily::Cluster => &[
             ("Generation", Field("/metadata/generation")),
@@ -101,6 +113,28 @@ fn own_columns(kind: &ObjectKind) -> &'static [(&'static str, CellSource)] {
             ("Pending", Field("/status/pendingWorkloads")),
             ("Admitted", Field("/status/admittedWorkloads")),
         ],
+        KindFamily::CronJob => &[
+            ("Schedule", Field("/spec/schedule")),
+            ("TimeZone", Field("/spec/timeZone")),
+            ("Suspend", Field("/spec/suspend")),
+            ("Active", Length("/status/active")),
+            ("Last Schedule", Field("/status/lastScheduleTime")),
+            ("Queue", Field("/status/queue")),
+        ],
+        KindFamily::KueueWorkload => &[
+            ("Queue", Field("/spec/queueName")),
+            ("Reserved In", Field("/status/admission/clusterQueue")),
+            ("Admitted", Condition("Admitted")),
+            ("Finished", Condition("Finished")),
+        ],
+        KindFamily::PriorityClass => &[("Value", Field("/value")), ("Global-Default", Field("/globalDefault"))],
+        KindFamily::WorkloadPriorityClass => &[("Value", Field("/value"))],
+        KindFamily::Namespace => &[("Status", Field("/status/phase"))],
+        KindFamily::Service => &[("Type", Field("/spec/type")), ("Cluster-IP", Field("/spec/clusterIP"))],
+        KindFamily::VolumeClaim => &[
+            ("Capacity", Field("/spec/resources/requests/storage")),
+            ("StorageClass", Field("/spec/storageClassName")),
+        ],
         _ => &[],
     }
 }
@@ -111,6 +145,9 @@ fn own_cell(document: &Value, source: CellSource) -> String {
         CellSource::Condition(condition_type) => {
             let mut conditions = document["status"]["conditions"].as_array().into_iter().flatten();
             conditions.find(|condition| condition["type"] == condition_type).map(|condition| &condition["status"])
+        }
+        CellSource::Length(pointer) => {
+            return document.pointer(pointer).and_then(Value::as_array).map_or(0, Vec::len).to_string();
         }
         CellSource::KeyCount => {
             let maps = ["data", "binaryData"].into_iter().filter_map(|field| document[field].as_object());

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use muster_model::Invalid;
+
 /// The most entries that are kept in each list, so that a large manifest cannot cause a larger answer.
 const MAX_ENTRIES: usize = 64;
 
@@ -25,6 +27,23 @@ impl Warnings {
         if self.messages.len() < MAX_ENTRIES {
             self.messages.push(message);
         }
+    }
+
+    /// Runs a `check` that was written for a whole manifest on the part of one at `path`, and puts that path before
+    /// its error and its warnings.
+    pub(crate) fn nested(
+        &mut self,
+        path: &str,
+        check: impl FnOnce(&mut Self) -> Result<(), Invalid>,
+    ) -> Result<(), Invalid> {
+        let locate = |message: String| {
+            let is_path = message.starts_with("spec") || message.starts_with("metadata");
+            format!("{path}{}{message}", if is_path { "." } else { ": " })
+        };
+        let mut inner = Self::default();
+        check(&mut inner).map_err(|Invalid(message)| Invalid(locate(message)))?;
+        inner.messages.into_iter().for_each(|message| self.warn(locate(message)));
+        Ok(())
     }
 
     /// Warns, if `is_set`, that Muster accepts the field at `path` but ignores it.

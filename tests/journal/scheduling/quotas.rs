@@ -41,7 +41,7 @@ fn a_namespace_that_is_not_selected_cannot_submit() {
     ] {
         let mut world = for_quotas("");
         let warnings = try_to_define(&mut world, "ClusterQueue", "q", &cpu_quota("1", &selector)).unwrap();
-        assert_eq!(warnings.is_empty(), admitted != [false; 2]);
+        assert_eq!(warnings.is_empty(), !selector.is_empty());
         let submit = |namespace: &str| match world.submit_to(
             "q",
             "set",
@@ -61,7 +61,8 @@ fn a_local_queue_holds_and_drains_the_workloads_that_name_it() {
     cluster_queue(&mut rig.world, "q", &cpu_quota("1", ""));
     define(&mut rig.world, "LocalQueue", "mine", "clusterQueue: q");
     rig.apply(&format!(
-        "{{apiVersion: batch/v1, kind: Job, metadata: {{name: j, labels: {{kueue.x-k8s.io/queue-name: mine}}}}, \
+        "{{apiVersion: batch/v1, kind: Job, metadata: {{name: j, labels: {{kueue.x-k8s.io/queue-name: mine}}, \
+                      annotations: {{kueue.x-k8s.io/job-min-parallelism: '1'}}}}, \
           spec: {{parallelism: 2, completions: 2, \
                   template: {{spec: {{restartPolicy: Never, containers: [{{{CONTAINER}}}]}}}}}}}}"
     ));
@@ -99,7 +100,7 @@ fn what_kueue_refuses_is_refused_with_its_cause() {
         ("cq", format!("resourceGroups: [{}]", group("a", "cpu, memory")), "must list the coveredResources"),
         ("cq", "preemption: {borrowWithinCohort: {policy: LowerPriority}}".into(), "needs a reclaimWithinCohort"),
         ("cq", "preemption: {withinClusterQueue: Any}".into(), "withinClusterQueue cannot be Any"),
-        ("cq", "queueingStrategy: LIFO".into(), "spec.queueingStrategy: unknown variant"),
+        ("cq", "queueingStrategy: LIFO".into(), "it must be StrictFIFO or BestEffortFIFO"),
         ("cq", "cohrt: c".into(), "unknown field"),
         ("rf", "topologyName: t".into(), "needs a label"),
         ("topology", "levels: [{nodeLabel: kubernetes.io/hostname}, {nodeLabel: rack}]".into(), "can only be last"),

@@ -80,7 +80,7 @@ pub fn try_to_define(world: &mut World, kind: &str, name: &str, spec: &str) -> R
     let change = v1::ObjectChange {
         key: Some(key.into()),
         precondition: Some(Precondition::Version(current.map_or(0, |object| object.version))),
-        quota: revision.manifest.quota().unwrap(),
+        quota: revision.manifest.quota(&Default::default()).unwrap(),
         manifest: Some(v1::Manifest { json: revision.json, ..Default::default() }),
         ..Default::default()
     };

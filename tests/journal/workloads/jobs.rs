@@ -77,7 +77,7 @@ fn whatever_happens_each_index_succeeds_once_and_the_window_holds() {
             ["Never", "OnFailure"][seed as usize % 2],
             "",
         ));
-        while rig.conditions() != "Completed" {
+        while rig.conditions() != "CompletionsReached" {
             let leased = rig.leased_members().into_iter().choose(&mut random);
             match (random.random_range(0..10), leased) {
                 (0..4, Some(member)) => {
@@ -129,5 +129,8 @@ fn a_failed_runs_exit_code_and_message_reach_its_job() {
     let mut rig = Rig::with_workload(&job(policy));
     rig.exit(rig.members()[0], 3);
     assert_eq!(rig.conditions(), "PodFailurePolicy");
-    assert_eq!(rig.status()["conditions"][0]["message"], "Failed in east: code 3");
+    assert_eq!(
+        rig.status()["conditions"][0]["message"],
+        "Failed in east: A pod failed with exit code 3 matching FailJob rule at index 0: code 3"
+    );
 }

@@ -1,6 +1,7 @@
 //! Writes manifests in which one value has been replaced at random. Whatever is accepted must be reconciled, folded,
 //! scheduled and shown without a panic.
 
+use muster_control::workloads::StateObjects;
 use muster_model::Time;
 use muster_proto::v1;
 use muster_workloads::patch::PatchType;
@@ -71,7 +72,10 @@ fn try_write(rig: &mut Rig, kind: &'static ObjectKind, verb: WriteVerb, body: Va
     let Ok(revision) = request.revise(current.as_ref().filter(|_| verb != WriteVerb::Create)) else { return false };
     // A Job that runs 10,000 pods at once would only make the test slow.
     let is_large = || yaml(&revision.json)["spec"]["parallelism"].as_u64() >= Some(9);
-    if reconcile::check_members(&revision.manifest, "q", "set", &config).is_err() || is_large() {
+    let objects = StateObjects::new(rig.world.state());
+    if reconcile::check_members(&revision.manifest, "q", &config, &objects, &mut Default::default()).is_err()
+        || is_large()
+    {
         return false;
     }
     if verb == WriteVerb::Create && current.is_some() {
@@ -129,6 +133,11 @@ fn samples() -> Vec<Value> {
          selector: {{matchLabels: {{a: b}}}}, template: {{metadata: {{labels: {{a: b}}}}, spec: {}}}}}",
         pod("Always")
     );
+    let small_job = format!("{{completions: 2, backoffLimit: 0, template: {{spec: {}}}}}", pod("Never"));
+    let job_set = format!(
+        "{{failurePolicy: {{maxRestarts: 1}}, coordinator: {{replicatedJob: a, jobIndex: 1, podIndex: 1}}, \
+         replicatedJobs: [{{name: a, replicas: 2, template: {{spec: {small_job}}}}}]}}"
+    );
     let elastic = format!("nprocPerNode: 2, elasticPolicy: {{minReplicas: 1, rdzvPort: 1}}, {policy}");
     let manifests = [
         manifest("batch/v1", "Job", &indexed_job),
@@ -139,6 +148,12 @@ fn samples() -> Vec<Value> {
         training_job("PyTorchJob", "Master:1 Worker:2", &elastic),
         training_job("TFJob", "PS:1 Worker:2:ExitCode", &format!("enableDynamicWorker: true, {policy}")),
         training_job("MPIJob", "Launcher:1:Always Worker:2", "slotsPerWorker: 2"),
+        manifest(
+            "batch/v1",
+            "CronJob",
+            &format!("{{schedule: '* * * * *', startingDeadlineSeconds: 9, jobTemplate: {{spec: {small_job}}}}}"),
+        ),
+        manifest("jobset.x-k8s.io/v1alpha2", "JobSet", &job_set),
     ];
     manifests.iter().map(|text| yaml(text)).collect()
 }

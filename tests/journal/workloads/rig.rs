@@ -8,6 +8,7 @@ use muster_ingester::encode_record;
 use muster_model::object::ObjectRef;
 use muster_model::{JobId, Time, files};
 use muster_proto::api::ContainerStatus;
+use muster_proto::core::PodSpec;
 use muster_proto::v1;
 use muster_proto::v1::RunDetail;
 use muster_proto::v1::object_change::Precondition;
@@ -15,7 +16,7 @@ use muster_proto::v1::record::Body;
 use muster_proto::v1::run_report::Kind as Report;
 use muster_query::spec::own_spec;
 use muster_workloads::patch::PatchType;
-use muster_workloads::revision::{WriteRequest, WriteVerb};
+use muster_workloads::revision::{Revision, WriteRequest, WriteVerb};
 use muster_workloads::{ObjectKind, reconcile, render};
 use serde_json::Value;
 
@@ -26,6 +27,8 @@ use crate::world::{World, node};
 pub struct Rig {
     pub world: World,
     pub key: ObjectRef,
+    /// Who writes the objects.
+    pub user: &'static str,
 }
 
 impl Rig {
@@ -38,7 +41,7 @@ impl Rig {
         world.put_nodes("{name: spare, labels: {rack: s}, allocatable: {cpu: 64, memory: 64Gi, nvidia.com/gpu: 8}}");
         let cordon = v1::CordonExecutor { executor: "cluster".into(), cordoned: true, reason: "spare".into() };
         world.write(Body::CordonExecutor(cordon)).unwrap();
-        let mut rig = Self { world, key: ObjectRef::from_job_set("//").unwrap() };
+        let mut rig = Self { world, key: ObjectRef::from_job_set("//").unwrap(), user: "owner" };
         for &(name, cores) in clusters {
             rig.add_cluster(name, cores);
         }
@@ -71,9 +74,47 @@ impl Rig {
     pub fn apply(&mut self, manifest: &str) {
         let body = yaml(manifest);
         let kind = ObjectKind::from_document(&body).unwrap();
-        let name = body["metadata"]["name"].as_str().unwrap().into();
-        self.key = ObjectRef { resource: kind.resource.into(), namespace: "ns".into(), name };
+        let name = body["metadata"]["name"].as_str().unwrap();
+        self.key = kind.key("ns", name);
         self.write_manifest(WriteVerb::Apply { force: true }, body);
+    }
+
+    /// Applies another object, and leaves the methods to concern the same workload.
+    pub fn apply_other(&mut self, manifest: &str) {
+        let key = self.key.clone();
+        self.apply(manifest);
+        self.key = key;
+    }
+
+    /// Runs `act` while the methods concern the object `RESOURCE/NAME`.
+    pub fn on<T>(&mut self, object: &str, act: impl FnOnce(&mut Self) -> T) -> T {
+        let (resource, name) = object.split_once('/').unwrap();
+        let key = std::mem::replace(&mut self.key, ObjectKind::from_resource(resource).unwrap().key("ns", name));
+        let result = act(self);
+        self.key = key;
+        result
+    }
+
+    /// Returns the names of all objects of one resource, separated by spaces.
+    pub fn names(&self, resource: &str) -> String {
+        let keys = self.world.state().object_keys().unwrap().into_iter();
+        keys.filter(|key| key.resource == resource).map(|key| key.name).collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn delete(&mut self) {
+        self.change(v1::ObjectChange { delete: true, ..Default::default() });
+    }
+
+    /// Ends every member that has a node.
+    pub fn exit_all(&mut self, exit_code: i32) {
+        for member in self.leased_members() {
+            self.exit(member, exit_code);
+        }
+    }
+
+    /// Returns the pod of a member, as its executor would get it.
+    pub fn pod(&self, member: JobId) -> PodSpec {
+        self.spec(member).pod.unwrap().to_pod_spec().unwrap()
     }
 
     /// Changes the workload's spec with a strategic merge patch.
@@ -84,11 +125,13 @@ impl Rig {
     fn write_manifest(&mut self, verb: WriteVerb, body: Value) {
         let ObjectRef { resource, namespace, name } = self.key.clone();
         let current = self.world.state().object(&self.key).unwrap();
-        let kind = ObjectKind::from_resource(&resource).unwrap();
+        let kind = ObjectKind::from_document(&body).unwrap_or(ObjectKind::from_resource(&resource).unwrap());
         let write = WriteRequest { kind, namespace, name, verb, body, manager: "test".into(), is_strict: true };
-        let json = write.revise(current.as_ref()).unwrap().json;
-        let manifest = Some(v1::Manifest { json, queue: "q".into(), owner: "owner".into(), ..Default::default() });
-        self.change(v1::ObjectChange { manifest, ..Default::default() });
+        let Revision { json, manifest, .. } = write.revise(current.as_ref()).unwrap();
+        let quota = manifest.quota(&Default::default()).unwrap();
+        let queue = if kind.is_workload() { "q" } else { "" }.into();
+        let manifest = Some(v1::Manifest { json, queue, owner: self.user.into(), ..Default::default() });
+        self.change(v1::ObjectChange { manifest, quota, ..Default::default() });
     }
 
     /// Writes a change to the workload's current version.
@@ -117,6 +160,10 @@ impl Rig {
             if let Some(body) = decision.reconciliation.record {
                 let record = encode_record(id, &state.progress, &*decision.owner, body);
                 self.world.append(record).unwrap().outcomes.remove(0).1.unwrap();
+                has_written = true;
+            }
+            for change in decision.reconciliation.child_changes {
+                self.world.write(Body::ChangeObject(change)).unwrap();
                 has_written = true;
             }
         }
@@ -155,15 +202,13 @@ impl Rig {
         fields.split(' ').map(|field| text(&status[field])).collect::<Vec<_>>().join(" ")
     }
 
-    /// Returns the reasons of the conditions that are true, separated by spaces.
+    /// Returns the reasons of the conditions that are true, separated by spaces. One that repeats is given once.
     pub fn conditions(&self) -> String {
         let conditions = self.status()["conditions"].as_array().cloned().unwrap_or_default();
-        conditions
-            .iter()
-            .filter(|condition| condition["status"] == "True")
-            .map(|condition| condition["reason"].as_str().unwrap())
-            .collect::<Vec<_>>()
-            .join(" ")
+        let true_conditions = conditions.iter().filter(|condition| condition["status"] == "True");
+        let mut reasons: Vec<_> = true_conditions.map(|condition| condition["reason"].as_str().unwrap()).collect();
+        reasons.dedup();
+        reasons.join(" ")
     }
 
     /// Returns the members that have not ended, and checks that the controller knows of them all.

@@ -42,7 +42,7 @@ static RECORDS: LazyLock<Vec<Body>> = LazyLock::new(|| {
     let quota = |document| {
         let manifest =
             Manifest::read(ObjectKind::from_document(&document).unwrap(), &document, &mut Warnings::default());
-        manifest.unwrap().quota().unwrap().map(Body::ChangeQuota)
+        manifest.unwrap().quota(&Default::default()).unwrap().map(Body::ChangeQuota)
     };
     let quotas = files::parse_values(include_bytes!("../../../examples/quotas.yaml")).unwrap();
     (records.into_iter().filter_map(|record| record.body))

@@ -3,8 +3,8 @@
 //! An object is a manifest in Kubernetes' form that the journal keeps, with a status. There are three sorts:
 //!
 //! - *Workloads*, such as a Job or a Deployment, which belong to a queue and run as jobs.
-//! - *Data*: secrets and config maps.
-//! - *Settings*: quotas, and the cell's configuration.
+//! - *Data*: secrets, config maps, Services and volume claims.
+//! - *Settings*: quotas, priority classes, runtimes, Namespaces, and the cell's configuration.
 //!
 //! Start with [`ObjectReader`] and [`ObjectWriter`]. `permissions` has who may do what, and `secrets` keeps a secret's
 //! values out of the journal. What a manifest means is the business of the crate `muster-workloads`.

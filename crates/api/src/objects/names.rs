@@ -1,10 +1,11 @@
 //! Chooses an object's name, and the queue that a workload belongs to.
 
-use muster_control::workloads::local_queue;
+use muster_control::workloads::StateObjects;
 use muster_ingester::{Error, Snapshot};
 use muster_model::object::Object;
 use muster_model::{Invalid, check_name, excerpt};
 use muster_workloads::manifest::Manifest;
+use muster_workloads::quotas::LocalQueue;
 use serde_json::Value;
 
 const DEFAULT_QUEUE: &str = "default";
@@ -51,7 +52,9 @@ pub fn queue_for_workload(
 ) -> Result<Result<String, Invalid>, Error> {
     let named = manifest.named_queue();
     let namespace = manifest.metadata.namespace();
-    let local = local_queue(snapshot, manifest)?;
+    let objects = StateObjects::new(snapshot);
+    let local = LocalQueue::of_workload(manifest, &objects)?;
+    objects.finish()?;
     let wanted = local.as_ref().map(|local| &*local.cluster_queue).or(named);
     let Some(Object { queue, manifest: stored, .. }) = current else {
         return Ok(match wanted {

@@ -19,9 +19,9 @@ use crate::call::AccessControl;
 /// the answer shows the whole object.
 const VERBS_TO_CHANGE_OTHERS_OBJECTS: [Verb; 3] = [Verb::Submit, Verb::Cancel, Verb::Watch];
 
-/// Settings take `view_cluster`. For any other kind, each object is checked by itself.
+/// Settings take `view_cluster`, except those that users choose from. For any other kind, each object is checked by itself.
 pub fn require_reading_kind(caller: &Caller, kind: &ObjectKind) -> Result<(), Status> {
-    if kind.is_setting() { caller.require(Permission::ViewCluster) } else { Ok(()) }
+    if kind.is_setting() && !kind.is_public() { caller.require(Permission::ViewCluster) } else { Ok(()) }
 }
 
 /// An object that is not a setting may be read by its owner, and by whoever may watch its queue.

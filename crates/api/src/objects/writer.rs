@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use axum::http::StatusCode;
 use muster_auth::{Caller, Permission, Verb};
+use muster_control::workloads::StateObjects;
 use muster_ingester::{Error, Refusal, Snapshot};
 use muster_model::object::{Object, ObjectRef};
 use muster_model::privacy::Private;
@@ -17,10 +18,10 @@ use muster_proto::v1::object_change::Precondition;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::{self, Config, ObjectChange, QuotaChange};
 use muster_secrets::Error as VaultError;
-use muster_workloads::kinds::KindFamily;
-use muster_workloads::manifest::Manifest;
+use muster_workloads::kinds::{CLUSTER_QUEUE, KindFamily};
+use muster_workloads::manifest::{Manifest, Warnings};
 use muster_workloads::revision::{Rejection, Revision, WriteRequest, WriteVerb};
-use muster_workloads::{ObjectKind, data, reconcile, render};
+use muster_workloads::{ObjectKind, data, quotas, reconcile, render};
 use serde_json::Value;
 
 use super::error::ObjectError;
@@ -107,7 +108,9 @@ impl ObjectWriter {
         let key = kind.key(&request.namespace, &request.name);
         let mut current = stored_object(&self.reader, &key).await?;
         let snapshot = self.reader.journal().snapshot();
-        require_writing(&self.access, kind, current.as_ref()).await?;
+        if let Err(refusal) = require_writing(&self.access, kind, current.as_ref()).await {
+            return bare_namespace(request, key).map(Some).ok_or(refusal.into());
+        }
         if let Some(secret) = current.take_if(|_| kind.family == KindFamily::Secret) {
             let Some(with_values) = self.load_secret_values(secret, request.verb).await? else { return Ok(None) };
             current = Some(with_values);
@@ -115,6 +118,11 @@ impl ObjectWriter {
 
         let Revision { manifest, json, status, changes_spec, changes_content, mut warnings } =
             revise(request.clone(), current.clone(), part).await?;
+        if manifest.needs_level_2() {
+            let is_secret_or_map = matches!(kind.family, KindFamily::Secret | KindFamily::ConfigMap);
+            let what = if is_secret_or_map { "a secret or a config map".into() } else { format!("this {}", kind.name) };
+            snapshot.progress.require_level(2, &what)?;
+        }
         let queue = self.choose_queue(request, &manifest, current.as_ref(), &snapshot, &mut warnings).await?;
         let is_unchanged = |object: &mut Object| {
             object.manifest == json && object.queue == queue && status.as_ref().is_none_or(|new| *new == object.status)
@@ -126,12 +134,20 @@ impl ObjectWriter {
             ObjectChange { status, precondition: Some(precondition(request, current.as_ref())), ..Default::default() };
         if changes_spec && kind.is_workload() {
             let config = snapshot.config.as_ref().ok_or(Error::Behind)?;
-            reconcile::check_members(&manifest, &queue, &key.job_set(), config)
-                .map_err(|cause| rejected(request, cause))?;
+            let objects = StateObjects::new(&snapshot);
+            let mut found = Warnings::default();
+            let checked = reconcile::check_members(&manifest, &queue, config, &objects, &mut found);
+            objects.finish()?;
+            checked.map_err(|cause| rejected(request, cause))?;
+            warnings.extend(found.messages);
         } else if changes_spec {
             // The record carries what a setting means, so that replicas need not parse its manifest.
             change.config = manifest.config().map_err(|cause| rejected(request, cause))?;
-            change.quota = manifest.quota().map_err(|cause| rejected(request, cause))?;
+            let objects = StateObjects::new(&snapshot);
+            let namespaces =
+                if kind.stored() == &CLUSTER_QUEUE { quotas::namespace_labels(&objects)? } else { Default::default() };
+            objects.finish()?;
+            change.quota = manifest.quota(&namespaces).map_err(|cause| rejected(request, cause))?;
             keep_jobs_under_quota(&snapshot, change.quota.as_mut())?;
             if let Some(config) = change.config.clone() {
                 snapshot.progress.require_level_for(&config)?;
@@ -198,7 +214,6 @@ impl ObjectWriter {
             }
             Ok(queue)
         } else if request.kind.is_data() {
-            snapshot.progress.require_level(2, "a secret or a config map")?;
             sharing_queue(self.access.caller(), manifest, snapshot, warnings)
         } else {
             Ok(String::new())
@@ -306,6 +321,16 @@ impl ObjectWriter {
         }
         Err(ObjectError::rejected(kind, &key.name, Rejection::Stale))
     }
+}
+
+/// Users keep their Namespace in one file with their jobs. Every namespace exists already, so anybody may apply one that
+/// has no labels but its name, and nothing is stored.
+fn bare_namespace(request: &WriteRequest, key: ObjectRef) -> Option<WrittenObject> {
+    let revision = (request.kind.family == KindFamily::Namespace).then(|| request.revise(None).ok()).flatten()?;
+    let is_bare =
+        revision.manifest.metadata.labels.iter().all(|(label, value)| label.ends_with("name") && *value == key.name);
+    let object = Object { manifest: revision.json, ..Object::new(key, RecordId::generate(), Time::now()) };
+    is_bare.then_some(WrittenObject { object, outcome: Outcome::Unchanged, warnings: revision.warnings })
 }
 
 fn rejected(request: &WriteRequest, rejection: impl Into<Rejection>) -> ObjectError {

@@ -17,10 +17,11 @@ use muster_model::object::{Object, ObjectRef};
 use muster_model::{Position, RecordId, Time};
 use muster_proto::api::Queue;
 use muster_proto::v1::claim::Duty;
-use muster_workloads::kinds::{LOCAL_QUEUE, POD_GROUPS};
+use muster_proto::v1::record::Body;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::decision::{WorkloadDecision, decide, silent_executors};
+use super::watchers::ObjectWatchers;
 use super::work_queue::WorkQueue;
 
 const MAX_CONCURRENT_STEPS: usize = 128;
@@ -70,12 +71,13 @@ struct WorkloadController {
     snapshot: Arc<Snapshot>,
     silent_executors: BTreeSet<String>,
     work_queue: WorkQueue,
-    /// The workloads that cannot go on until a queue, a quota, a PodGroup, the configuration or a permission changes.
+    /// The workloads that cannot go on until a queue, a quota, the configuration or a permission changes.
     held: BTreeSet<ObjectRef>,
+    watchers: ObjectWatchers,
 }
 
 impl WorkloadController {
-    /// Queues every object. Those that are not workloads drop out when their turn comes.
+    /// Queues every object. Those that take no steps drop out when their turn comes.
     fn new(journal: Journal, snapshot: Arc<Snapshot>) -> Result<Self, Error> {
         let keys = snapshot.object_keys()?;
         let mut controller = Self {
@@ -84,6 +86,7 @@ impl WorkloadController {
             snapshot,
             work_queue: WorkQueue::default(),
             held: BTreeSet::new(),
+            watchers: ObjectWatchers::default(),
         };
         controller.schedule_now(keys);
         Ok(controller)
@@ -104,6 +107,7 @@ impl WorkloadController {
 
     /// Takes in a batch of folded records, and queues the workloads that it may concern.
     fn follow(&mut self, commit: &Commit) -> Result<(), Error> {
+        let followed_through = self.snapshot.progress.position;
         self.snapshot = commit.snapshot.clone();
         // A workload's jobs are in a job set that is named after it.
         let with_job_events = commit.job_sets.iter().filter_map(|(_, job_set)| ObjectRef::from_job_set(job_set));
@@ -113,11 +117,13 @@ impl WorkloadController {
         for change in &commit.changes {
             match change {
                 Change::Object(key) => {
-                    may_release_held |= key.resource == POD_GROUPS;
                     affected.push(key.clone());
-                    if key.resource == LOCAL_QUEUE.resource {
-                        let workloads = self.work_queue.keys();
-                        affected.extend(workloads.filter(|workload| workload.namespace == key.namespace).cloned());
+                    affected.extend(self.watchers.of_status(key).cloned());
+                    let mut of_manifest = self.watchers.of_manifest(key).peekable();
+                    if of_manifest.peek().is_some()
+                        && self.snapshot.object(key)?.is_none_or(|object| object.manifest_version > followed_through)
+                    {
+                        affected.extend(of_manifest.cloned());
                     }
                 }
                 Change::QueuePut(_) | Change::Config(_) | Change::Quota(_) => may_release_held = true,
@@ -147,8 +153,11 @@ impl WorkloadController {
             let id = RecordId::generate();
             match self.decide_and_reschedule(&key, authenticator, now, id) {
                 Ok(Some(WorkloadDecision { reconciliation: step, owner, .. })) => {
-                    if let Some(record) = step.record {
+                    let children =
+                        step.child_changes.into_iter().map(|change| (RecordId::generate(), Body::ChangeObject(change)));
+                    for (id, record) in step.record.map(|record| (id, record)).into_iter().chain(children) {
                         let write = self.journal.write_as(id, Author::from(&*owner), record);
+                        let key = key.clone();
                         writes.push(async move { (key, write.await) });
                     }
                 }
@@ -181,9 +190,11 @@ impl WorkloadController {
             was_owner_refused.set(!is_allowed);
             is_allowed
         };
-        let Some(decision) = decide(&self.snapshot, key, &self.silent_executors, &may_submit, now, id)? else {
+        let Some(mut decision) = decide(&self.snapshot, key, &self.silent_executors, &may_submit, now, id)? else {
+            self.watchers.set(key, Vec::new());
             return Ok(None);
         };
+        self.watchers.set(key, std::mem::take(&mut decision.watches));
 
         let rest_milliseconds = (decision.slot_count / SLOTS_PER_MILLISECOND) as i64;
         self.work_queue.insert_idle(key.clone(), Time(now.0 + rest_milliseconds));

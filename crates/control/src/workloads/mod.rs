@@ -5,6 +5,9 @@
 
 pub mod controller;
 mod decision;
+mod state_objects;
+mod watchers;
 mod work_queue;
 
-pub use decision::{MaySubmit, WorkloadDecision, decide, local_queue, silent_executors};
+pub use decision::{MaySubmit, WorkloadDecision, decide, silent_executors};
+pub use state_objects::{ObjectWatch, StateObjects};

@@ -46,11 +46,10 @@ struct JobPorts {
 }
 
 impl TrainingJobs {
-    /// If the lease is for a member of a training job, this rewrites the addresses in its spec to those on this
+    /// If the lease is for a member of a training job or a JobSet, this rewrites the addresses in its spec to those on this
     /// machine, and drops its Kubernetes services. Any other lease stays as it is, and gives `None`.
     pub fn join(&self, lease: &mut Lease, work_directory: &Path) -> Option<TrainingMember<'_>> {
-        let membership = lease.job().membership.as_ref()?;
-        member::framework_of(membership)?;
+        let membership = lease.job().membership.as_ref().filter(|membership| member::has_peers(membership))?;
         // The uid becomes a part of a path.
         let uid: String = membership.uid.chars().filter(char::is_ascii_alphanumeric).collect();
         let joined = self.add_member(uid, work_directory);

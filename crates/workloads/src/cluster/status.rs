@@ -14,7 +14,7 @@ const MAX_CONDITIONS: usize = 256;
 
 /// The status that every OpenShift operator's object has.
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Status")]
+#[serde(rename_all = "camelCase")]
 struct OperatorStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     conditions: Vec<OperatorCondition>,
@@ -26,7 +26,7 @@ struct OperatorStatus {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Condition")]
+#[serde(rename_all = "camelCase")]
 struct OperatorCondition {
     r#type: String,
     status: ConditionStatus,

@@ -5,21 +5,24 @@
 //! whenever a job is leased or shown, so that a thousand workers do not store a thousand lists of their peers.
 //!
 //! Start at `specialize_member`. For training jobs, `variables` has each framework's environment, [`mpi`] has an
-//! MPIJob's files, and `network` lets an executor say how members reach each other.
+//! MPIJob's files, and `network` lets an executor say how members reach each other. `subdomain` does
+//! that for the pods of a JobSet or a TrainJob.
 
+mod edit;
 mod host_name;
 pub mod mpi;
 mod network;
+mod subdomain;
 mod variables;
 
 use std::collections::BTreeMap;
 
 use muster_model::array;
-use muster_proto::EncodedPod;
 use muster_proto::api::{ServiceConfig, ServiceType};
 use muster_proto::core::{Container, EnvVar, PodSpec};
 use muster_proto::v1::{JobSpec, Membership};
 
+use self::edit::edit_pod;
 use self::host_name::host_name;
 pub use self::network::{MemberNetwork, ServiceNetwork};
 use self::variables::{env_var, receiving_containers, training_variables};
@@ -27,7 +30,7 @@ use crate::kinds::{Framework, KINDS, KindFamily};
 use crate::specs::training::FrameworkProfile;
 
 /// The label and annotation that hold the index of an Indexed Job's pod.
-const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 const COMPLETION_INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
 /// The prefix of the labels that Kubeflow puts on a training job's pods.
 pub const LABEL_PREFIX: &str = "training.kubeflow.org/";
@@ -77,7 +80,7 @@ pub fn add_own_labels(labels: &mut BTreeMap<String, String>, membership: &Member
         add_label("job-name", membership.name.clone());
         add_label("replica-type", membership.role.clone());
         add_label("operator-name", format!("{}-controller", membership.kind.to_lowercase()));
-        if framework != Framework::Mpi {
+        if framework != Framework::Mpi || !membership.mpi_implementation.is_empty() {
             add_label("replica-index", index.to_string());
         }
         if is_master(membership, index, framework) {
@@ -86,10 +89,15 @@ pub fn add_own_labels(labels: &mut BTreeMap<String, String>, membership: &Member
     }
 }
 
-/// Gives a training job's member, which `specialize_member` has made, the addresses of its peers on another network.
+/// Returns whether the member knows its peers by addresses that hold only on Kubernetes.
+pub fn has_peers(membership: &Membership) -> bool {
+    framework_of(membership).is_some() || subdomain::names(membership).next().is_some()
+}
+
+/// Gives a member, which `specialize_member` has made, the addresses of its peers on another network.
 pub fn readdress(spec: &mut JobSpec, network: &dyn MemberNetwork) {
     let Some(membership) = &spec.membership else { return };
-    let Some(framework) = framework_of(membership) else { return };
+    let Some(framework) = framework_of(membership) else { return subdomain::readdress(spec, network) };
     let old_variables =
         training_variables(membership, framework, &ServiceNetwork { namespace: &spec.namespace, domain: "" });
     let new_variables = training_variables(membership, framework, network);
@@ -126,6 +134,9 @@ fn specialize_replica(spec: &mut JobSpec, framework: Framework) {
     edit_pod(pod, |pod| {
         if framework != Framework::Mpi {
             services.push(headless_service(host.clone(), pod, framework));
+        } else if !membership.mpi_implementation.is_empty() {
+            // Images for the MPI operator expect every host's name to resolve. The port only makes the Service valid.
+            services.push(ServiceConfig { name: host.clone(), ports: vec![22], r#type: ServiceType::Headless.into() });
         }
         // An executor that names pods after their job's id still gives the pod this host name.
         pod.hostname.get_or_insert(host);
@@ -161,13 +172,5 @@ fn is_master(membership: &Membership, index: u32, framework: Framework) -> bool 
         Framework::TensorFlow => membership.role == "worker" && index == 0,
         Framework::MxNet => membership.role == "server",
         _ => matches!(&*membership.role, "master" | "launcher"),
-    }
-}
-
-/// Decodes a pod, edits it and encodes it again. A pod that is absent or cannot be decoded is left alone.
-fn edit_pod(encoded: &mut Option<EncodedPod>, edit: impl FnOnce(&mut PodSpec)) {
-    if let Some(mut pod) = encoded.as_ref().and_then(|pod| pod.to_pod_spec().ok()) {
-        edit(&mut pod);
-        *encoded = Some(EncodedPod::from(&pod));
     }
 }

@@ -25,10 +25,11 @@ pub fn workers(membership: &Membership) -> Vec<String> {
     (0..count).map(|index| host_name(membership, "worker", index)).collect()
 }
 
-/// Returns the contents of [`HOSTFILE`]. A launcher that has a GPU does work too, so it is listed first.
+/// Returns the contents of [`HOSTFILE`]. A launcher that does work too is listed first.
 pub fn hostfile(membership: &Membership) -> String {
     let hosts = membership.launcher_has_gpu.then(|| launcher(membership)).into_iter().chain(workers(membership));
-    hosts.map(|host| format!("{host} slots={}\n", membership.slots)).collect()
+    let separator = if matches!(&*membership.mpi_implementation, "Intel" | "MPICH") { ":" } else { " slots=" };
+    hosts.map(|host| format!("{host}{separator}{}\n", membership.slots)).collect()
 }
 
 /// Returns the contents of [`DISCOVERY`]. `running_workers` is a shell command that prints the names of the workers

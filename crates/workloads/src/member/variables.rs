@@ -36,6 +36,7 @@ pub fn training_variables(member: &Membership, framework: Framework, network: &d
         Framework::XGBoost => peers.xgboost(),
         Framework::MxNet => peers.mxnet(),
         Framework::Paddle => peers.paddle(),
+        Framework::Jax => peers.jax(),
         Framework::Mpi => peers.mpi(),
     });
     variables
@@ -192,6 +193,14 @@ impl Peers<'_> {
         vec![own_address, env_var("PADDLE_MASTER", format!("$(POD_IP_DUMMY):{port}"))]
     }
 
+    fn jax(&self) -> Vec<EnvVar> {
+        vec![
+            env_var("COORDINATOR_ADDRESS", self.host("worker", 0)),
+            env_var("COORDINATOR_PORT", self.port("worker", 0)),
+            env_var("PROCESS_ID", self.member.index),
+        ]
+    }
+
     fn mpi(&self) -> Vec<EnvVar> {
         if self.member.role != "launcher" {
             return Vec::new();
@@ -199,11 +208,31 @@ impl Peers<'_> {
         let directory = self.network.mpi_directory();
         let hosts = format!("{directory}/{}", mpi::HOSTFILE);
         let agent = format!("{directory}/{}", mpi::AGENT);
-        vec![
-            env_var("OMPI_MCA_orte_default_hostfile", hosts),
+        let mut variables = vec![
+            env_var("OMPI_MCA_orte_default_hostfile", &hosts),
             env_var("OMPI_MCA_plm_rsh_agent", &agent),
             env_var("I_MPI_HYDRA_BOOTSTRAP", "rsh"),
-            env_var("I_MPI_HYDRA_BOOTSTRAP_EXEC", agent),
-        ]
+            env_var("I_MPI_HYDRA_BOOTSTRAP_EXEC", &agent),
+        ];
+        let slots = self.member.slots;
+        variables.extend(match &*self.member.mpi_implementation {
+            "OpenMPI" => vec![
+                env_var("OMPI_MCA_orte_set_default_slots", slots),
+                // Only the launcher may start processes in the workers, so none of them can pass that on.
+                env_var("OMPI_MCA_plm_rsh_no_tree_spawn", 1),
+                // Open MPI 5 has moved these three settings.
+                env_var("PRTE_MCA_prte_default_hostfile", hosts),
+                env_var("PRTE_MCA_plm_ssh_agent", agent),
+                env_var("PRTE_MCA_plm_ssh_no_tree_spawn", 1),
+            ],
+            "Intel" => vec![env_var("I_MPI_HYDRA_HOST_FILE", hosts), env_var("I_MPI_PERHOST", slots)],
+            "MPICH" => vec![
+                env_var("HYDRA_HOST_FILE", hosts),
+                env_var("HYDRA_LAUNCHER", "rsh"),
+                env_var("HYDRA_LAUNCHER_EXEC", agent),
+            ],
+            _ => Vec::new(),
+        });
+        variables
     }
 }

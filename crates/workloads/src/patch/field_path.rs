@@ -16,8 +16,8 @@ pub type FieldPath = Vec<String>;
 /// The limit for all the paths of one document together.
 const MAX_PATH_BYTES: usize = 64 << 20;
 
-/// The top-level fields, besides `metadata`, that a field manager can own.
-const OWNABLE_FIELDS: [&str; 6] = ["spec", "status", "data", "binaryData", "type", "immutable"];
+/// The top-level fields that identify the object.
+const UNOWNED_FIELDS: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
 /// The fields of `metadata` that identify the object or that the server sets.
 const UNOWNED_METADATA: [&str; 7] =
@@ -30,7 +30,7 @@ pub fn is_list_item(path: &[String]) -> bool {
 
 /// Returns whether the path ends at the field by which a list's item is known, such as a container's `name`.
 pub fn is_item_key(path: &[String]) -> bool {
-    matches!(path, [.., list, item, field] if item.starts_with("k:") && merge_key(&list[2..]) == field.get(2..))
+    matches!(path, [.., item, field] if item.starts_with(&format!("k:{{\"{}\":", &field[2..])))
 }
 
 /// Writes a path as kubectl shows it in a conflict, such as `.spec.containers[name="main"].image`.
@@ -83,7 +83,7 @@ pub fn ownable_fields(document: &Value) -> BTreeMap<FieldPath, &Value> {
     walk(document, &mut Vec::new(), &mut found);
     found.retain(|path, _| match path.as_slice() {
         [first, second, ..] if first == "f:metadata" => !UNOWNED_METADATA.contains(&&second[2..]),
-        [first, ..] => OWNABLE_FIELDS.contains(&&first[2..]),
+        [first, ..] => !UNOWNED_FIELDS.contains(&&first[2..]),
         [] => false,
     });
     found
@@ -130,7 +130,7 @@ fn children<'a>(value: &'a Value, path: &[String]) -> Vec<(String, &'a Value)> {
 
 /// Returns the segment for each item of the list at `path`, if the items all have keys and those differ.
 fn item_segments(path: &[String], items: &[Value]) -> Option<Vec<String>> {
-    let key = merge_key(path.last()?.strip_prefix("f:")?)?;
+    let key = merge_key(path.last()?.strip_prefix("f:")?, items)?;
     let segment =
         |item: &Value| Some(format!("k:{}", Value::Object(Map::from_iter([(key.into(), item.get(key)?.clone())]))));
     let segments: Vec<_> = items.iter().map(segment).collect::<Option<_>>()?;

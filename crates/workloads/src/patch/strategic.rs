@@ -23,7 +23,7 @@ pub fn merge(target: &mut Value, patch: &Value) {
     // Fields are deleted in one pass, since each removal by itself would shift all later fields.
     fields.retain(|name, _| name.starts_with('$') || !patch.get(name).is_some_and(is_deletion));
     for (name, value) in patch.iter().filter(|(name, value)| !name.starts_with('$') && !is_deletion(value)) {
-        match (merge_key(name), value) {
+        match (value.as_array().and_then(|items| merge_key(name, items)), value) {
             (Some(key), Value::Array(items)) => merge_list(fields.entry(name).or_insert(Value::Null), items, key),
             _ => merge(fields.entry(name).or_insert(Value::Null), value),
         }
@@ -50,7 +50,7 @@ fn discards_target(patch: &Map<String, Value>) -> bool {
 
 /// Carries out the entry `DIRECTIVE/LIST_NAME: listed` of a patch on the `items` of that list.
 fn apply_list_directive(directive: &str, list_name: &str, listed: &[Value], items: &mut Vec<Value>) {
-    match (directive, merge_key(list_name)) {
+    match (directive, merge_key(list_name, listed)) {
         ("$deleteFromPrimitiveList", _) => {
             let unwanted: HashSet<String> = listed.iter().map(Value::to_string).collect();
             items.retain(|item| !unwanted.contains(&item.to_string()));

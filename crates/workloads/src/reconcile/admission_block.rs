@@ -5,6 +5,7 @@ use muster_model::object::Object;
 use muster_model::quota;
 use muster_proto::v1::{Config, QuotaTerms};
 
+use crate::keys;
 use crate::manifest::Manifest;
 use crate::quotas::{LocalQueue, StopPolicy};
 use crate::specs::kueue_operator;
@@ -34,6 +35,12 @@ impl AdmissionBlock {
             let message = format!("Its LocalQueue has the stopPolicy {stop_policy:?}");
             return Some(Self { reason: "LocalQueueStopped", message, stop_policy });
         }
+        // The workload got its queue through a LocalQueue, which has been deleted since.
+        let label = [keys::QUEUE, keys::KUEUE_QUEUE].into_iter().find_map(|key| manifest.metadata.labels.get(key));
+        if let Some(name) = label.filter(|name| local_queue.is_none() && !name.is_empty() && *name != queue) {
+            let message = format!("There is no LocalQueue {name:?}");
+            return Some(Self { reason: "LocalQueueNotFound", message, stop_policy: StopPolicy::Hold });
+        }
         // The other reasons concern only queues that have a quota.
         let quota = quota?;
         if let Some(admitted) = &quota.namespaces
@@ -41,7 +48,7 @@ impl AdmissionBlock {
         {
             return Some(Self::for_new_members("NamespaceNotAdmitted", cause.to_string()));
         }
-        let framework = kueue_operator::framework_name(manifest.kind)?;
+        let framework = kueue_operator::framework_name(manifest.kind).filter(|_| !manifest.is_part_of_another())?;
         let enabled = &config.quota_frameworks;
         if enabled.is_empty() || enabled.iter().any(|name| name == framework) {
             return None;

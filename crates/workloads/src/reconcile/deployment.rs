@@ -72,7 +72,7 @@ pub fn reconcile(spec: &DeploymentSpec, input: &ReconcileInput, plan: &mut Recon
     let last_observed = previous_status["observedGeneration"].as_i64().unwrap_or(0);
     let counts = PodCounts::new(members, &readiness, &template_hash, last_observed, input);
     let generation = input.manifest.metadata.generation();
-    let total = rollup::deployment(&counts.all, generation, last_observed, !members.is_held());
+    let total = rollup::deployment(&counts.all, generation, last_observed, members.hold.is_none());
     set_conditions(conditions, spec, limits, &total);
     let mut status = json!(total);
     status["clusters"] = counts.cluster_statuses(spec, input);

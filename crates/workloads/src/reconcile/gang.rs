@@ -1,5 +1,5 @@
 //! The gang that a workload's members join. A gang is a group of jobs that start together or not at all. A workload can
-//! be a gang by itself, or its pods can join the gang of a PodGroup.
+//! be a gang by itself, share one with others through Kueue's `pod-group-name`, or join that of a PodGroup.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,12 @@ use muster_model::Time;
 use muster_model::gang::{self, GangStatus};
 use muster_model::object::{Object, ObjectRef};
 
-use crate::kinds::{KindFamily, POD_GROUPS};
+use crate::keys;
+use crate::kinds::{KindFamily, POD_GROUP};
+use crate::lookup::ObjectLookup;
 use crate::manifest::Manifest;
 use crate::specs::ObjectSpec;
-
-const KUEUE_REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
-const KUEUE_PREFERRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-preferred-topology";
+use crate::specs::pod_group::PodGroupSpec;
 
 /// What a reconciliation needs to know of a gang that the state has.
 #[derive(Clone, Copy, Debug)]
@@ -27,18 +27,42 @@ pub struct GangSummary {
 
 /// Returns the key of the PodGroup that a workload's members join, if its manifest names one.
 pub fn pod_group_key(manifest: &Manifest) -> Option<ObjectRef> {
-    let namespace = manifest.metadata.namespace().into();
-    let name = manifest.pod_group()?.into();
-    Some(ObjectRef { resource: POD_GROUPS.into(), namespace, name })
+    Some(POD_GROUP.key(manifest.metadata.namespace(), manifest.pod_group()?))
+}
+
+/// Returns the PodGroup that a workload's members join, if its manifest names one and it exists.
+pub fn read_pod_group(manifest: &Manifest, objects: &dyn ObjectLookup) -> Option<(Object, Box<PodGroupSpec>)> {
+    let group = objects.get(&pod_group_key(manifest)?)?;
+    match Manifest::of_object(&group).ok()?.spec {
+        ObjectSpec::PodGroup(spec) => Some((group, spec)),
+        _ => None,
+    }
 }
 
 /// Returns the name that the workload's gang has within its queue, if there is such a gang.
 pub fn gang_name(object: &Object, manifest: &Manifest) -> String {
-    match (pod_group_key(manifest), manifest.kind.family) {
-        (Some(group), _) => pod_group_gang_name(&group),
-        (None, KindFamily::PodGroup) => pod_group_gang_name(&object.key),
-        (None, _) => object.key.job_set(),
+    match (pod_group_key(manifest), manifest.kind.family, keys::value(&manifest.metadata, keys::GROUP_NAME)) {
+        (Some(group), ..) => pod_group_gang_name(&group),
+        (None, KindFamily::PodGroup, _) => pod_group_gang_name(&object.key),
+        (None, _, Some(group)) => format!("groups/{}/{group}", object.key.namespace),
+        (None, _, None) => object.key.job_set(),
     }
+}
+
+/// Returns whether other workloads may have members in the workload's gang.
+pub fn shares_gang(manifest: &Manifest) -> bool {
+    manifest.pod_group().is_some() || keys::value(&manifest.metadata, keys::GROUP_NAME).is_some()
+}
+
+/// Returns whether a template asks, with Kueue's annotations, that its pods be close together.
+pub fn has_topology(manifest: &Manifest) -> bool {
+    !annotated_values(manifest, &[keys::REQUIRED_TOPOLOGY, keys::PREFERRED_TOPOLOGY]).is_empty()
+}
+
+fn annotated_values(manifest: &Manifest, keys: &[&str]) -> Vec<String> {
+    let templates = manifest.spec.pod_templates();
+    let values = keys.iter().flat_map(|key| templates.iter().filter_map(|template| template.annotation(key)));
+    values.map(String::from).collect()
 }
 
 pub fn pod_group_gang_name(group: &ObjectRef) -> String {
@@ -59,30 +83,13 @@ pub struct GangRequest {
 }
 
 impl GangRequest {
-    /// Returns the request of a workload that is a gang by itself. A training job always is one, and stays on one
-    /// executor. A Job is one if it asks for a topology with Kueue's annotations.
-    pub fn for_workload(manifest: &Manifest, job_set: &str, minimum: u32) -> Option<Self> {
-        let templates = manifest.spec.pod_templates();
-        let annotated_values = |keys: &[&str]| -> Vec<String> {
-            let values = keys.iter().flat_map(|key| templates.iter().filter_map(|template| template.annotation(key)));
-            values.map(String::from).collect()
-        };
-        let mut required_topology =
-            annotated_values(&[gang::UNIFORMITY_LABEL, gang::REQUIRED_TOPOLOGY, KUEUE_REQUIRED_TOPOLOGY]);
-        let preferred_topology = annotated_values(&[gang::PREFERRED_TOPOLOGY, KUEUE_PREFERRED_TOPOLOGY]);
-        let timeout_seconds = match &manifest.spec {
-            ObjectSpec::Training(spec) => {
-                required_topology.insert(0, gang::EXECUTOR_LEVEL.into());
-                spec.scheduling_policy().and_then(|policy| policy.schedule_timeout_seconds).unwrap_or(0)
-            }
-            ObjectSpec::Job(_)
-                if !annotated_values(&[KUEUE_REQUIRED_TOPOLOGY, KUEUE_PREFERRED_TOPOLOGY]).is_empty() =>
-            {
-                0
-            }
-            _ => return None,
-        };
-        Some(Self { name: job_set.into(), minimum, timeout_seconds, required_topology, preferred_topology })
+    /// Returns the request of a workload that joins no PodGroup, with the topology that its templates ask for.
+    pub fn for_workload(manifest: &Manifest, name: String, minimum: u32, stays_on_one_executor: bool) -> Self {
+        let mut required_topology = Vec::from_iter(stays_on_one_executor.then(|| gang::EXECUTOR_LEVEL.to_owned()));
+        let required_keys = [gang::UNIFORMITY_LABEL, gang::REQUIRED_TOPOLOGY, keys::REQUIRED_TOPOLOGY];
+        required_topology.extend(annotated_values(manifest, &required_keys));
+        let preferred_topology = annotated_values(manifest, &[gang::PREFERRED_TOPOLOGY, keys::PREFERRED_TOPOLOGY]);
+        Self { name, minimum, timeout_seconds: 0, required_topology, preferred_topology }
     }
 
     /// Writes the request into a job's annotations, in place of any gang annotations that its template had.

@@ -10,6 +10,7 @@ use muster_proto::v1::{Config, WorkloadMemory};
 
 use super::admission_block::AdmissionBlock;
 use super::gang::GangSummary;
+use crate::lookup::ObjectLookup;
 use crate::manifest::Manifest;
 
 /// Everything that reconciling a workload reads. A *member* is one of the workload's pods, and is a Muster job.
@@ -25,9 +26,15 @@ pub struct ReconcileInput<'a> {
     pub jobs: &'a BTreeMap<JobId, Job>,
     /// The gang in the workload's queue that is called [`gang_name`](super::gang_name), if there is one.
     pub gang: Option<GangSummary>,
-    /// The PodGroup that the members join, if the manifest names one and it exists.
-    pub pod_group: Option<&'a Object>,
+    /// The other objects, such as the PodGroup that the members join.
+    pub objects: &'a dyn ObjectLookup,
     pub queue_exists: bool,
+    /// Whether the queue has a ClusterQueue.
+    pub has_quota: bool,
+    /// Whether the workload reaches its queue through a LocalQueue.
+    pub has_local_queue: bool,
+    /// The journal's level. Below 2, the controller's state has no room for a workload's admission.
+    pub level: u32,
     /// Why the queue takes no new members of this workload, if it does not.
     pub admission_block: Option<AdmissionBlock>,
     /// The executors that have not been heard from in time. Their parts of the status are marked as stale.

@@ -51,11 +51,8 @@ impl MemberTemplate {
                 }
                 members
             }
-            ObjectSpec::PodGroup(_)
-            | ObjectSpec::Cluster(_)
-            | ObjectSpec::Quota(_)
-            | ObjectSpec::LocalQueue(_)
-            | ObjectSpec::Data(_) => Vec::new(),
+            // The members of the Jobs that these create differ from this only in their labels and the like.
+            spec => spec.pod_templates().into_iter().map(only_role).collect(),
         }
     }
 
@@ -64,10 +61,14 @@ impl MemberTemplate {
         let mut annotations = template.metadata().annotations.clone();
         annotations.entry(spec::REQUEUE_ON_PREEMPTION.into()).or_insert_with(|| "true".into());
         annotations.entry(spec::FAIL_FAST.into()).or_insert_with(|| "false".into());
-        // Each restart is another job, and Muster chooses the node.
-        pod.restart_policy = Some("Never".into());
+        // Each restart is another job. `Always` only tells the executor to end the run when any container has ended.
+        let is_service = matches!(manifest.spec, ObjectSpec::Deployment(_) | ObjectSpec::Pod(_));
+        let restarts_always = is_service && matches!(pod.restart_policy(), "" | "Always");
+        pod.restart_policy = Some(if restarts_always { "Always" } else { "Never" }.into());
         pod.scheduler_name = None;
         pod.scheduling_gates.clear();
+        // A pod that was copied from a cluster has the 0 which that cluster gave it for having no class.
+        pod.priority.take_if(|priority| *priority == 0);
         let namespace = manifest.metadata.namespace().into();
         let labels = template.metadata().labels.clone();
         Self {

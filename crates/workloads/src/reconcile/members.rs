@@ -13,9 +13,11 @@ use muster_model::{JobId, Time};
 use muster_proto::v1::slot::State as SlotState;
 use muster_proto::v1::{Slot, Submit, SubmittedJob};
 
+use super::gang::shares_gang;
+use super::hold::HoldReason;
 use super::input::ReconcileInput;
 use super::member_exit::{ExitKind, MemberExit};
-use super::submission::{self, HoldReason};
+use super::submission::{self, StartTerms};
 use super::timer::RequeueTimer;
 use crate::rollup::UNPLACED;
 use crate::specs::quotas::StopPolicy;
@@ -32,8 +34,11 @@ pub struct Members<'a> {
     jobs: &'a BTreeMap<JobId, Job>,
     stopped: Vec<JobId>,
     stop_reason: String,
+    /// On what terms new members start, or why none may.
+    pub start_terms: Result<StartTerms, HoldReason>,
     submit: Option<Submit>,
-    hold: Option<HoldReason>,
+    /// Why something that is due could not be started.
+    pub hold: Option<HoldReason>,
 }
 
 /// What a reconciliation has made of a workload's members.
@@ -59,8 +64,8 @@ pub struct LiveMember<'a> {
 }
 
 impl<'a> Members<'a> {
-    pub fn new(slots: Vec<Slot>, jobs: &'a BTreeMap<JobId, Job>) -> Self {
-        Self { slots, jobs, stopped: Vec::new(), stop_reason: String::new(), submit: None, hold: None }
+    pub fn new(slots: Vec<Slot>, jobs: &'a BTreeMap<JobId, Job>, start_terms: Result<StartTerms, HoldReason>) -> Self {
+        Self { slots, jobs, stopped: Vec::new(), stop_reason: String::new(), start_terms, submit: None, hold: None }
     }
 
     pub fn into_changes(self) -> MemberChanges {
@@ -68,9 +73,15 @@ impl<'a> Members<'a> {
         MemberChanges { slots, stopped, stop_reason, submit, hold }
     }
 
-    /// Returns whether [`Self::start`] has been unable to start members.
-    pub fn is_held(&self) -> bool {
-        self.hold.is_some()
+    /// Returns whether anything new may start. If not, the workload is held, so ask only when something is due.
+    pub fn may_start(&mut self) -> bool {
+        self.hold = self.start_terms.as_ref().err().cloned();
+        self.hold.is_none()
+    }
+
+    /// Returns whether any member has been given a node.
+    pub fn has_placed_member(&self) -> bool {
+        self.slots.iter().any(|slot| self.live_member(slot).is_some_and(|member| member.leased.is_some()))
     }
 
     /// Returns the member in a slot, if the slot is live.
@@ -142,13 +153,15 @@ impl<'a> Members<'a> {
             return;
         }
         let has_restarted = self.slots.iter().any(|slot| slot.restarts > 0);
-        let mut submit = match submission::one_job_per_role(input, gang_minimum, has_restarted) {
-            Ok(submit) => submit,
-            Err(hold) => {
-                self.hold = Some(hold);
-                return;
-            }
-        };
+        let terms = self.start_terms.as_ref().map_err(HoldReason::clone);
+        let mut submit =
+            match terms.and_then(|terms| submission::one_job_per_role(input, terms, gang_minimum, has_restarted)) {
+                Ok(submit) => submit,
+                Err(hold) => {
+                    self.hold = Some(hold);
+                    return;
+                }
+            };
         let role_jobs = std::mem::take(&mut submit.jobs);
         for &slot_number in slot_numbers {
             let slot = &mut self.slots[slot_number];
@@ -197,24 +210,38 @@ impl<'a> Members<'a> {
     /// Carries out a LocalQueue's `stopPolicy`: `Hold` cancels the members that are still queued, and `HoldAndDrain`
     /// cancels all. Their slots are filled again when the policy is lifted.
     pub fn apply_stop_policy(&mut self, policy: StopPolicy, reason: &str) {
-        if policy == StopPolicy::None {
-            return;
+        match policy {
+            StopPolicy::None => {}
+            StopPolicy::Hold => self.stop_queued(reason),
+            StopPolicy::HoldAndDrain => self.stop_where(reason, |_| true),
         }
+    }
+
+    /// Cancels the members that have no node.
+    pub fn stop_queued(&mut self, reason: &str) {
+        self.stop_where(reason, |job| !job.state.has_live_run());
+    }
+
+    /// Cancels the unfinished members whose jobs `is_unwanted` picks.
+    pub fn stop_where(&mut self, reason: &str, is_unwanted: impl Fn(&Job) -> bool) {
         for slot_number in 0..self.slots.len() {
-            let Some(job) = self.slots[slot_number].job.and_then(|id| self.jobs.get(&id.into())) else { continue };
-            if !job.state.is_finished() && (policy == StopPolicy::HoldAndDrain || !job.state.has_live_run()) {
+            let job = self.slots[slot_number].job.and_then(|id| self.jobs.get(&id.into()));
+            if job.is_some_and(|job| !job.state.is_finished() && is_unwanted(job)) {
                 self.stop(slot_number, reason);
             }
         }
     }
 
     /// A gang keeps the terms that its first member brought. So if the workload's own gang has not started and needs
-    /// another `minimum`, all members are cancelled, and their replacements form a new gang.
+    /// another `minimum`, its members are cancelled, and their replacements form a new gang.
     pub fn stop_gang_if_resized(&mut self, minimum: u32, input: &ReconcileInput) {
-        let Some(gang) = input.gang else { return };
-        let is_waiting = gang.status == GangStatus::Pending && gang.live > 0;
-        if is_waiting && gang.minimum != minimum && input.manifest.pod_group().is_none() {
-            self.stop_all("Its workload's gang has another size now");
+        let present_minimum = match input.gang.filter(|gang| gang.live > 0) {
+            Some(gang) if gang.status == GangStatus::Pending => gang.minimum,
+            Some(_) => return,
+            None => 1,
+        };
+        if present_minimum != minimum.max(1) && !shares_gang(input.manifest) {
+            self.stop_queued("Its workload's gang has another size now");
         }
     }
 }

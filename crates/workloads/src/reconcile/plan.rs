@@ -1,19 +1,25 @@
 //! The result of reconciling a workload: first while it is being decided, and then as a journal record.
 
-use muster_model::Time;
+use muster_model::{Invalid, Time};
 use muster_proto::v1::object_change::Precondition;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::{ObjectChange, Submit, WorkloadMemory};
 use serde_json::{Value, json};
 
+use super::admission::KueueAdmission;
+use super::children::ChildChanges;
+use super::hold::HELD;
 use super::input::ReconcileInput;
 use super::members::{MemberChanges, Members};
-use super::timer::RequeueTimer;
+use super::start_terms;
+use super::timer::{RequeueTimer, stored_time, time_to_json};
 use crate::conditions::Conditions;
+use crate::kinds::KindFamily;
+use crate::specs::quotas::StopPolicy;
 use crate::typed_json::drop_nulls;
 
-/// The type of the condition that a workload has while it cannot start the members that it needs.
-pub const HELD: &str = "Held";
+/// The type of the condition that is false while members run without something that was applied after they started.
+const UP_TO_DATE: &str = "UpToDate";
 
 /// What one reconciliation of a workload has decided.
 #[derive(Debug)]
@@ -21,6 +27,8 @@ pub struct Reconciliation {
     /// The record to append to the journal, or `None` if nothing is to change. It names the version of the object that
     /// it was decided on, so the fold refuses it if the object has changed since.
     pub record: Option<Body>,
+    /// The changes to the objects that the workload owns. Each is a record of its own.
+    pub child_changes: Vec<ObjectChange>,
     /// When to reconcile the workload again if nothing happens to it before.
     pub requeue_at: Time,
     /// Whether the workload waits for something outside itself: a queue, a PodGroup or another configuration.
@@ -35,6 +43,8 @@ pub struct ReconcilePlan<'a> {
     /// The counters and times that the controller stores for its next run. Its `slots` are empty, because `members`
     /// holds them in the meantime.
     pub state: WorkloadMemory,
+    pub children: ChildChanges,
+    pub admission: KueueAdmission,
     pub conditions: Conditions,
     pub timer: RequeueTimer,
     /// The status that the workload has in the state, or an empty map.
@@ -48,13 +58,46 @@ impl<'a> ReconcilePlan<'a> {
         let previous_status =
             serde_json::from_str(&input.object.status).ok().filter(Value::is_object).unwrap_or(json!({}));
         let mut state = input.controller_state.clone();
-        Self {
-            members: Members::new(std::mem::take(&mut state.slots), input.jobs),
+        let mut timer = RequeueTimer::new(input.now);
+        let admission = KueueAdmission::begin(input, &mut state, &mut timer);
+        let start_terms = start_terms::work_out(input, &state, &admission);
+        let mut plan = Self {
+            members: Members::new(std::mem::take(&mut state.slots), input.jobs, start_terms),
             state,
+            children: ChildChanges::default(),
+            admission,
             conditions: Conditions::from_status(&previous_status, input.now),
-            timer: RequeueTimer::new(input.now),
+            timer,
             previous_status,
             has_expired: false,
+        };
+        if let Some(block) = &input.admission_block {
+            plan.members.apply_stop_policy(block.stop_policy, &block.message);
+        }
+        if let Some(hold) = plan.admission.deactivation() {
+            plan.members.apply_stop_policy(StopPolicy::HoldAndDrain, &hold.message);
+        }
+        plan.replace_outdated_members(input);
+        plan
+    }
+
+    /// Members take their priority, Services and claims when they are submitted. If those have changed since, the
+    /// members that can be replaced at no cost are.
+    fn replace_outdated_members(&mut self, input: &ReconcileInput) {
+        let terms = self.members.start_terms.as_ref();
+        let is_outdated = terms.is_ok_and(|terms| terms.borrowed.digest() != self.state.borrowed_terms);
+        if is_outdated {
+            // A Job's pod that has a node may have begun its work, but a Deployment's may always be started again.
+            let is_repeatable = input.manifest.kind.family == KindFamily::Deployment;
+            self.members.stop_where("Its workload's priority, Services or claims have changed", |job| {
+                job.live_run().is_none_or(|run| is_repeatable && run.started.is_none())
+            });
+        }
+        if is_outdated && self.members.has_placed_member() {
+            let message = "A priority, a Service or a claim was applied after its pods had started, and they lack it";
+            self.conditions.set(UP_TO_DATE, false, "ChangedAfterStart", message);
+        } else {
+            self.conditions.remove(UP_TO_DATE);
         }
     }
 
@@ -71,21 +114,34 @@ impl<'a> ReconcilePlan<'a> {
 
     /// Returns the record that stores the plan and `status`. The plan's conditions are added to the status, unless that
     /// brings its own.
-    pub fn into_reconciliation(self, mut status: Value, input: &ReconcileInput) -> Reconciliation {
-        let Self { members, mut state, mut conditions, timer, previous_status, has_expired } = self;
+    pub fn into_reconciliation(self, mut status: Value, input: &ReconcileInput) -> Result<Reconciliation, Invalid> {
+        let Self { members, mut state, mut children, admission, mut conditions, timer, previous_status, has_expired } =
+            self;
+        let borrowed = members.start_terms.as_ref().ok().map(|terms| &terms.borrowed);
+        let priority = borrowed.map(|borrowed| borrowed.priority.map_or(0, |priority| priority.value));
+        let digest = borrowed.map(|borrowed| borrowed.digest()).unwrap_or_default();
         let MemberChanges { slots, stopped, stop_reason, submit, hold } = members.into_changes();
         state.slots = slots;
+        if submit.is_some() {
+            state.borrowed_terms = digest;
+        }
         let is_held = hold.is_some();
         match hold {
-            Some(hold) => conditions.set(HELD, true, hold.reason, hold.message),
+            Some(hold) => conditions.set(HELD, true, &hold.reason, hold.message),
             None => conditions.remove(HELD),
         }
         if status.get("conditions").is_none() {
             status["conditions"] = conditions.to_json();
         }
+        if admission.is_managed {
+            status["admissionTime"] = time_to_json(stored_time(state.admitted));
+        }
         drop_empty_fields(&mut status);
+        admission.show(input, &state, (&status, priority), &mut children)?;
+        let unchanged =
+            Reconciliation { record: None, child_changes: children.0, requeue_at: timer.requeue_at(), is_held };
         if status == previous_status && state == *input.controller_state && !has_expired {
-            return Reconciliation { record: None, requeue_at: timer.requeue_at(), is_held };
+            return Ok(unchanged);
         }
         let change = ObjectChange {
             key: Some(input.object.key.clone().into()),
@@ -101,7 +157,7 @@ impl<'a> ReconcilePlan<'a> {
             Some(submit) => Body::Submit(Submit { object: Some(change), ..submit }),
             None => Body::ChangeObject(change),
         };
-        Reconciliation { record: Some(record), requeue_at: timer.requeue_at(), is_held }
+        Ok(Reconciliation { record: Some(record), ..unchanged })
     }
 }
 

@@ -7,6 +7,7 @@
 use muster_model::{Invalid, config, excerpt, require};
 use muster_proto::json::{Parsed, to_json};
 use muster_proto::v1::Config;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -18,8 +19,8 @@ use crate::warnings::Warnings;
 pub const NAME: &str = "cluster";
 
 /// The `spec` of the object `cluster`.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Spec")]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
     management_state: Option<ManagementState>,
     log_level: Option<OperatorLogLevel>,
@@ -31,7 +32,7 @@ pub struct ClusterSpec {
     scheduling: Option<Value>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum ManagementState {
     #[serde(alias = "")]
     Managed,
@@ -40,7 +41,7 @@ enum ManagementState {
     Removed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum OperatorLogLevel {
     #[serde(alias = "")]
     Normal,

@@ -4,6 +4,7 @@ use muster_model::{Invalid, excerpt, require};
 use muster_proto::core::PodTemplateSpec;
 use muster_proto::meta::LabelSelector;
 use prost::Message;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,8 +22,8 @@ pub const DIGESTS_ANNOTATION: &str = "kubeadmiral.io/latest-replicaset-digests";
 const DEFAULT_PERCENTAGE: u64 = 25;
 
 /// The `spec` of a Deployment.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct Spec")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 pub struct DeploymentSpec {
     replicas: Option<u32>,
     pub selector: ProtoJson<LabelSelector>,
@@ -34,14 +35,14 @@ pub struct DeploymentSpec {
     pub template: PodTemplate,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct Strategy")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 struct DeploymentStrategy {
     r#type: StrategyType,
     rolling_update: Option<RollingUpdate>,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum StrategyType {
     #[default]
     RollingUpdate,
@@ -49,7 +50,7 @@ enum StrategyType {
 }
 
 /// Each field is a count, or a percentage of the replicas such as `"25%"`.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 struct RollingUpdate {
     max_surge: Value,

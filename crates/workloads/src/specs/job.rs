@@ -1,15 +1,16 @@
 //! The spec of a `batch/v1` Job, with its failure and success policies. `reconcile::job` acts on it.
 
 use muster_model::{Invalid, require};
-use muster_proto::meta::LabelSelector;
+use muster_proto::meta::{LabelSelector, ObjectMeta};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::pod_template::PodTemplate;
 use crate::index_set::IndexSet;
 use crate::limits::MAX_MEMBERS;
-use crate::names;
 use crate::typed_json::ProtoJson;
 use crate::warnings::Warnings;
+use crate::{keys, names};
 
 /// The most indexes that may fail, as in Kubernetes. The status lists them all.
 const MAX_FAILED_INDEXES: u32 = 100_000;
@@ -19,12 +20,12 @@ const MAX_POD_CONDITIONS: usize = 20;
 const MAX_EXIT_CODES: usize = 255;
 
 /// Kubernetes' `JobSpec`. In Muster that name belongs to the spec of a single job, which runs one pod.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct Spec")]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 pub struct BatchJobSpec {
     pub parallelism: Option<u32>,
     pub completions: Option<u32>,
-    pub completion_mode: CompletionMode,
+    pub completion_mode: Option<CompletionMode>,
     pub backoff_limit: Option<u32>,
     pub backoff_limit_per_index: Option<u32>,
     pub max_failed_indexes: Option<u32>,
@@ -33,7 +34,7 @@ pub struct BatchJobSpec {
     pub suspend: bool,
     pod_failure_policy: Option<Rules<FailureRule>>,
     pub success_policy: Option<Rules<SuccessRule>>,
-    pod_replacement_policy: Option<String>,
+    pod_replacement_policy: Option<PodReplacementPolicy>,
     managed_by: Option<String>,
     manual_selector: Option<bool>,
     selector: Option<ProtoJson<LabelSelector>>,
@@ -41,21 +42,48 @@ pub struct BatchJobSpec {
 }
 
 /// Whether each pod has an index of its own, from 0 to `completions - 1`, that must succeed once.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum CompletionMode {
-    #[default]
     NonIndexed,
     Indexed,
 }
 
+/// Whether a pod may be replaced while it is still terminating. Muster always waits, which both values allow.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+enum PodReplacementPolicy {
+    TerminatingOrFailed,
+    Failed,
+}
+
+/// The metadata and the spec of the Jobs that a CronJob or a JobSet creates.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct JobTemplate {
+    pub metadata: ProtoJson<ObjectMeta>,
+    pub spec: BatchJobSpec,
+}
+
+impl JobTemplate {
+    /// Checks the template at `path`, of which a Job called `name` is to be made.
+    pub fn check(&self, path: &str, name: &str, warnings: &mut Warnings) -> Result<(), Invalid> {
+        warnings.nested(path, |warnings| {
+            names::check_labels_and_annotations(&self.metadata.0)?;
+            keys::check_values(&self.metadata.0)?;
+            keys::check_own_annotations(&self.metadata.0)?;
+            self.spec.clone().with_defaults().check(name, &self.metadata.0, warnings)
+        })
+    }
+}
+
 /// A `podFailurePolicy` or a `successPolicy`.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{R}s")]
 pub struct Rules<R> {
     pub rules: Vec<R>,
 }
 
 /// One rule of a `podFailurePolicy`. The first rule that matches a failed pod decides.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureRule {
     action: PodFailureAction,
@@ -64,7 +92,7 @@ pub struct FailureRule {
 }
 
 /// What a failed pod means for its Job.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum PodFailureAction {
     /// The whole Job fails at once.
     FailJob,
@@ -76,7 +104,7 @@ pub enum PodFailureAction {
     Count,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct ExitCodes {
     container_name: Option<String>,
@@ -84,20 +112,20 @@ struct ExitCodes {
     values: Vec<i32>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum ExitCodeOperator {
     In,
     NotIn,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct PodCondition {
     r#type: String,
     status: Option<String>,
 }
 
 /// One rule of a `successPolicy`, by which an Indexed Job succeeds before all of its indexes have.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SuccessRule {
     succeeded_indexes: Option<String>,
@@ -142,12 +170,19 @@ impl BatchJobSpec {
             self.completions = Some(1);
         }
         self.parallelism.get_or_insert(1);
+        self.completion_mode.get_or_insert(CompletionMode::NonIndexed);
         self.backoff_limit.get_or_insert(if self.backoff_limit_per_index.is_some() { i32::MAX as u32 } else { 6 });
         self
     }
 
     pub fn is_indexed(&self) -> bool {
-        self.completion_mode == CompletionMode::Indexed
+        self.completion_mode == Some(CompletionMode::Indexed)
+    }
+
+    /// Returns how many pods the Job runs at a time, once so many have `succeeded`.
+    pub fn pods_at_once(&self, succeeded: u32) -> u32 {
+        let remaining = self.completions.map_or(u32::MAX, |completions| completions.saturating_sub(succeeded));
+        self.parallelism.unwrap_or(1).min(remaining).min(MAX_MEMBERS)
     }
 
     /// Returns whether a failed pod is restarted, as a kubelet would restart its containers, and not replaced.
@@ -155,39 +190,48 @@ impl BatchJobSpec {
         self.template.pod().restart_policy() == "OnFailure" && self.backoff_limit_per_index.is_none()
     }
 
-    /// Returns what `podFailurePolicy` makes of a failed pod, given its exit codes by container name.
-    pub fn failure_action(&self, exit_codes: &[(String, i32)], was_disrupted: bool) -> PodFailureAction {
-        let mut rules = self.pod_failure_policy.iter().flat_map(|policy| &policy.rules);
-        rules.find(|rule| rule.matches(exit_codes, was_disrupted)).map_or(PodFailureAction::Count, |rule| rule.action)
+    /// Returns the index and the action of the first rule of `podFailurePolicy` that matches a failed pod, given its
+    /// exit codes by container name.
+    pub fn failure_rule(&self, exit_codes: &[(String, i32)], was_disrupted: bool) -> Option<(usize, PodFailureAction)> {
+        let mut rules = self.pod_failure_policy.iter().flat_map(|policy| &policy.rules).enumerate();
+        rules.find(|(_, rule)| rule.matches(exit_codes, was_disrupted)).map(|(index, rule)| (index, rule.action))
     }
 
-    /// Checks the spec of a Job called `name`.
-    pub fn check(&self, name: &str, warnings: &mut Warnings) -> Result<(), Invalid> {
+    /// Checks the spec of a Job called `name`, whose labels and annotations are in `metadata`.
+    pub fn check(&self, name: &str, metadata: &ObjectMeta, warnings: &mut Warnings) -> Result<(), Invalid> {
         self.template.check("spec.template.", warnings)?;
-        require!(name.len() <= 63, "a Job's name is a label of its pods, so it can have 63 characters at most");
+        require!(
+            name.len() <= 63,
+            "metadata.name: a Job's name is a label of its pods, so it can have 63 characters at most"
+        );
         let policy = self.template.pod().restart_policy();
         require!(
             matches!(policy, "Never" | "OnFailure"),
             "spec.template.spec.restartPolicy must be Never or OnFailure"
         );
-        let counts = [self.parallelism, self.completions, self.backoff_limit, self.backoff_limit_per_index];
-        require!(counts.into_iter().flatten().all(|count| count <= i32::MAX as u32), "a count is above {}", i32::MAX);
+        for (field, count) in [
+            ("parallelism", self.parallelism),
+            ("completions", self.completions),
+            ("backoffLimit", self.backoff_limit),
+            ("backoffLimitPerIndex", self.backoff_limit_per_index),
+        ] {
+            require!(count <= Some(i32::MAX as u32), "spec.{field} is above {}", i32::MAX);
+        }
         if self.is_indexed() {
             let completions =
-                self.completions.ok_or_else(|| Invalid("an Indexed Job needs spec.completions".into()))?;
+                self.completions.ok_or_else(|| Invalid("spec.completions: an Indexed Job needs it".into()))?;
             names::check_dns_label("the last pod's hostname", &format!("{name}-{}", completions.saturating_sub(1)))?;
         }
         if self.parallelism > Some(MAX_MEMBERS) {
             warnings.warn(format!("spec.parallelism is above {MAX_MEMBERS}, the most members that run at once"));
         }
-        warnings.no_effect_if(self.selector.is_some(), "spec.selector");
-        warnings.no_effect_if(self.managed_by.is_some(), "spec.managedBy");
-        warnings.no_effect_if(self.pod_replacement_policy.is_some(), "spec.podReplacementPolicy");
-        self.check_failure_rules(policy, warnings)?;
+        keys::check_managed_by("spec.managedBy", self.managed_by.as_deref(), &["kubernetes.io/job-controller"])?;
+        keys::check_partial_admission(metadata, self.parallelism.unwrap_or(1))?;
+        self.check_failure_rules(policy)?;
         self.check_success_rules()
     }
 
-    fn check_failure_rules(&self, restart_policy: &str, warnings: &mut Warnings) -> Result<(), Invalid> {
+    fn check_failure_rules(&self, restart_policy: &str) -> Result<(), Invalid> {
         let per_index = self.backoff_limit_per_index.is_some();
         require!(!per_index || self.is_indexed(), "spec.backoffLimitPerIndex needs completionMode Indexed");
         require!(per_index || self.max_failed_indexes.is_none(), "spec.maxFailedIndexes needs backoffLimitPerIndex");
@@ -212,8 +256,10 @@ impl BatchJobSpec {
                 per_index || rule.action != PodFailureAction::FailIndex,
                 "{path}: FailIndex needs backoffLimitPerIndex"
             );
-            let is_unknown = !conditions.iter().all(PodCondition::is_disruption);
-            warnings.no_effect_if(is_unknown, format_args!("{path}: a condition other than DisruptionTarget"));
+            require!(
+                conditions.iter().all(PodCondition::is_disruption),
+                "{path}.onPodConditions: the only condition that Muster can tell is that DisruptionTarget is True"
+            );
         }
         Ok(())
     }
@@ -242,13 +288,16 @@ impl BatchJobSpec {
     }
 
     /// Names a field that differs from `previous`, although it may not change. As in Kubernetes, a suspended Job's
-    /// template may change, and an Indexed Job's `completions` may change together with its `parallelism`.
+    /// template may change, and an Indexed Job's `completions` may change together with its `parallelism`. Scheduling
+    /// gates are lifted on the template, since a gated member does not exist yet.
     pub fn changed_immutable_field(&self, previous: &Self) -> Option<&'static str> {
         let is_resized = self.is_indexed() && self.completions == self.parallelism;
+        let keeps_template = self.template.metadata() == previous.template.metadata()
+            && self.template.only_lifts_gates_of(&previous.template);
         let changes = [
             (self.completions != previous.completions && !is_resized, "spec.completions"),
             (self.completion_mode != previous.completion_mode, "spec.completionMode"),
-            (self.template != previous.template && !previous.suspend, "spec.template"),
+            (!keeps_template && !previous.suspend, "spec.template"),
             (self.backoff_limit_per_index != previous.backoff_limit_per_index, "spec.backoffLimitPerIndex"),
             (self.pod_failure_policy != previous.pod_failure_policy, "spec.podFailurePolicy"),
             (self.success_policy != previous.success_policy, "spec.successPolicy"),

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use muster_model::{Invalid, excerpt, require};
 use muster_proto::v1::Config;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -40,7 +41,7 @@ const GANG_TIMEOUT_SECONDS: u32 = 300;
 /// Returns the operator's name for a kind. A kind that the operator does not offer has none, and so cannot be disabled.
 pub fn framework_name(kind: &ObjectKind) -> Option<&'static str> {
     let name = if kind.name == "Job" { "BatchJob" } else { kind.name };
-    FRAMEWORKS.contains(&name).then_some(name)
+    FRAMEWORKS.into_iter().find(|framework| framework.eq_ignore_ascii_case(name))
 }
 
 pub fn check_framework(name: &str) -> Result<(), Invalid> {
@@ -49,8 +50,8 @@ pub fn check_framework(name: &str) -> Result<(), Invalid> {
 }
 
 /// The value of `spec.config`.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Settings")]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct KueueConfiguration {
     integrations: Integrations,
     workload_management: Option<WorkloadManagement>,
@@ -59,7 +60,7 @@ pub struct KueueConfiguration {
     multi_kueue: Option<Value>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Integrations {
     frameworks: Vec<String>,
@@ -67,52 +68,52 @@ struct Integrations {
     label_keys_to_copy: Option<Vec<Value>>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct WorkloadManagement {
     label_policy: Option<LabelPolicy>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum LabelPolicy {
     #[serde(alias = "")]
     QueueName,
     None,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct GangScheduling {
     policy: Option<GangPolicy>,
     by_workload: Option<ByWorkload>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum GangPolicy {
     #[serde(alias = "")]
     None,
     ByWorkload,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct ByWorkload {
     admission: Option<GangAdmission>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum GangAdmission {
     #[serde(alias = "")]
     Parallel,
     Sequential,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Preemption {
     preemption_policy: Option<PreemptionPolicy>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum PreemptionPolicy {
     #[serde(alias = "")]
     Classical,

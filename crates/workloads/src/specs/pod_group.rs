@@ -3,12 +3,12 @@
 
 use muster_model::{Invalid, gang, require};
 use muster_proto::core::NodeSelector;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::names;
 use crate::typed_json::ProtoJson;
-use crate::warnings::Warnings;
 
 /// The annotation by which a pod joins a PodGroup of its namespace.
 pub const MEMBER_ANNOTATION: &str = "godel.bytedance.com/pod-group-name";
@@ -16,24 +16,24 @@ pub const MEMBER_ANNOTATION: &str = "godel.bytedance.com/pod-group-name";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 
 /// The `spec` of a PodGroup.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct Spec")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 pub struct PodGroupSpec {
     pub min_member: u32,
     schedule_timeout_seconds: Option<u32>,
     pub priority_class_name: Option<String>,
     application: Option<String>,
-    affinity: Option<Affinity>,
+    affinity: Option<PodGroupAffinities>,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-struct Affinity {
+struct PodGroupAffinities {
     pod_group_affinity: Option<GroupAffinity>,
     pod_group_anti_affinity: Value,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 struct GroupAffinity {
     required: Option<Vec<TopologyTerm>>,
@@ -42,8 +42,8 @@ struct GroupAffinity {
     sort_rules: Value,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Term")]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 struct TopologyTerm {
     topology_key: String,
 }
@@ -72,16 +72,16 @@ impl PodGroupSpec {
         self.schedule_timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS)
     }
 
-    pub fn check(&self, warnings: &mut Warnings) -> Result<(), Invalid> {
+    pub fn check(&self) -> Result<(), Invalid> {
         require!(self.min_member <= gang::MAX_MEMBERS, "spec.minMember is above the limit of {}", gang::MAX_MEMBERS);
         let keys = [self.required_topology(), self.preferred_topology()].concat();
         require!(keys.len() <= gang::MAX_LEVELS, "spec.affinity has more than {} topology keys", gang::MAX_LEVELS);
         keys.iter().try_for_each(|key| names::check_label_key(key)).map_err(|error| error.within("spec.affinity"))?;
-        let has_sort_rules = self.group_affinity().is_some_and(|affinity| !affinity.sort_rules.is_null());
-        warnings.no_effect_if(has_sort_rules, "spec.affinity.podGroupAffinity.sortRules");
-        let has_anti_affinity =
-            self.affinity.as_ref().is_some_and(|affinity| !affinity.pod_group_anti_affinity.is_null());
-        warnings.no_effect_if(has_anti_affinity, "spec.affinity.podGroupAntiAffinity");
+        let sort_rules = self.group_affinity().and_then(|affinity| affinity.sort_rules.as_array());
+        require!(
+            sort_rules.into_iter().flatten().all(|rule| rule["order"] != "Descending"),
+            "spec.affinity.podGroupAffinity.sortRules cannot be Descending: a gang takes the tightest domain that fits"
+        );
         Ok(())
     }
 }

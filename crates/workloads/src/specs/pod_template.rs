@@ -7,15 +7,18 @@ use muster_model::privacy::LAST_APPLIED;
 use muster_model::{Invalid, array, dependency, excerpt, require};
 use muster_proto::core::{PodSpec, PodTemplateSpec};
 use muster_proto::meta::ObjectMeta;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::keys;
 use crate::names::{check_dns_label, check_labels_and_annotations};
 use crate::typed_json::ProtoJson;
 use crate::warnings::Warnings;
 
 /// Kubernetes' `PodTemplateSpec`. A part that is absent reads as an empty one.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline)]
 pub struct PodTemplate(ProtoJson<PodTemplateSpec>);
 
 impl PodTemplate {
@@ -24,6 +27,7 @@ impl PodTemplate {
         let labels = metadata.labels.clone();
         let mut annotations = metadata.annotations.clone();
         annotations.remove(LAST_APPLIED);
+        annotations.remove(keys::EXECUTOR);
         let metadata = ObjectMeta { labels, annotations, ..Default::default() };
         Self(ProtoJson(PodTemplateSpec { metadata: Some(metadata), spec: Some(pod) }))
     }
@@ -46,8 +50,29 @@ impl PodTemplate {
         self.metadata().annotations.get(key).map(String::as_str)
     }
 
-    /// Checks the template, and warns of the scheduling fields that Muster ignores. `path` is the template's path in
-    /// its manifest, with a dot at the end, or is empty for a Pod.
+    pub fn pod_mut(&mut self) -> &mut PodSpec {
+        self.0.0.spec.get_or_insert_default()
+    }
+
+    pub fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        self.0.0.metadata.get_or_insert_default()
+    }
+
+    /// Returns the scheduling gates that keep the template's pods from starting. Kueue's own are not among them, since
+    /// admission lifts those.
+    pub fn gates(&self) -> impl Iterator<Item = &str> {
+        self.pod().scheduling_gates.iter().map(|gate| gate.name()).filter(|name| !name.starts_with(keys::KUEUE_PREFIX))
+    }
+
+    /// Returns whether this template is `previous` with some or none of its scheduling gates removed.
+    pub fn only_lifts_gates_of(&self, previous: &Self) -> bool {
+        let mut expected = previous.pod().clone();
+        expected.scheduling_gates.retain(|gate| self.pod().scheduling_gates.contains(gate));
+        *self.pod() == expected
+    }
+
+    /// Checks the template. `path` is the template's path in its manifest, with a dot at the end, or is empty for a
+    /// Pod.
     pub fn check(&self, path: &str, warnings: &mut Warnings) -> Result<(), Invalid> {
         let pod = self.pod();
         let mut names = BTreeSet::new();
@@ -55,12 +80,22 @@ impl PodTemplate {
         for key in [array::ANNOTATION, dependency::ANNOTATION] {
             require!(self.annotation(key).is_none(), "{path}metadata.annotations: a workload cannot have {key}");
         }
+        for key in [keys::SLICE_TOPOLOGY, keys::SLICE_SIZE] {
+            let reason = "only the Jobs of a JobSet can be slices";
+            require!(
+                self.annotation(key).is_none(),
+                "{path}metadata.annotations.{key} is not supported here: {reason}"
+            );
+        }
         require!(!pod.containers.is_empty(), "{path}spec.containers needs a container");
-        for container in pod.containers.iter().chain(&pod.init_containers) {
-            let name = container.name();
-            check_dns_label(&format!("{path}spec: a container's name"), name)?;
-            require!(names.insert(name), "{path}spec: two containers are named {name:?}");
-            require!(!container.image().is_empty(), "{path}spec: container {name:?} has no image");
+        for (list, containers) in [("containers", &pod.containers), ("initContainers", &pod.init_containers)] {
+            for (index, container) in containers.iter().enumerate() {
+                let path = format!("{path}spec.{list}[{index}]");
+                let name = container.name();
+                check_dns_label(&format!("{path}.name"), name)?;
+                require!(names.insert(name), "{path}.name: two containers are named {name:?}");
+                require!(!container.image().is_empty(), "{path}: container {name:?} has no image");
+            }
         }
         let policy = pod.restart_policy();
         require!(
@@ -68,18 +103,8 @@ impl PodTemplate {
             "{path}spec.restartPolicy is {:?}; it must be Always, OnFailure or Never",
             excerpt(policy)
         );
-        let affinity = pod.affinity.clone().unwrap_or_default();
-        let preferred = affinity.node_affinity.unwrap_or_default().preferred_during_scheduling_ignored_during_execution;
-        for (is_set, field) in [
-            (affinity.pod_affinity.is_some(), "affinity.podAffinity"),
-            (affinity.pod_anti_affinity.is_some(), "affinity.podAntiAffinity"),
-            (!preferred.is_empty(), "affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution"),
-            (!pod.topology_spread_constraints.is_empty(), "topologySpreadConstraints"),
-            (!pod.scheduling_gates.is_empty(), "schedulingGates"),
-            (!matches!(pod.scheduler_name(), "" | "default-scheduler"), "schedulerName"),
-        ] {
-            warnings.no_effect_if(is_set, format_args!("{path}spec.{field}"));
-        }
+        let names_other_scheduler = !matches!(pod.scheduler_name(), "" | "default-scheduler");
+        warnings.no_effect_if(names_other_scheduler, format_args!("{path}spec.schedulerName"));
         Ok(())
     }
 }

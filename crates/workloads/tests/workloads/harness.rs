@@ -7,11 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_model::job::{Job, JobState, NodeId, NodeLocation, Run, RunEnd, RunNotes, ShapeId};
-use muster_model::object::Object;
+use muster_model::object::{Object, ObjectRef};
 use muster_model::{Cause, JobId, RecordId, Time, config};
 use muster_proto::v1::object_change::Precondition;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::{Config, JobSpec, ObjectChange, Submit, WorkloadMemory, lease};
+use muster_workloads::lookup::ObjectLookup;
 use muster_workloads::manifest::Manifest;
 use muster_workloads::patch::PatchType;
 use muster_workloads::reconcile::{self, ReconcileInput, Reconciliation};
@@ -23,6 +24,27 @@ use crate::manifests::yaml;
 
 /// 2027-01-15T08:00:00Z.
 const START: Time = Time(1_800_000_000_000);
+
+/// The workload is the only object. Tests of several are in `tests/journal`, which has a real state.
+pub struct NoObjects;
+
+impl ObjectLookup for NoObjects {
+    fn get(&self, _: &ObjectRef) -> Option<Object> {
+        None
+    }
+
+    fn get_with_status(&self, _: &ObjectRef) -> Option<Object> {
+        None
+    }
+
+    fn list(&self, _: &ObjectKind, _: &str) -> Vec<Object> {
+        Vec::new()
+    }
+
+    fn list_with_status(&self, _: &ObjectRef) -> Vec<Object> {
+        Vec::new()
+    }
+}
 
 /// One workload in the namespace `ns`, with its members and a clock that only [`Harness::wait`] moves.
 pub struct Harness {
@@ -128,12 +150,14 @@ impl Harness {
         fields.split(' ').map(|field| text(&status[field])).collect::<Vec<_>>().join(" ")
     }
 
-    /// Returns the reasons of the conditions that are true, separated by spaces.
+    /// Returns the reasons of the conditions that are true, separated by spaces. One that repeats is given once.
     pub fn conditions(&self) -> String {
         let status = self.status();
         let conditions = status["conditions"].as_array().into_iter().flatten();
         let true_conditions = conditions.filter(|condition| condition["status"] == "True");
-        true_conditions.map(|condition| condition["reason"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
+        let mut reasons: Vec<_> = true_conditions.map(|condition| condition["reason"].as_str().unwrap()).collect();
+        reasons.dedup();
+        reasons.join(" ")
     }
 
     /// Returns the members that have not ended, oldest first, and checks that the controller knows of them all.
@@ -200,8 +224,11 @@ impl Harness {
             controller_state: &self.controller_state,
             jobs: &self.jobs,
             gang: None,
-            pod_group: None,
+            objects: &NoObjects,
             queue_exists: true,
+            has_quota: false,
+            has_local_queue: false,
+            level: 2,
             admission_block: None,
             silent_executors: &BTreeSet::new(),
             config: &self.config,

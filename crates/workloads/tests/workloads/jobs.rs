@@ -12,7 +12,7 @@ fn the_window_slides_and_shrinks_towards_the_completions() {
     }
     assert_eq!(
         (harness.status_fields("active succeeded failed"), harness.conditions()),
-        ("0 5 0".into(), "Completed".into())
+        ("0 5 0".into(), "CompletionsReached".into())
     );
     assert_eq!(harness.status_fields("completionTime"), "2027-01-15T08:00:00Z");
 }
@@ -34,7 +34,10 @@ fn a_work_queue_starts_nothing_after_its_first_success() {
     harness.wait(60);
     assert_eq!((harness.members().len(), harness.conditions()), (1, String::new()));
     harness.exit_first_member(1);
-    assert_eq!((harness.status_fields("succeeded failed"), harness.conditions()), ("1 2".into(), "Completed".into()));
+    assert_eq!(
+        (harness.status_fields("succeeded failed"), harness.conditions()),
+        ("1 2".into(), "CompletionsReached".into())
+    );
 }
 
 #[test]

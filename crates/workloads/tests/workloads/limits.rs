@@ -30,7 +30,7 @@ fn map_of(fields: u32, value: &Value) -> Value {
 
 #[test]
 fn many_fields_under_a_long_key_are_refused() {
-    let spec = |key: &str| json!({"affinity": {"podGroupAntiAffinity": {key: map_of(2000, &json!(1))}}});
+    let spec = |key: &str| json!({"affinity": {"podGroupAffinity": {"sortRules": {key: map_of(2000, &json!(1))}}}});
     for verb in [WriteVerb::Create, WriteVerb::Apply { force: false }] {
         assert_eq!(refusal("podgroups", verb, spec("short")), "");
         assert!(refusal("podgroups", verb, spec(&"k".repeat(50_000))).contains("too many fields"));

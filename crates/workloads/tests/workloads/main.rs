@@ -4,9 +4,11 @@
 //! All are in one binary, because each binary takes its own time to link.
 
 mod deployments;
+mod fields;
 mod harness;
 mod jobs;
 mod limits;
+#[allow(dead_code, reason = "the tests in tests/journal use the rest")]
 mod manifests;
 mod pods;
 mod rollup;

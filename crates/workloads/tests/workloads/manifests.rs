@@ -26,6 +26,36 @@ pub fn job_with_pod(spec: &str, restart_policy: &str, metadata: &str) -> String 
     )
 }
 
+/// Adds fields to the metadata of a manifest that one of these functions has made.
+pub fn with_metadata(manifest: &str, fields: &str) -> String {
+    manifest.replacen("metadata: {", &format!("metadata: {{{fields}, "), 1)
+}
+
+/// Returns a JobSet called `s`.
+pub fn job_set(replicated_jobs: &[String], spec: &str) -> String {
+    format!(
+        "{{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {{name: s}}, \
+         spec: {{replicatedJobs: [{}], {spec}}}}}",
+        replicated_jobs.join(", ")
+    )
+}
+
+/// Returns an entry for a JobSet, whose Jobs each have so many `pods` and fail with the first of them.
+pub fn replicated_job(name: &str, pods: u32, fields: &str) -> String {
+    format!(
+        "{{name: {name}, template: {{spec: {{parallelism: {pods}, completions: {pods}, backoffLimit: 0, \
+         template: {{spec: {{restartPolicy: Never, containers: [{{{CONTAINER}}}]}}}}}}}}, {fields}}}"
+    )
+}
+
+/// Returns a CronJob called `c`, whose Jobs fail with their first pod.
+pub fn cron_job(spec: &str) -> String {
+    format!(
+        "{{apiVersion: batch/v1, kind: CronJob, metadata: {{name: c}}, spec: {{jobTemplate: {{spec: {{backoffLimit: 0, \
+         template: {{spec: {{restartPolicy: Never, containers: [{{{CONTAINER}}}]}}}}}}}}, {spec}}}}}"
+    )
+}
+
 /// Returns a Deployment called `d`.
 pub fn deployment(spec: &str) -> String {
     format!(
@@ -61,6 +91,7 @@ pub fn training_job(kind: &str, roles: &str, spec: &str) -> String {
         "XGBoostJob" => ("xgb", "xgboost"),
         "MXJob" => ("mx", "mxnet"),
         "PaddleJob" => ("paddle", "paddle"),
+        "JAXJob" => ("jax", "jax"),
         _ => ("mpi", "mpi"),
     };
     let template = format!("template: {{spec: {{containers: [{{{}}}]}}}}", CONTAINER.replace("main", container));

@@ -86,7 +86,7 @@ impl TestCell {
             manager: "test".into(),
             is_strict: true,
         };
-        self.state.change_quota(request.revise(None).unwrap().manifest.quota().unwrap().unwrap());
+        self.state.change_quota(request.revise(None).unwrap().manifest.quota(&Default::default()).unwrap().unwrap());
     }
 
     /// Gives the queue a quota, and makes the queue if there is none.

@@ -16,12 +16,14 @@ use muster_proto::v1::{Slot, Tally, WorkloadMemory};
 use serde_json::Value;
 
 use self::outcome::JobOutcome;
+use super::gang::has_topology;
 use super::input::ReconcileInput;
 use super::member_exit::{ExitKind, MemberExit};
 use super::members::{Members, backoff_seconds};
 use super::plan::ReconcilePlan;
 use super::timer::{RequeueTimer, stored_time};
 use crate::conditions::Conditions;
+use crate::keys;
 use crate::limits::MAX_MEMBERS;
 use crate::specs::job::{BatchJobSpec, PodFailureAction};
 
@@ -35,7 +37,7 @@ pub fn reconcile(spec: &BatchJobSpec, input: &ReconcileInput, plan: &mut Reconci
         plan.delete_after_ttl(spec.ttl_seconds_after_finished);
         return plan.previous_status.clone();
     }
-    let ReconcilePlan { members, state, conditions, timer, .. } = plan;
+    let ReconcilePlan { members, state, admission, conditions, timer, .. } = plan;
     let mut fatal_exit = None;
     let mut last_failure = String::new();
     for (slot_number, exit) in members.collect_exits(input.now) {
@@ -46,15 +48,19 @@ pub fn reconcile(spec: &BatchJobSpec, input: &ReconcileInput, plan: &mut Reconci
         }
     }
     remove_spent_slots(spec, members, state);
-    apply_suspension(spec, members, state, conditions, input.now);
+    apply_suspension(admission.is_stopped, members, conditions);
+    admission.update_start_time(state, input.now);
 
     let outcome = fatal_exit
         .or_else(|| outcome::exceeded_limit(spec, &members.slots, state, timer, &last_failure))
         .or_else(|| outcome::success(spec, members, state));
-    if outcome.is_some() {
+    if let Some(outcome) = &outcome {
+        if !outcome.has_succeeded {
+            count_unfinished_as_failed(members, state);
+        }
         members.stop_all("Its Job has finished");
         state.finished = input.now.0;
-    } else if !spec.suspend {
+    } else if !admission.is_stopped {
         fill_window(spec, members, state, timer, input);
     }
     status::build(spec, members, state, conditions, outcome, input)
@@ -83,7 +89,8 @@ fn record_exit(
         return None;
     }
 
-    let action = spec.failure_action(&exit.exit_codes, exit.was_disrupted);
+    let rule = spec.failure_rule(&exit.exit_codes, exit.was_disrupted);
+    let action = rule.map_or(PodFailureAction::Count, |(_, action)| action);
     let is_counted = action != PodFailureAction::Ignore;
     tally.failed += u64::from(is_counted);
     let slot = &mut members.slots[slot_number];
@@ -105,8 +112,16 @@ fn record_exit(
     }
     if exit.kind == ExitKind::Unschedulable {
         Some(JobOutcome::failed("Unschedulable", &exit.message))
-    } else if action == PodFailureAction::FailJob {
-        Some(JobOutcome::failed("PodFailurePolicy", &exit.message))
+    } else if let Some((index, PodFailureAction::FailJob)) = rule {
+        // A JobSet's rules may search this message, so it has the phrases that Kubernetes' has.
+        let code =
+            exit.exit_codes.iter().find(|(_, code)| *code != 0).map(|(_, code)| format!("with exit code {code} "));
+        let message = format!(
+            "A pod failed {}matching FailJob rule at index {index}: {}",
+            code.unwrap_or_default(),
+            exit.message
+        );
+        Some(JobOutcome::failed("PodFailurePolicy", &message))
     } else {
         None
     }
@@ -129,25 +144,33 @@ fn remove_spent_slots(spec: &BatchJobSpec, members: &mut Members, state: &mut Wo
     state.next_index = state.next_index.min(completions);
 }
 
-/// Stops the pods of a suspended Job. As in Kubernetes, its start time, and so its deadline, begins anew when it is
-/// resumed.
-fn apply_suspension(
-    spec: &BatchJobSpec,
-    members: &mut Members,
-    state: &mut WorkloadMemory,
-    conditions: &mut Conditions,
-    now: Time,
-) {
-    if spec.suspend {
-        members.stop_all("Its Job is suspended");
-        state.started = 0;
-        conditions.set("Suspended", true, "JobSuspended", "It is suspended");
-    } else if state.started == 0 {
-        state.started = now.0;
-        if conditions.is_true("Suspended") {
-            conditions.set("Suspended", false, "JobResumed", "It has been resumed");
+/// As in Kubernetes, the pods that a failed Job stops count as failed.
+fn count_unfinished_as_failed(members: &Members, state: &mut WorkloadMemory) {
+    for slot in &members.slots {
+        // A pod that waits to be restarted in place still exists in Kubernetes.
+        let restarting = (slot.state() == SlotState::Vacant && slot.quick_restarts > 0).then_some(&*slot.cluster);
+        if let Some(cluster) = members.live_member(slot).map(|member| member.cluster).or(restarting) {
+            state.clusters.entry(cluster.into()).or_default().failed += 1;
         }
     }
+}
+
+fn apply_suspension(is_suspended: bool, members: &mut Members, conditions: &mut Conditions) {
+    if is_suspended {
+        members.stop_all("Its Job is suspended");
+        conditions.set("Suspended", true, "JobSuspended", "It is suspended");
+    } else if conditions.is_true("Suspended") {
+        conditions.set("Suspended", false, "JobResumed", "It has been resumed");
+    }
+}
+
+/// Returns how many of the pods in a `window` must start together. Kueue admits a Job whole, or by the minimum that it
+/// states, and after that each pod that ends is replaced by itself.
+fn gang_minimum(window: u32, members: &Members, input: &ReconcileInput) -> u32 {
+    if !has_topology(input.manifest) && (!input.has_quota || members.has_placed_member()) {
+        return 1;
+    }
+    window.min(keys::count(&input.manifest.metadata, keys::MIN_PARALLELISM).unwrap_or(window))
 }
 
 /// Returns how many pods the Job should have at this moment.
@@ -173,7 +196,8 @@ fn fill_window(
     input: &ReconcileInput,
 ) {
     let window = window_size(spec, &members.slots, state);
-    members.stop_gang_if_resized(window as u32, input);
+    let minimum = gang_minimum(window as u32, members, input);
+    members.stop_gang_if_resized(minimum, input);
     let live = shrink_to_window(spec, members, window);
 
     let paused_until = Time(state.paused_until);
@@ -192,7 +216,7 @@ fn fill_window(
         }
     }
     due.truncate(window - live);
-    members.start(&due, window as u32, input);
+    members.start(&due, minimum, input);
 }
 
 /// Stops the pods beyond `window`, and spares those that already run if it can. Returns how many are left.

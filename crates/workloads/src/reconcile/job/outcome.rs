@@ -46,12 +46,10 @@ pub fn succeeded_count(spec: &BatchJobSpec, slots: &[Slot], state: &WorkloadMemo
 
 /// Returns a failure if the Job has passed a limit on its failures or its time. `last_failure` is the message of the
 /// pod that has just failed, if any.
-///
-/// If restarts in place pass the limit, each pod that was restarted is also counted as failed in `state`.
 pub fn exceeded_limit(
     spec: &BatchJobSpec,
     slots: &[Slot],
-    state: &mut WorkloadMemory,
+    state: &WorkloadMemory,
     timer: &mut RequeueTimer,
     last_failure: &str,
 ) -> Option<JobOutcome> {
@@ -61,12 +59,7 @@ pub fn exceeded_limit(
     let failed_indexes = state.failed_indexes.len() as u64;
     let all_indexes_ended =
         spec.completions.is_some_and(|completions| state.next_index >= completions) && slots.is_empty();
-    if spec.restarts_in_place() && restarts >= backoff_limit.max(1) {
-        for slot in slots.iter().filter(|slot| slot.restarts > 0) {
-            state.clusters.entry(slot.cluster.clone()).or_default().failed += 1;
-        }
-        Some(JobOutcome::failed("BackoffLimitExceeded", last_failure))
-    } else if failed_pods > backoff_limit {
+    if failed_pods > backoff_limit || (spec.restarts_in_place() && restarts >= backoff_limit.max(1)) {
         Some(JobOutcome::failed("BackoffLimitExceeded", last_failure))
     } else if spec.max_failed_indexes.is_some_and(|limit| failed_indexes > limit.into()) {
         Some(JobOutcome::failed("MaxFailedIndexesExceeded", last_failure))
@@ -88,7 +81,7 @@ pub fn success(spec: &BatchJobSpec, members: &Members, state: &WorkloadMemory) -
     };
     let mut rules = spec.success_policy.iter().flat_map(|policy| &policy.rules);
     if is_complete {
-        Some(JobOutcome::succeeded("Completed"))
+        Some(JobOutcome::succeeded("CompletionsReached"))
     } else if rules.any(|rule| rule.is_met(&completed_indexes(&members.slots, state))) {
         Some(JobOutcome::succeeded("SuccessPolicy"))
     } else {

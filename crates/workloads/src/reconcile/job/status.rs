@@ -33,7 +33,10 @@ pub fn build(
         let clusters =
             rolled_up.filter(|rolled_up| rolled_up.condition == condition_type).map(|agreeing| agreeing.message);
         let parts: Vec<_> = clusters.into_iter().chain([message]).filter(|part| !part.is_empty()).collect();
-        conditions.set(condition_type, true, reason, parts.join(": "));
+        // Kubernetes sets the first of these when it knows the outcome, and the second once all pods have gone.
+        for each_type in [if has_succeeded { "SuccessCriteriaMet" } else { "FailureTarget" }, condition_type] {
+            conditions.set(each_type, true, reason, parts.join(": "));
+        }
     }
     let describe_cluster = |(name, status): (&String, &JobStatus)| {
         json!({

@@ -37,7 +37,7 @@ pub fn reconcile(spec: &TrainingJobSpec, input: &ReconcileInput, plan: &mut Reco
         plan.delete_after_ttl(policy.ttl_seconds_after_finished);
         return plan.previous_status.clone();
     }
-    let ReconcilePlan { members, state, conditions, timer, .. } = plan;
+    let ReconcilePlan { members, state, admission, conditions, timer, .. } = plan;
     let mut conditions = TrainingConditions::new(conditions, input.manifest.kind);
     if input.object.status.is_empty() {
         conditions.mark_created();
@@ -53,14 +53,11 @@ pub fn reconcile(spec: &TrainingJobSpec, input: &ReconcileInput, plan: &mut Reco
         fatal_exit = fatal_exit.or(outcome);
     }
 
-    if policy.suspend == Some(true) && fatal_exit.is_none() && !has_succeeded(spec, &members.slots) {
+    admission.update_start_time(state, input.now);
+    if admission.is_stopped && fatal_exit.is_none() && !has_succeeded(spec, &members.slots) {
         members.remove_slots("Its training job is suspended", |_, _| true);
-        state.started = 0;
         conditions.mark_suspended();
         return status::build(spec, members, state, false, input.silent_executors);
-    }
-    if state.started == 0 {
-        state.started = input.now.0;
     }
     conditions.mark_resumed();
     add_missing_slots(spec, &mut members.slots);
@@ -69,7 +66,7 @@ pub fn reconcile(spec: &TrainingJobSpec, input: &ReconcileInput, plan: &mut Reco
         TrainingOutcome::Succeeded
     } else if let Some(failure) = fatal_exit {
         failure
-    } else if policy.backoff_limit.is_some_and(|limit| has_reached_backoff_limit(limit, &roles, &members.slots)) {
+    } else if spec.backoff_limit().is_some_and(|limit| has_reached_backoff_limit(limit, &roles, &members.slots)) {
         TrainingOutcome::LimitExceeded("It has reached its backoffLimit")
     } else if timer.has_elapsed(state.started, policy.active_deadline_seconds) {
         TrainingOutcome::LimitExceeded("It was active for longer than its activeDeadlineSeconds")
@@ -78,7 +75,12 @@ pub fn reconcile(spec: &TrainingJobSpec, input: &ReconcileInput, plan: &mut Reco
     } else {
         let minimum = gang_minimum(spec, &members.slots);
         members.stop_gang_if_resized(minimum, input);
-        let due = members.due_slots(Time(state.paused_until), timer);
+        let mut due = members.due_slots(Time(state.paused_until), timer);
+        let is_launcher = |slot: &Slot| slot.role == "launcher";
+        let is_ready = |slot: &Slot| is_launcher(slot) || !is_open(slot) || members.is_running(slot);
+        if spec.launcher_waits_for_workers() && !members.slots.iter().all(is_ready) {
+            due.retain(|&slot_number| !is_launcher(&members.slots[slot_number]));
+        }
         members.start(&due, minimum, input);
         report_progress(spec, members, &mut conditions);
         return status::build(spec, members, state, false, input.silent_executors);
@@ -167,11 +169,11 @@ fn has_reached_backoff_limit(limit: u32, roles: &Roles, slots: &[Slot]) -> bool 
     in_place >= u64::from(limit.max(1)) || recreated > u64::from(limit)
 }
 
-/// Returns how many replicas must start together. At least one slot must be open.
+/// Returns how many replicas must start together.
 fn gang_minimum(spec: &TrainingJobSpec, slots: &[Slot]) -> u32 {
-    let open_slots = slots.iter().filter(|slot| is_open(slot)).count() as u32;
-    let min_available = spec.scheduling_policy().and_then(|policy| policy.min_available);
-    min_available.unwrap_or(u32::MAX).clamp(1, open_slots)
+    let starts_later = |slot: &Slot| spec.launcher_waits_for_workers() && slot.role == "launcher";
+    let open_slots = slots.iter().filter(|slot| is_open(slot) && !starts_later(slot)).count() as u32;
+    spec.min_replicas().unwrap_or(u32::MAX).min(open_slots).max(1)
 }
 
 /// Marks the job as restarting while any replica is, and otherwise as running once its leading role runs.

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_model::node::HOSTNAME_LABEL;
 use muster_model::{Invalid, admission, excerpt, gang, require};
 use muster_proto::{core, v1};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::names::{check_label, check_label_key, optional_reference};
@@ -15,7 +16,7 @@ const MAX_ENTRIES: usize = 8;
 const TAINT_EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 /// A kind of node, such as those with one model of GPU. Quotas are given for each flavor separately.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ResourceFlavor {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -82,13 +83,13 @@ fn taint_to_proto(ProtoJson(taint): &ProtoJson<core::Taint>) -> Result<v1::Taint
 }
 
 /// The node labels by which nodes are grouped, from the widest level (such as a zone) to the narrowest.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Topology {
     levels: Vec<TopologyLevel>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "struct Level")]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 struct TopologyLevel {
     node_label: String,
 }

@@ -1,6 +1,7 @@
 //! The spec of Kueue's LocalQueue, which is another name for a queue within one namespace.
 
 use muster_model::Invalid;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -9,8 +10,8 @@ use crate::names;
 use crate::warnings::Warnings;
 
 /// The `spec` of a LocalQueue.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct LocalQueue")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 pub struct LocalQueueSpec {
     /// The queue to which the LocalQueue's workloads submit their jobs.
     pub cluster_queue: String,

@@ -17,10 +17,9 @@ use muster_proto::v1::quota_change::{Kind as QuotaKind, Part};
 use serde::Serialize;
 use serde_json::Value;
 
-use self::flavors::{ResourceFlavor, Topology};
+pub use self::flavors::{ResourceFlavor, Topology};
 pub use self::local_queue::LocalQueueSpec;
-pub use self::queues::StopPolicy;
-use self::queues::{ClusterQueue, Cohort};
+pub use self::queues::{ClusterQueue, Cohort, NamespaceLabels, StopPolicy};
 use crate::typed_json::read_json;
 use crate::warnings::Warnings;
 
@@ -45,12 +44,12 @@ impl QuotaSpec {
     }
 
     /// Checks the spec, and converts it to the message that the journal carries.
-    pub fn to_proto(&self, warnings: &mut Warnings) -> Result<Part, Invalid> {
+    pub fn to_proto(&self, namespaces: &NamespaceLabels, warnings: &mut Warnings) -> Result<Part, Invalid> {
         Ok(match self {
             Self::Flavor(spec) => Part::Flavor(spec.to_proto()?),
             Self::Topology(spec) => Part::Topology(spec.to_proto()?),
             Self::Cohort(spec) => Part::Terms(spec.to_proto()?),
-            Self::Queue(spec) => Part::Terms(spec.to_proto(warnings)?),
+            Self::Queue(spec) => Part::Terms(spec.to_proto(namespaces, warnings)?),
         })
     }
 }

@@ -1,12 +1,13 @@
 //! The specs of Kueue's ClusterQueue and Cohort. A ClusterQueue gives a quota to the queue of the same name. A Cohort
 //! is a group of queues, or of other cohorts, that lend each other the quota that they do not use.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use muster_model::{Invalid, excerpt, require};
+use muster_model::{Invalid, require};
 use muster_proto::meta::LabelSelector;
 use muster_proto::v1::QuotaTerms;
 use muster_proto::v1::quota_terms::{Namespaces, Stop, Victims};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,12 +17,15 @@ use crate::selector::Selector;
 use crate::typed_json::ProtoJson;
 use crate::warnings::Warnings;
 
-/// The label that holds a namespace's name. Muster has no Namespace objects, so a namespace has no other label.
+/// The label that holds a namespace's name. It is the only label of a namespace for which no object is stored.
 const NAMESPACE_LABEL: &str = "kubernetes.io/metadata.name";
 const MAX_NAMESPACES: usize = 1024;
 
+/// The labels of each stored Namespace, by its name.
+pub type NamespaceLabels = BTreeMap<String, BTreeMap<String, String>>;
+
 /// The `spec` of a Cohort.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Cohort {
     parent_name: Option<String>,
@@ -31,7 +35,7 @@ pub struct Cohort {
 }
 
 /// The `spec` of a ClusterQueue.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterQueue {
     cohort_name: Option<String>,
@@ -45,11 +49,18 @@ pub struct ClusterQueue {
     stop_policy: StopPolicy,
     admission_checks: Option<Value>,
     admission_checks_strategy: Option<Value>,
-    admission_scope: Option<Value>,
+    admission_scope: Option<AdmissionScope>,
+    concurrent_admission_policy: Option<Value>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+struct AdmissionScope {
+    admission_mode: Option<String>,
 }
 
 /// Whether a ClusterQueue or a LocalQueue has been stopped.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum StopPolicy {
     #[default]
     None,
@@ -59,12 +70,12 @@ pub enum StopPolicy {
     HoldAndDrain,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct FairSharing {
     weight: Option<JsonQuantity>,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum QueueingStrategy {
     #[serde(rename = "StrictFIFO")]
     Strict,
@@ -73,15 +84,15 @@ enum QueueingStrategy {
     BestEffort,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct Preemption")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 struct ClusterQueuePreemption {
     within_cluster_queue: QuotaPreemptionPolicy,
     reclaim_within_cohort: QuotaPreemptionPolicy,
     borrow_within_cohort: BorrowWithinCohort,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 struct BorrowWithinCohort {
     policy: QuotaPreemptionPolicy,
@@ -89,7 +100,7 @@ struct BorrowWithinCohort {
 }
 
 /// Which running jobs a waiting job may preempt to get quota.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum QuotaPreemptionPolicy {
     #[default]
     Never,
@@ -99,22 +110,22 @@ enum QuotaPreemptionPolicy {
 }
 
 /// Whether a job takes a flavor in which it would have to borrow or preempt, or tries the next flavor first.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct Fungibility")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 struct FlavorFungibility {
     when_can_borrow: Option<FlavorFungibilityPolicy>,
     when_can_preempt: Option<FlavorFungibilityPolicy>,
     preference: Option<FlavorPreference>,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum FlavorFungibilityPolicy {
     #[serde(alias = "Borrow", alias = "Preempt")]
     MayStopSearch,
     TryNextFlavor,
 }
 
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 enum FlavorPreference {
     BorrowingOverPreemption,
     PreemptionOverBorrowing,
@@ -160,10 +171,12 @@ impl QuotaPreemptionPolicy {
 
 impl ClusterQueue {
     /// Checks the spec, and converts it to the message that the journal carries.
-    pub fn to_proto(&self, warnings: &mut Warnings) -> Result<QuotaTerms, Invalid> {
-        warnings.no_effect_if(self.admission_checks.is_some(), "spec.admissionChecks");
-        warnings.no_effect_if(self.admission_checks_strategy.is_some(), "spec.admissionChecksStrategy");
-        warnings.no_effect_if(self.admission_scope.is_some(), "spec.admissionScope");
+    pub fn to_proto(&self, namespaces: &NamespaceLabels, warnings: &mut Warnings) -> Result<QuotaTerms, Invalid> {
+        let mode = self.admission_scope.as_ref().and_then(|scope| scope.admission_mode.as_deref());
+        require!(
+            matches!(mode, None | Some("" | "NoAdmissionFairSharing")),
+            "spec.admissionScope.admissionMode is not supported: Muster does not order LocalQueues by their past usage"
+        );
         let ClusterQueuePreemption {
             within_cluster_queue: within,
             reclaim_within_cohort: reclaim,
@@ -192,32 +205,31 @@ impl ClusterQueue {
             preempting_stops_search: fungibility.when_can_preempt == Some(FlavorFungibilityPolicy::MayStopSearch),
             prefers_preempting: fungibility.preference == Some(FlavorPreference::PreemptionOverBorrowing),
             stop: stop.into(),
-            namespaces: self.namespaces(warnings)?,
+            namespaces: self.namespaces(namespaces, warnings)?,
             ..shared_terms(cohort, false, &self.resource_groups, self.fair_sharing.as_ref())?
         })
     }
 
     /// Reduces `namespaceSelector` to a list of the names that it admits or excludes. `None` admits all.
-    fn namespaces(&self, warnings: &mut Warnings) -> Result<Option<Namespaces>, Invalid> {
+    pub fn namespaces(&self, stored: &NamespaceLabels, warnings: &mut Warnings) -> Result<Option<Namespaces>, Invalid> {
         let Some(ProtoJson(selector)) = &self.namespace_selector else {
             warnings.warn("spec.namespaceSelector is absent, so no namespace is admitted; {} admits all".into());
             return Ok(Some(Namespaces::default()));
         };
         let selector =
             Selector::from_label_selector(selector).map_err(|error| error.within("spec.namespaceSelector"))?;
-        for key in selector.keys().filter(|&key| key != NAMESPACE_LABEL) {
-            warnings.warn(format!(
-                "spec.namespaceSelector: no namespace has the label {:?}, only {NAMESPACE_LABEL}",
-                excerpt(key)
-            ));
-        }
-        let admits = |name: &str| selector.matches_labels(&[(NAMESPACE_LABEL.into(), name.into())].into());
+        let admits = |name: &str| {
+            let mut labels = stored.get(name).cloned().unwrap_or_default();
+            labels.insert(NAMESPACE_LABEL.into(), name.into());
+            selector.matches_labels(&labels)
+        };
         let named: Vec<_> = selector.values_of(NAMESPACE_LABEL).collect();
         require!(named.len() <= MAX_NAMESPACES, "spec.namespaceSelector names more than {MAX_NAMESPACES} namespaces");
-        // The selector treats all namespaces that it does not name alike, so one impossible name stands for them all.
+        // The selector treats alike all namespaces that are neither named nor stored, so one impossible name stands for
+        // them all.
         let are_excluded = admits("\0");
-        let names: Vec<_> =
-            BTreeSet::from_iter(named).into_iter().filter(|name| admits(name) != are_excluded).cloned().collect();
+        let known: BTreeSet<_> = named.into_iter().chain(stored.keys()).collect();
+        let names: Vec<_> = known.into_iter().filter(|name| admits(name) != are_excluded).cloned().collect();
         Ok((!are_excluded || !names.is_empty()).then_some(Namespaces { names, are_excluded }))
     }
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeSet;
 
 use muster_model::{Invalid, excerpt, quantity, require};
 use muster_proto::v1::{self, Allowance, FlavorQuota};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -19,8 +20,9 @@ const MAX_IN_GROUP: usize = 64;
 const MAX_IN_ALL: usize = 256;
 
 /// A Kubernetes quantity as text. YAML may give it as a number.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Value")]
+#[schemars(inline, !from)]
 pub struct JsonQuantity(String);
 
 impl From<Value> for JsonQuantity {
@@ -38,7 +40,7 @@ impl JsonQuantity {
 }
 
 /// One entry of `resourceGroups`.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceGroup {
     covered_resources: Vec<String>,
@@ -46,14 +48,14 @@ pub struct ResourceGroup {
 }
 
 /// The quotas in one flavor, for each of the group's resources in order.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 struct Flavor {
     name: String,
     resources: Vec<Resource>,
 }
 
 /// The quota for one resource in one flavor.
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Resource {
     name: String,

@@ -1,5 +1,6 @@
 //! The names and defaults in which Kubeflow's kinds of training job differ.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::kinds::Framework;
@@ -22,7 +23,7 @@ pub struct FrameworkProfile {
 }
 
 /// When a replica of a role is started again after it has ended.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum RestartPolicy {
     Never,
     OnFailure,
@@ -91,11 +92,27 @@ impl FrameworkProfile {
                 extra_fields: &["elasticPolicy"],
                 ..COMMON
             },
+            Framework::Jax => Self {
+                replica_specs_field: "jaxReplicaSpecs",
+                roles: &["Worker"],
+                container: "jax",
+                port_name: "jaxjob-port",
+                default_port: 6666,
+                ..COMMON
+            },
             Framework::Mpi => Self {
                 replica_specs_field: "mpiReplicaSpecs",
                 roles: &["Launcher", "Worker"],
                 container: "mpi",
-                extra_fields: &["slotsPerWorker", "mainContainer", "cleanPodPolicy"],
+                extra_fields: &[
+                    "slotsPerWorker",
+                    "mainContainer",
+                    "cleanPodPolicy",
+                    "mpiImplementation",
+                    "sshAuthMountPath",
+                    "launcherCreationPolicy",
+                    "runLauncherAsWorker",
+                ],
                 ..COMMON
             },
         }

@@ -5,9 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::core::{ContainerPort, PodSpec};
+use muster_proto::core::{Container, ContainerPort, PodSpec};
 use muster_proto::v1::{Membership, membership};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::options::ElasticPolicy;
 use super::spec::{TrainingJobSpec, TrainingRole};
@@ -26,9 +26,15 @@ pub fn role_pod(spec: &TrainingJobSpec, role: &TrainingRole) -> PodSpec {
     };
     if spec.framework == Framework::Mpi {
         // An MPI worker only has to stay alive, so that the launcher can start processes in it.
-        if role.name == "worker" && main.command.is_empty() {
+        if role.name == "worker" && only_waits_for_launcher(spec, main) {
             main.command = vec!["sleep".into()];
             main.args = vec!["365d".into()];
+            if spec.is_of_mpi_operator() {
+                // These would look for the ssh server.
+                main.readiness_probe = None;
+                main.liveness_probe = None;
+                main.startup_probe = None;
+            }
         }
     } else if main.ports.iter().all(|port| port.name() != profile.port_name) {
         main.ports.push(ContainerPort {
@@ -38,6 +44,15 @@ pub fn role_pod(spec: &TrainingJobSpec, role: &TrainingRole) -> PodSpec {
         });
     }
     pod
+}
+
+/// Under the MPI operator such a worker runs an ssh server, for which Muster has neither a use nor keys.
+fn only_waits_for_launcher(spec: &TrainingJobSpec, worker: &Container) -> bool {
+    if !spec.is_of_mpi_operator() {
+        return worker.command.is_empty();
+    }
+    let program = worker.command.iter().chain(&worker.args).next();
+    program.is_none_or(|program| program.rsplit('/').next() == Some("sshd"))
 }
 
 /// Returns the membership of a role in the job called `job_name`. The caller adds the job's kind, name and uid.
@@ -60,8 +75,9 @@ pub fn role_membership(spec: &TrainingJobSpec, job_name: &str, role: &TrainingRo
         dynamic_workers: spec.has_dynamic_workers(),
         rendezvous,
         slots: spec.options.slots_per_worker.unwrap_or(1),
-        launcher_has_gpu: launcher_has_gpu(spec),
+        launcher_has_gpu: launcher_works(spec),
         main_container: spec.options.main_container.clone().unwrap_or_default(),
+        mpi_implementation: json!(spec.options.mpi_implementation).as_str().unwrap_or_default().into(),
         ..Default::default()
     }
 }
@@ -74,8 +90,12 @@ fn framework_port(spec: &TrainingJobSpec, role: &TrainingRole) -> u32 {
     declared.map_or(profile.default_port, |port| port.container_port().unsigned_abs())
 }
 
-/// An MPIJob's launcher that has a GPU also does work, so it is listed among the hosts.
-fn launcher_has_gpu(spec: &TrainingJobSpec) -> bool {
+/// Returns whether an MPIJob's launcher also does work, and so is listed among the hosts. The training operator takes a
+/// GPU as the sign of that.
+fn launcher_works(spec: &TrainingJobSpec) -> bool {
+    if spec.is_of_mpi_operator() || spec.options.run_launcher_as_worker.is_some() {
+        return spec.options.run_launcher_as_worker == Some(true);
+    }
     spec.roles()
         .filter(|role| role.name == "launcher")
         .flat_map(|role| &role.template.pod().containers)
@@ -111,9 +131,16 @@ fn shared_variables(spec: &TrainingJobSpec, job_name: &str, role: &TrainingRole)
                 set(&mut variables, if role.name == "master" { "PADDLE_SERVER_NUM" } else { "PADDLE_TRAINER_NUM" }, 1);
             }
         }
+        Framework::Jax => {
+            set(&mut variables, "PYTHONUNBUFFERED", 1);
+            set(&mut variables, "NUM_PROCESSES", spec.total_replicas());
+        }
         Framework::Mpi => {
+            if spec.is_of_mpi_operator() {
+                set(&mut variables, "K_MPI_JOB_ROLE", &role.name);
+            }
             // Empty values keep the node's GPUs from a launcher that asked for none.
-            if role.name == "launcher" && !launcher_has_gpu(spec) {
+            if role.name == "launcher" && !launcher_works(spec) {
                 set(&mut variables, "NVIDIA_VISIBLE_DEVICES", "");
                 set(&mut variables, "NVIDIA_DRIVER_CAPABILITIES", "");
             }
@@ -124,14 +151,18 @@ fn shared_variables(spec: &TrainingJobSpec, job_name: &str, role: &TrainingRole)
 
 /// `torchrun` reads the variables that start with `PET_` as its flags.
 fn add_pytorch_variables(variables: &mut Variables, spec: &TrainingJobSpec) {
-    if spec.replicas_of("master") > 0 {
-        let processes = match &spec.options.nproc_per_node {
-            Value::Null => "auto".into(),
-            Value::String(text) => text.clone(),
-            number => number.to_string(),
-        };
+    let given = &spec.options.nproc_per_node;
+    let processes = match given {
+        Value::Null => "auto".into(),
+        Value::String(text) => text.clone(),
+        number => number.to_string(),
+    };
+    let has_master = spec.replicas_of("master") > 0;
+    if has_master {
         let world_size = u64::from(spec.total_replicas()) * u64::from(processes.parse::<u32>().unwrap_or(1));
         set(variables, "WORLD_SIZE", world_size);
+    }
+    if has_master || !given.is_null() {
         set(variables, "PET_NPROC_PER_NODE", processes);
     }
     match &spec.options.elastic_policy {

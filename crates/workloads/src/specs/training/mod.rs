@@ -1,4 +1,4 @@
-//! Kubeflow's training jobs: TFJob, PyTorchJob, XGBoostJob, MXJob, PaddleJob and MPIJob.
+//! Kubeflow's training jobs: TFJob, PyTorchJob, XGBoostJob, MXJob, PaddleJob, JAXJob and MPIJob.
 //!
 //! A training job has *roles*, which Kubeflow calls replica types, such as Master and Worker. Each role has a pod
 //! template and a number of replicas. All kinds share one type, which is where to start reading.
@@ -16,5 +16,6 @@ mod validation;
 
 pub use frameworks::{FrameworkProfile, RestartPolicy};
 pub use membership::{role_membership, role_pod};
-pub use spec::{SuccessQuorum, TrainingJobSpec, TrainingRole};
+pub use options::TrainingOptions;
+pub use spec::{ReplicaSpec, SuccessQuorum, TrainingJobSpec, TrainingRole};
 pub use validation::check;

@@ -1,10 +1,11 @@
 //! The fields of a training job's `spec` other than its roles, with Kubeflow's names.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// The options of all kinds of training job together. Each kind has `runPolicy`, and only some of the others.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TrainingOptions {
     pub run_policy: Option<RunPolicy>,
@@ -23,10 +24,33 @@ pub struct TrainingOptions {
     pub main_container: Option<String>,
     /// An MPIJob may give this here as well as in `runPolicy`, which takes precedence.
     pub clean_pod_policy: Option<CleanPodPolicy>,
+    /// An MPIJob that has this follows the rules of the MPI operator. One that is written as `v2beta1` always has it.
+    pub mpi_implementation: Option<MpiImplementation>,
+    /// The launcher reaches its workers without ssh, so no keys are mounted.
+    pub ssh_auth_mount_path: Option<String>,
+    pub launcher_creation_policy: Option<LauncherCreationPolicy>,
+    /// Whether the launcher is listed among the hosts, and so does work too.
+    pub run_launcher_as_worker: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum MpiImplementation {
+    #[serde(rename = "OpenMPI")]
+    OpenMpi,
+    Intel,
+    #[serde(rename = "MPICH")]
+    Mpich,
+}
+
+/// Whether an MPIJob's launcher starts with its workers, or once they all run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum LauncherCreationPolicy {
+    AtStartup,
+    WaitForWorkersReady,
 }
 
 /// The limits of a training job as a whole, and how it is scheduled.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunPolicy {
     pub clean_pod_policy: Option<CleanPodPolicy>,
@@ -39,7 +63,7 @@ pub struct RunPolicy {
 }
 
 /// Which pods are removed when the job finishes. To Muster, `Running` and `All` are the same.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum CleanPodPolicy {
     None,
     Running,
@@ -47,7 +71,7 @@ pub enum CleanPodPolicy {
 }
 
 /// The terms of the gang that the job's replicas form.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SchedulingPolicy {
     /// How many replicas must start together. By default all must.
@@ -59,8 +83,8 @@ pub struct SchedulingPolicy {
 }
 
 /// The settings of PyTorch's elastic launcher. `rdzv` is its rendezvous, at which the workers find each other.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct Elastic")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 pub struct ElasticPolicy {
     pub min_replicas: Option<u32>,
     pub max_replicas: Option<u32>,
@@ -76,8 +100,8 @@ pub struct ElasticPolicy {
 }
 
 /// One entry of `rdzvConf`, which is passed on to the rendezvous backend.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, expecting = "struct Setting")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct RendezvousSetting {
     pub key: String,
     pub value: String,

@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 
 use muster_model::{Invalid, excerpt};
 use muster_proto::core::Container;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::frameworks::{FrameworkProfile, RestartPolicy};
-use super::options::{CleanPodPolicy, RunPolicy, SchedulingPolicy, TrainingOptions};
+use super::options::{CleanPodPolicy, LauncherCreationPolicy, RunPolicy, SchedulingPolicy, TrainingOptions};
 use crate::kinds::Framework;
 use crate::specs::pod_template::PodTemplate;
 use crate::typed_json::{read_json, write_json};
 use crate::warnings::Warnings;
+
+/// The default `backoffLimit` of a Kubernetes Job.
+const JOB_BACKOFF_LIMIT: u32 = 6;
 
 /// The `spec` of a training job. It is stored without defaults, and with the roles spelt as the client spelt them, so
 /// that the client's next patch fits. [`Self::roles`] applies the defaults.
@@ -25,8 +29,8 @@ pub struct TrainingJobSpec {
 }
 
 /// The replicas of one role, as the client wrote them.
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default, expecting = "struct Replicas")]
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
 pub struct ReplicaSpec {
     replicas: Option<u32>,
     restart_policy: Option<RestartPolicy>,
@@ -88,11 +92,17 @@ impl TrainingJobSpec {
             let known_name = profile.roles.iter().copied().find(|known| known.eq_ignore_ascii_case(given_name));
             let display_name = known_name.unwrap_or(given_name);
             let default_replicas = if self.framework == Framework::Mpi && display_name == "Worker" { 0 } else { 1 };
+            let restart_policy = if self.is_of_mpi_operator() && display_name == "Launcher" {
+                // The MPI operator runs its launcher as a Job, which tries again under either policy.
+                RestartPolicy::OnFailure
+            } else {
+                spec.restart_policy.unwrap_or(profile.default_restart_policy)
+            };
             TrainingRole {
                 display_name,
                 name: given_name.to_lowercase(),
                 replicas: spec.replicas.unwrap_or(default_replicas),
-                restart_policy: spec.restart_policy.unwrap_or(profile.default_restart_policy),
+                restart_policy,
                 template: &spec.template,
             }
         })
@@ -142,6 +152,37 @@ impl TrainingJobSpec {
     /// Returns the role that directs the workers, if the job has one.
     fn coordinator_role(&self) -> Option<&'static str> {
         ["chief", "master", "scheduler", "launcher"].into_iter().find(|name| self.replicas_of(name) > 0)
+    }
+
+    /// Returns whether this is an MPIJob with the rules of `kubeflow.org/v2beta1`.
+    pub fn is_of_mpi_operator(&self) -> bool {
+        self.options.mpi_implementation.is_some()
+    }
+
+    /// Returns whether the launcher starts only once every worker runs.
+    pub fn launcher_waits_for_workers(&self) -> bool {
+        self.options.launcher_creation_policy == Some(LauncherCreationPolicy::WaitForWorkersReady)
+    }
+
+    /// Returns how many restarts the job may have in all, if there is a limit.
+    pub fn backoff_limit(&self) -> Option<u32> {
+        let given = self.run_policy().backoff_limit;
+        if !self.is_of_mpi_operator() {
+            return given;
+        }
+        // A Job whose pods are replaced fails when it passes its limit, and one that restarts them when it reaches it.
+        let is_replaced = self.replica_specs.iter().any(|(role, replicas)| {
+            role.eq_ignore_ascii_case("launcher") && replicas.restart_policy == Some(RestartPolicy::Never)
+        });
+        Some(given.unwrap_or(JOB_BACKOFF_LIMIT).saturating_add(is_replaced.into()))
+    }
+
+    /// Returns how many replicas must start together, unless all must.
+    pub fn min_replicas(&self) -> Option<u32> {
+        let elastic = self.options.elastic_policy.as_ref().and_then(|elastic| elastic.min_replicas);
+        let with_other_roles =
+            |workers: u32| workers.saturating_add(self.total_replicas() - self.replicas_of("worker"));
+        self.scheduling_policy().and_then(|policy| policy.min_available).or(elastic.map(with_other_roles))
     }
 
     pub fn has_dynamic_workers(&self) -> bool {

@@ -8,8 +8,8 @@ use muster_model::{Invalid, excerpt, require};
 use super::spec::{TrainingJobSpec, TrainingRole};
 use crate::kinds::Framework;
 use crate::limits::MAX_MEMBERS;
-use crate::names;
 use crate::warnings::Warnings;
+use crate::{keys, names};
 
 const MAX_ROLES: usize = 16;
 
@@ -42,7 +42,7 @@ pub fn check(spec: &TrainingJobSpec, name: &str, warnings: &mut Warnings) -> Res
         Framework::Mpi => {
             require!(spec.replicas_of("launcher") == 1, "{path} needs a Launcher with one replica");
         }
-        Framework::MxNet | Framework::Paddle => {}
+        Framework::MxNet | Framework::Paddle | Framework::Jax => {}
     }
     check_options(spec, warnings)
 }
@@ -64,14 +64,15 @@ fn check_role(
     role.template.check(&format!("{path}.template."), warnings)?;
     require!(spec.main_container(role).is_some(), "{path}.template has no container named {}", profile.container);
     let last_host_name = format!("{name}-{}-{}", role.name, role.replicas.saturating_sub(1));
-    names::check_dns_label("the host name of a replica", &last_host_name)?;
+    names::check_dns_label("metadata.name: the host name of a replica", &last_host_name)?;
     let pod = role.template.pod();
     warnings.no_effect_if(!pod.restart_policy().is_empty(), format_args!("{path}.template.spec.restartPolicy"));
     let class = pod.priority_class_name();
-    if !class.is_empty() && Some(class) != spec.priority_class() {
-        let shared = excerpt(spec.priority_class().unwrap_or_default());
-        warnings.warn(format!("{path}.template.spec.priorityClassName has no effect: the whole gang has {shared:?}"));
-    }
+    require!(
+        class.is_empty() || Some(class) == spec.priority_class(),
+        "{path}.template.spec.priorityClassName must be {:?} or absent, since a gang has one priority",
+        excerpt(spec.priority_class().unwrap_or_default())
+    );
     Ok(())
 }
 
@@ -92,13 +93,15 @@ fn check_options(spec: &TrainingJobSpec, warnings: &mut Warnings) -> Result<(), 
             processes.is_null() || elastic.n_proc_per_node.is_none(),
             "spec.nprocPerNode and spec.elasticPolicy.nProcPerNode exclude each other"
         );
-        warnings.no_effect_if(spec.framework == Framework::Paddle, "spec.elasticPolicy");
-        warnings.no_effect_if(!elastic.metrics.is_null(), "spec.elasticPolicy.metrics");
+        require!(
+            elastic.min_replicas <= elastic.max_replicas.or(elastic.min_replicas),
+            "spec.elasticPolicy.minReplicas is above maxReplicas"
+        );
     }
     let has_resources = spec.scheduling_policy().is_some_and(|policy| !policy.min_resources.is_null());
     warnings.no_effect_if(has_resources, "spec.runPolicy.schedulingPolicy.minResources");
-    warnings.no_effect_if(spec.run_policy().managed_by.is_some(), "spec.runPolicy.managedBy");
-    Ok(())
+    let operators = ["kubeflow.org/training-operator", "kubeflow.org/mpi-operator"];
+    keys::check_managed_by("spec.runPolicy.managedBy", spec.run_policy().managed_by.as_deref(), &operators)
 }
 
 /// Checks that a field is unset or has one of these values.
