@@ -3,7 +3,7 @@
 import pytest
 
 from harness import command_job, configured, submit
-from manifests import apply, members, training
+from manifests import apply, job, members, training
 from rig import eventually
 
 REQUEUED = {"annotations": {"muster/requeueOnPreemption": "true"}}
@@ -45,27 +45,28 @@ def cell(tmp_path, diary):
         diary.gate.touch()
 
 
-def start_executor(server, name):
+def start_executor(server, name, *flags):
     data = server.data.parent / name
-    executor = server.spawn("executor", "local", "--name", name, "--data", data, "--resource", "cpu=3", "--no-limits")
+    flags = ("--name", name, "--data", data, "--resource", "cpu=3", "--no-limits", *flags)
+    executor = server.spawn("executor", "local", *flags)
     eventually(lambda: name in server.run("nodes").stdout, "the executor")
     return executor
 
 
-def wait_until_explained(server, job, words):
-    eventually(lambda: words in server.run("explain", job).stdout, f"the explanation {words!r}")
+def wait_until_explained(server, job_id, words):
+    eventually(lambda: words in server.run("explain", job_id).stdout, f"the explanation {words!r}")
 
 
 def preempt_towards_another_executor(cell, diary):
     first = start_executor(cell, "first")
-    (job,) = submit(cell, {**diary.job("a"), **REQUEUED})
+    (job_id,) = submit(cell, {**diary.job("a"), **REQUEUED})
     diary.wait_for("start a")
     (node,) = cell.json("nodes")
     start_executor(cell, "second")
     cell.run("nodes", "cordon", node["node"]["name"], "--executor", "first")
-    cell.run("preempt", job)
+    cell.run("preempt", job_id)
     diary.wait_for("term a")
-    wait_until_explained(cell, job, "It takes the place of run")
+    wait_until_explained(cell, job_id, "It takes the place of run")
     return first
 
 
@@ -81,6 +82,27 @@ def test_a_job_waits_for_the_room_of_a_stopping_run_and_one_that_fits_beside_it_
     diary.gate.touch()
     diary.wait_for("start large")
     assert diary.lines() == ["start old", "term old", "start small", "end old", "start large"]
+
+
+@pytest.mark.parametrize(
+    ("slots", "ports"), [(1, []), (9, [{"containerPort": 80, "hostPort": 8080}])], ids=["slot", "port"]
+)
+def test_a_stopping_run_keeps_its_pod_slot_and_its_host_port(cell, diary, slots, ports):
+    def start(name):
+        workload = job(name, *diary.command(name))
+        workload["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 120
+        workload["spec"]["template"]["spec"]["containers"][0]["ports"] = ports
+        apply(cell, workload)
+        return eventually(lambda: members(cell, f"jobs/default/{name}"), "its member")[0]["jobId"]
+
+    start_executor(cell, "only", "--resource", f"pods={slots}")
+    start("old")
+    diary.wait_for("start old")
+    cell.run("delete", "job", "old")
+    wait_until_explained(cell, start("new"), "the room of a run that is still stopping")
+    diary.gate.touch()
+    diary.wait_for("start new")
+    assert diary.lines() == ["start old", "term old", "end old", "start new"]
 
 
 def test_a_preempted_job_starts_on_another_executor_only_after_it_has_ended_even_if_the_server_restarts(cell, diary):

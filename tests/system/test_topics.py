@@ -20,6 +20,7 @@ def test_each_message_gets_one_receipt_and_none_blocks_the_next(cell):
     large = [command_job("true", f"{index:060000}") for index in range(150)]
     refused = [
         (request({"podSpek": {}}), 'unknown field "podSpek"'),
+        (request({**command_job("true"), "annotations": {"muster/dependOn": "x"}}), '"muster/dependOn" is unknown'),
         (request(queue="absent"), 'could not find queue "absent"'),
         (request(command_job("true"), {}), "job 1: it has no podSpec"),
         (request()[:-1], "the JSON cannot be read"),
