@@ -14,19 +14,20 @@ import yaml
 from harness import Server
 from manifests import Kubectl
 
-# A refusal is right only if the example uses one of these, for which Muster has no equivalent.
+# Features for which Muster has no equivalent. An example that uses one must be refused, and counts against the goal.
 UNSUPPORTED = [
     "resourceClaims",
-    "resources.claims",
-    "admissionChecks",
     "admissionScope",
     "concurrentAdmissionPolicy",
     "elasticPolicy.metrics",
     "mlPolicy.flux",
     "restartStrategy",
-    "podset-slice",
     "onPodConditions",
 ]
+# These fields name an object of a kind that Muster does not serve, which the example keeps in another file.
+NEEDS_OTHER_KIND = ["admissionChecks", "schedulingGroup"]
+# Kubernetes refuses these too: a name with a placeholder, a fragment, and a template with fields of a whole Pod.
+MALFORMED = ["$ITEM", "has no metadata", "template.apiVersion"]
 
 
 def documents_in(file: Path) -> list[dict[str, Any]]:
@@ -62,6 +63,13 @@ def test_nearly_all_apply_and_the_others_are_refused_for_a_feature_by_name(tmp_p
             for name in (line.split()[0] for line in done.stdout.splitlines() if "runtime." not in line):
                 for namespace in {each["metadata"].get("namespace", "default") for each in documents}:
                     server.run("delete", name, "--namespace", namespace, status=(0, 1))
-    print(f"{tried - len(refusals)} of {tried} apply", *refusals.values(), sep="\n")
-    assert all(any(feature in message for feature in UNSUPPORTED) for message in refusals.values())
-    assert len(refusals) <= 0.05 * tried
+
+    def refused_for(causes: list[str]) -> set[Path]:
+        return {file for file, message in refusals.items() if any(cause in message for cause in causes)}
+
+    unsupported = refused_for(UNSUPPORTED)
+    unusable = refused_for(NEEDS_OTHER_KIND + MALFORMED) - unsupported
+    print(*refusals.values(), sep="\n")
+    print(f"{tried - len(refusals)} of {tried} apply. {len(unusable)} are malformed or need a kind that is not served.")
+    assert refusals.keys() == unsupported | unusable
+    assert len(unsupported) <= 0.05 * (tried - len(unusable))

@@ -29,6 +29,9 @@ pub const PREFERRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-preferred-topology";
 pub const SLICE_TOPOLOGY: &str = "kueue.x-k8s.io/podset-slice-required-topology";
 pub const SLICE_SIZE: &str = "kueue.x-k8s.io/podset-slice-size";
 
+/// A template that has any of these wants its pods close together, so they must start together.
+pub const TOPOLOGIES: [&str; 3] = [REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, SLICE_TOPOLOGY];
+
 pub const JOB_SET_PREFIX: &str = "jobset.sigs.k8s.io/";
 pub const EXCLUSIVE_TOPOLOGY: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
 

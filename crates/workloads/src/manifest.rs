@@ -52,7 +52,8 @@ impl Manifest {
     }
 
     /// Checks a manifest that a client has written. `previous` is the manifest that it would replace, if any.
-    pub(crate) fn check(&self, previous: Option<&Self>, warnings: &mut Warnings) -> Result<(), Invalid> {
+    /// Returns [`Self::to_document`], which the check needs too.
+    pub(crate) fn check(&self, previous: Option<&Self>, warnings: &mut Warnings) -> Result<Value, Invalid> {
         let metadata = &self.metadata;
         names::check_subdomain("metadata.name", metadata.name())?;
         if self.kind.is_namespaced() {
@@ -69,10 +70,11 @@ impl Manifest {
             keys::check_own_annotations(metadata)?;
         }
         self.spec.check(metadata, previous.map(|previous| &previous.spec), warnings)?;
-        fields::refuse_unsupported(self.kind, &self.to_document()?, warnings)?;
+        let document = self.to_document()?;
+        fields::refuse_unsupported(self.kind, &document, warnings)?;
         let changed = previous.and_then(|previous| self.spec.changed_immutable_field(&previous.spec));
         require!(changed.is_none(), "{} cannot change; delete the object and create it again", changed.unwrap_or(""));
-        Ok(())
+        Ok(document)
     }
 
     pub(crate) fn to_document(&self) -> Result<Value, Invalid> {

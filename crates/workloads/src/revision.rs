@@ -113,10 +113,9 @@ impl WriteRequest {
         manifest.metadata.name = Some(self.name.clone());
         manifest.metadata.namespace = self.kind.is_namespaced().then(|| self.namespace.clone());
         let before = current.map(|object| Manifest::from_stored(self.kind, &object.manifest)).transpose()?;
-        manifest.check(before.as_ref(), &mut warnings)?;
+        let mut stored = manifest.check(before.as_ref(), &mut warnings)?;
 
         let before_json = before.as_ref().map(Manifest::to_document).transpose()?.unwrap_or_default();
-        let mut stored = manifest.to_document()?;
         let changes_spec = before_json["spec"] != stored["spec"];
         let changes_content = before
             .as_ref()

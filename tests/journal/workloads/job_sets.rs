@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use muster_model::files;
+use muster_proto::v1::NodeChanges;
+use muster_proto::v1::record::Body;
 use serde_json::json;
 
 use super::Rig;
 use super::manifests::{job_set, replicated_job, with_metadata};
+use crate::world::node;
 
 /// Returns a JobSet with the Job `s-lead-0`, and the Jobs `s-work-0` and `s-work-1` of two pods each.
 fn lead_and_workers(worker_fields: &str, spec: &str) -> String {
@@ -120,16 +124,40 @@ fn suspending_it_stops_its_pods_and_keeps_what_has_succeeded() {
     assert_eq!(["jobs/s-work-0", "jobs/s-work-1"].map(|job| rig.on(job, |rig| rig.member_names())), ["1", "0 1"]);
 }
 
+/// Returns a rig with one cluster, whose four nodes have so many cores and a rack each.
+fn with_racks(cores: u32) -> Rig {
+    let mut rig = Rig::new(&[]);
+    let in_rack = |number| node(&format!("n{number}"), cores, &format!("labels: {{rack: r{number}}}"));
+    let put = files::nodes::parse(format!("nodes: [{}]", [0, 1, 2, 3].map(in_rack).join(",")).as_bytes()).unwrap();
+    rig.world.write(Body::NodeChanges(NodeChanges { executor: "east".into(), put, removed: Vec::new() })).unwrap();
+    rig.hear_from("east");
+    rig
+}
+
+#[test]
+fn each_slice_of_a_job_is_within_one_domain() {
+    let mut rig = with_racks(3);
+    let slices = "kueue.x-k8s.io/podset-slice-required-topology: rack, kueue.x-k8s.io/podset-slice-size: '2'";
+    let metadata = format!("template: {{metadata: {{annotations: {{{slices}}}}}, spec: {{restartPolicy");
+    rig.apply(&job_set(&[replicated_job("w", 8, "").replace("template: {spec: {restartPolicy", &metadata)], ""));
+    let nodes = rig.on("jobs/s-w-0", |rig| rig.world.nodes_of(&rig.leased_members()));
+    assert!(nodes.len() == 8 && nodes.chunks(2).all(|slice| slice[0] == slice[1]), "{nodes:?}");
+}
+
+#[test]
+fn suspending_it_does_not_make_its_owner_the_owner_of_a_job_that_another_user_has_changed() {
+    let mut rig = Rig::with_workload(&lead_and_workers("", ""));
+    rig.user = "other";
+    rig.on("jobs/s-lead-0", |rig| rig.patch("{backoffLimit: 1}"));
+    rig.user = "owner";
+    rig.patch("{suspend: true}");
+    let lead = rig.on("jobs/s-lead-0", |rig| rig.world.state().object(&rig.key).unwrap().unwrap());
+    assert!(lead.owner == "other" && lead.manifest.contains(r#""suspend":true"#));
+}
+
 #[test]
 fn with_an_exclusive_topology_each_job_has_a_domain_to_itself() {
-    let mut rig = Rig::new(&[]);
-    let nodes: Vec<_> = (0..4)
-        .map(|number| crate::world::node(&format!("n{number}"), 8, &format!("labels: {{rack: r{number}}}")))
-        .collect();
-    let put = muster_model::files::nodes::parse(format!("nodes: [{}]", nodes.join(",")).as_bytes()).unwrap();
-    let changes = muster_proto::v1::NodeChanges { executor: "east".into(), put, removed: Vec::new() };
-    rig.world.write(muster_proto::v1::record::Body::NodeChanges(changes)).unwrap();
-    rig.hear_from("east");
+    let mut rig = with_racks(8);
     rig.apply(&with_metadata(
         &lead_and_workers("", ""),
         "annotations: {alpha.jobset.sigs.k8s.io/exclusive-topology: rack}",

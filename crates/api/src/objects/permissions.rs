@@ -4,11 +4,13 @@
 //! (quotas and the configuration) have no queue, and take global permissions.
 
 use muster_auth::{Caller, Permission, Verb};
+use muster_control::workloads::StateObjects;
 use muster_ingester::Snapshot;
 use muster_model::object::Object;
 use muster_model::privacy;
 use muster_workloads::kinds::KindFamily;
 use muster_workloads::manifest::{Manifest, QUEUE_LABEL};
+use muster_workloads::reconcile::find_owner;
 use muster_workloads::{ObjectKind, render};
 use tonic::Status;
 
@@ -60,6 +62,33 @@ pub async fn require_writing(
     let mut document = render::document(current);
     let sees_everything = privacy::redact_manifest_for(&**caller, &current.owner, &subject, &mut document);
     if sees_everything { Ok(()) } else { caller.require(Permission::ReadPrivateValues) }
+}
+
+/// A JobSet takes the outcome of the Jobs that name it as their owner for its own. So naming a workload as an owner takes
+/// the right to change that workload.
+pub async fn require_owners(
+    access: &AccessControl,
+    manifest: &Manifest,
+    current: Option<&Object>,
+    state: &Snapshot,
+) -> Result<(), ObjectError> {
+    let named = &manifest.metadata.owner_references;
+    if named.is_empty() {
+        return Ok(());
+    }
+    let earlier = current.map(Manifest::of_object).transpose()?.map(|stored| stored.metadata.owner_references);
+    let owners = {
+        let objects = StateObjects::new(state);
+        let added = named.iter().filter(|owner| earlier.as_ref().is_none_or(|earlier| !earlier.contains(owner)));
+        let found: Vec<_> =
+            added.filter_map(|owner| find_owner(owner, manifest.metadata.namespace(), &objects)).collect();
+        objects.finish()?;
+        found
+    };
+    for (kind, owner) in owners.iter().filter(|(kind, _)| kind.has_children()) {
+        require_writing(access, kind, Some(owner)).await?;
+    }
+    Ok(())
 }
 
 /// Requires the right to keep secrets and config maps at all, which whoever may submit to some queue has. Returns the

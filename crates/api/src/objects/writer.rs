@@ -26,7 +26,7 @@ use serde_json::Value;
 
 use super::error::ObjectError;
 use super::names::queue_for_workload;
-use super::permissions::{require_writing, sharing_queue};
+use super::permissions::{require_owners, require_writing, sharing_queue};
 use super::reader::stored_object;
 use super::secrets::SecretStore;
 use super::settings::keep_jobs_under_quota;
@@ -123,6 +123,7 @@ impl ObjectWriter {
             let what = if is_secret_or_map { "a secret or a config map".into() } else { format!("this {}", kind.name) };
             snapshot.progress.require_level(2, &what)?;
         }
+        require_owners(&self.access, &manifest, current.as_ref(), &snapshot).await?;
         let queue = self.choose_queue(request, &manifest, current.as_ref(), &snapshot, &mut warnings).await?;
         let is_unchanged = |object: &mut Object| {
             object.manifest == json && object.queue == queue && status.as_ref().is_none_or(|new| *new == object.status)

@@ -12,6 +12,7 @@ mod edit;
 mod host_name;
 pub mod mpi;
 mod network;
+pub(crate) mod slices;
 mod subdomain;
 mod variables;
 
@@ -73,6 +74,7 @@ pub fn specialize_member(spec: &mut JobSpec, index: u32) {
 /// Adds the labels that the member with this `index` has beyond those of its role's spec. The scheduler matches pod
 /// affinity against the result, so every such label must be added here.
 pub fn add_own_labels(labels: &mut BTreeMap<String, String>, membership: &Membership, index: u32) {
+    slices::add_label(labels, index);
     if membership.indexed {
         labels.insert(COMPLETION_INDEX.into(), index.to_string());
     } else if let Some(framework) = framework_of(membership) {

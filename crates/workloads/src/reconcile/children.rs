@@ -128,7 +128,13 @@ impl ChildChanges {
         let holder = if spec["mpiReplicaSpecs"].is_object() { &mut spec["runPolicy"] } else { spec };
         holder["suspend"] = json!(is_suspended);
         let kind = ObjectKind::from_document(&document)?;
-        self.put(input, Manifest::read(kind, &document, &mut Default::default())?, Some(&child.object)).map(drop)
+        let change = self.put(input, Manifest::read(kind, &document, &mut Default::default())?, Some(&child.object))?;
+        // Whoever last changed the child's templates stays its owner, or their pods would get another user's secrets.
+        if let Some(manifest) = &mut change.manifest {
+            let Object { owner, groups, grounds, .. } = child.object.clone();
+            *manifest = v1::Manifest { owner, groups, grounds, ..std::mem::take(manifest) };
+        }
+        Ok(())
     }
 
     pub fn set_status(&mut self, child: &Object, status: &Value) {
@@ -152,6 +158,17 @@ fn change_to(object: &Object) -> ObjectChange {
     ObjectChange { key: Some(object.key.clone().into()), precondition, ..Default::default() }
 }
 
+/// Returns the object that an entry of `ownerReferences` in `namespace` names, with its kind, if it exists.
+pub fn find_owner(
+    owner: &OwnerReference,
+    namespace: &str,
+    objects: &dyn ObjectLookup,
+) -> Option<(&'static ObjectKind, Object)> {
+    let kind = ObjectKind::all().find(|kind| kind.name == owner.kind() && !owner.name().contains('\0'))?;
+    let stored = objects.get(&kind.key(namespace, owner.name()))?;
+    (stored.uid.to_string() == owner.uid()).then_some((kind, stored))
+}
+
 /// Returns the change by which an object follows its `ownerReferences`: it is deleted once all of its owners are gone.
 ///
 /// An object that was copied from a cluster names owners that never existed here, and must not vanish for that. So the
@@ -163,11 +180,7 @@ pub fn follow_owners(
     objects: &dyn ObjectLookup,
 ) -> Option<ObjectChange> {
     let owners = &manifest.metadata.owner_references;
-    let exists = |owner: &OwnerReference| {
-        let kind = ObjectKind::all().find(|kind| kind.name == owner.kind() && !owner.name().contains('\0'));
-        let stored = kind.and_then(|kind| objects.get(&kind.key(&object.key.namespace, owner.name())));
-        stored.is_some_and(|stored| stored.uid.to_string() == owner.uid())
-    };
+    let exists = |owner| find_owner(owner, &object.key.namespace, objects).is_some();
     match (owners.iter().any(exists), memory.has_owner) {
         (false, true) if !owners.is_empty() => {
             let reason = format!("Its {} was deleted", excerpt(owners[0].kind()));

@@ -56,7 +56,7 @@ pub fn shares_gang(manifest: &Manifest) -> bool {
 
 /// Returns whether a template asks, with Kueue's annotations, that its pods be close together.
 pub fn has_topology(manifest: &Manifest) -> bool {
-    !annotated_values(manifest, &[keys::REQUIRED_TOPOLOGY, keys::PREFERRED_TOPOLOGY]).is_empty()
+    !annotated_values(manifest, &keys::TOPOLOGIES).is_empty()
 }
 
 fn annotated_values(manifest: &Manifest, keys: &[&str]) -> Vec<String> {

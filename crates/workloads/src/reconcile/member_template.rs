@@ -7,7 +7,9 @@ use muster_proto::core::{NodeSelector, NodeSelectorTerm, PodSpec};
 use muster_proto::v1::Membership;
 use prost::Message;
 
+use crate::keys;
 use crate::manifest::Manifest;
+use crate::member::slices;
 use crate::specs::pod_template::PodTemplate;
 use crate::specs::{ObjectSpec, training};
 
@@ -70,16 +72,15 @@ impl MemberTemplate {
         // A pod that was copied from a cluster has the 0 which that cluster gave it for having no class.
         pod.priority.take_if(|priority| *priority == 0);
         let namespace = manifest.metadata.namespace().into();
-        let labels = template.metadata().labels.clone();
-        Self {
-            membership: Membership {
-                kind: manifest.kind.name.into(),
-                name: manifest.metadata.name().into(),
-                ..membership
-            },
-            item: JobSubmitRequestItem { namespace, labels, annotations, ..Default::default() },
-            pod,
+        let mut labels = template.metadata().labels.clone();
+        let membership =
+            Membership { kind: manifest.kind.name.into(), name: manifest.metadata.name().into(), ..membership };
+        if let Some((level, size)) =
+            template.annotation(keys::SLICE_TOPOLOGY).zip(template.annotation(keys::SLICE_SIZE))
+        {
+            slices::confine(&mut labels, &mut pod, &membership, level, size);
         }
+        Self { membership, item: JobSubmitRequestItem { namespace, labels, annotations, ..Default::default() }, pod }
     }
 
     /// Requires the pod's node to match a PodGroup's `selector` as well as the pod's own affinity.

@@ -47,7 +47,7 @@ mod training;
 use muster_model::Invalid;
 
 pub use self::admission_block::AdmissionBlock;
-pub use self::children::follow_owners;
+pub use self::children::{find_owner, follow_owners};
 pub use self::gang::{GangSummary, gang_name, pod_group_key};
 pub use self::hold::HELD;
 pub use self::input::{ReconcileInput, live_jobs};

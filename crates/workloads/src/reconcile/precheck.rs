@@ -31,8 +31,7 @@ pub fn check_members(
             }
         };
         let child = train_job::child_manifest(manifest, spec, &runtime)?;
-        let checked =
-            child.check(None, warnings).and_then(|()| check_members(&child, queue, config, objects, warnings));
+        let checked = child.check(None, warnings).and_then(|_| check_members(&child, queue, config, objects, warnings));
         let runtime_name = excerpt(&spec.runtime_ref.name);
         return checked.map_err(|error| {
             error.within(format_args!("spec.runtimeRef: in the {} made of {runtime_name:?}", child.kind.name))

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::pod_template::PodTemplate;
+use super::pod_template::{PodCount, PodTemplate};
+use crate::keys;
 use crate::limits::MAX_MEMBERS;
 use crate::selector::Selector;
 use crate::typed_json::ProtoJson;
@@ -120,8 +121,13 @@ impl DeploymentSpec {
     }
 
     pub fn check(&self, warnings: &mut Warnings) -> Result<(), Invalid> {
-        self.template.check("spec.template.", warnings)?;
+        self.template.check("spec.template.", PodCount { count: self.replicas(), are_numbered: false }, warnings)?;
         require!(self.replicas() <= MAX_MEMBERS, "spec.replicas is {}; the limit is {MAX_MEMBERS}", self.replicas());
+        require!(
+            self.template.annotation(keys::SLICE_TOPOLOGY).is_none(),
+            "spec.template.metadata.annotations.{} is not supported in a Deployment, whose pods come and go singly",
+            keys::SLICE_TOPOLOGY
+        );
         let policy = self.template.pod().restart_policy();
         require!(matches!(policy, "" | "Always"), "spec.template.spec.restartPolicy must be Always");
         let selector =

@@ -5,7 +5,7 @@ use muster_proto::meta::{LabelSelector, ObjectMeta};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::pod_template::PodTemplate;
+use super::pod_template::{PodCount, PodTemplate};
 use crate::index_set::IndexSet;
 use crate::limits::MAX_MEMBERS;
 use crate::typed_json::ProtoJson;
@@ -199,7 +199,8 @@ impl BatchJobSpec {
 
     /// Checks the spec of a Job called `name`, whose labels and annotations are in `metadata`.
     pub fn check(&self, name: &str, metadata: &ObjectMeta, warnings: &mut Warnings) -> Result<(), Invalid> {
-        self.template.check("spec.template.", warnings)?;
+        let pods = PodCount { count: self.pods_at_once(0), are_numbered: self.is_indexed() };
+        self.template.check("spec.template.", pods, warnings)?;
         require!(
             name.len() <= 63,
             "metadata.name: a Job's name is a label of its pods, so it can have 63 characters at most"

@@ -35,7 +35,7 @@ use self::job::BatchJobSpec;
 use self::job_set::JobSetSpec;
 use self::kueue_workload::KueueWorkloadSpec;
 use self::pod_group::PodGroupSpec;
-use self::pod_template::PodTemplate;
+use self::pod_template::{PodCount, PodTemplate};
 use self::priority_class::PriorityClassFields;
 use self::quotas::{LocalQueueSpec, QuotaSpec};
 use self::trainer::{RuntimeSpec, TrainJobSpec};
@@ -125,7 +125,7 @@ impl ObjectSpec {
         match self {
             Self::Job(spec) => spec.check(name, metadata, warnings),
             Self::Deployment(spec) => spec.check(warnings),
-            Self::Pod(template) => template.check("", warnings),
+            Self::Pod(template) => template.check("", PodCount { count: 1, are_numbered: false }, warnings),
             Self::PodGroup(spec) => spec.check(),
             Self::Training(spec) => training::check(spec, name, warnings),
             Self::Cluster(spec) => spec.check(name, warnings),

@@ -21,6 +21,14 @@ use crate::warnings::Warnings;
 #[schemars(inline)]
 pub struct PodTemplate(ProtoJson<PodTemplateSpec>);
 
+/// How many pods are made of a template at a time.
+#[derive(Clone, Copy)]
+pub struct PodCount {
+    pub count: u32,
+    /// Whether they have the indexes from 0, by which they can be split into slices.
+    pub are_numbered: bool,
+}
+
 impl PodTemplate {
     /// Makes the template of a Pod object's only member, which gets the object's labels and annotations.
     pub fn from_pod(metadata: &ObjectMeta, pod: PodSpec) -> Self {
@@ -73,20 +81,23 @@ impl PodTemplate {
 
     /// Checks the template. `path` is the template's path in its manifest, with a dot at the end, or is empty for a
     /// Pod.
-    pub fn check(&self, path: &str, warnings: &mut Warnings) -> Result<(), Invalid> {
+    pub fn check(&self, path: &str, pods: PodCount, warnings: &mut Warnings) -> Result<(), Invalid> {
         let pod = self.pod();
         let mut names = BTreeSet::new();
         check_labels_and_annotations(self.metadata()).map_err(|Invalid(cause)| Invalid(format!("{path}{cause}")))?;
         for key in [array::ANNOTATION, dependency::ANNOTATION] {
             require!(self.annotation(key).is_none(), "{path}metadata.annotations: a workload cannot have {key}");
         }
-        for key in [keys::SLICE_TOPOLOGY, keys::SLICE_SIZE] {
-            let reason = "only the Jobs of a JobSet can be slices";
-            require!(
-                self.annotation(key).is_none(),
-                "{path}metadata.annotations.{key} is not supported here: {reason}"
-            );
-        }
+        let size = self.annotation(keys::SLICE_SIZE).map(str::parse::<u32>);
+        let fits =
+            |size: u32| size > 0 && (size == pods.count || (pods.are_numbered && pods.count.is_multiple_of(size)));
+        require!(
+            self.annotation(keys::SLICE_TOPOLOGY).is_none() || size.is_some_and(|size| size.is_ok_and(fits)),
+            "{path}metadata.annotations.{} must be {} {}",
+            keys::SLICE_SIZE,
+            if pods.are_numbered { "a divisor of" } else { "the number of pods, since they have no indexes. That is" },
+            pods.count
+        );
         require!(!pod.containers.is_empty(), "{path}spec.containers needs a container");
         for (list, containers) in [("containers", &pod.containers), ("initContainers", &pod.init_containers)] {
             for (index, container) in containers.iter().enumerate() {

@@ -148,7 +148,11 @@ fn a_field_that_cannot_be_honoured_is_refused_with_its_path() {
             "spec.template.metadata.labels.scheduling.x-k8s.io/pod-group ",
         ),
         (
-            job_with_pod("", "Never", "annotations: {kueue.x-k8s.io/podset-slice-size: '2'}"),
+            job_with_pod(
+                "",
+                "Never",
+                "annotations: {kueue.x-k8s.io/podset-slice-size: '2', kueue.x-k8s.io/podset-slice-required-topology: r}",
+            ),
             "spec.template.metadata.annotations.kueue.x-k8s.io/podset-slice-size ",
         ),
         (

@@ -28,8 +28,6 @@ use crate::limits::MAX_MEMBERS;
 use crate::specs::job::{BatchJobSpec, PodFailureAction};
 
 const MAX_BACKOFF_SECONDS: u32 = 600;
-/// Indexes that wait for a retry keep their slots beside those that run, so there can be more slots than members.
-const MAX_SLOTS: usize = 2 * MAX_MEMBERS as usize;
 
 /// Updates `plan`, and returns the Job's new status.
 pub fn reconcile(spec: &BatchJobSpec, input: &ReconcileInput, plan: &mut ReconcilePlan) -> Value {
@@ -202,9 +200,8 @@ fn fill_window(
 
     let paused_until = Time(state.paused_until);
     let mut due = members.due_slots(paused_until, timer);
-    // An index that waits out its own back-off leaves its place in the window to a later one.
-    let occupied = if spec.backoff_limit_per_index.is_some() { live + due.len() } else { members.slots.len() };
-    let mut new_slots = window.saturating_sub(occupied).min(MAX_SLOTS.saturating_sub(members.slots.len()));
+    // As in Kubernetes, an index that waits out its own back-off keeps its place in the window.
+    let mut new_slots = window.saturating_sub(members.slots.len());
     if spec.is_indexed() {
         new_slots = new_slots.min((spec.completions.unwrap_or(0) - state.next_index) as usize);
     }

@@ -80,10 +80,10 @@ pub fn success(spec: &BatchJobSpec, members: &Members, state: &WorkloadMemory) -
         None => succeeded > 0 && members.live_slots().is_empty(),
     };
     let mut rules = spec.success_policy.iter().flat_map(|policy| &policy.rules);
-    if is_complete {
-        Some(JobOutcome::succeeded("CompletionsReached"))
-    } else if rules.any(|rule| rule.is_met(&completed_indexes(&members.slots, state))) {
+    if rules.any(|rule| rule.is_met(&completed_indexes(&members.slots, state))) {
         Some(JobOutcome::succeeded("SuccessPolicy"))
+    } else if is_complete {
+        Some(JobOutcome::succeeded("CompletionsReached"))
     } else {
         None
     }

@@ -34,7 +34,7 @@ pub fn launch_due_jobs(
         return Ok(());
     }
 
-    let has_topology = !job_set.topology_levels(&[keys::REQUIRED_TOPOLOGY, keys::PREFERRED_TOPOLOGY]).is_empty();
+    let has_topology = !job_set.topology_levels(&keys::TOPOLOGIES).is_empty();
     let starts_whole = input.has_quota || has_topology || input.manifest.is_owned_by("TrainJob");
     let pods_of = |(job, child): &(ChildJob, Option<&Child>)| {
         let succeeded = child.and_then(|child| child.status["succeeded"].as_u64()).unwrap_or(0);

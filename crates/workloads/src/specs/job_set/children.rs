@@ -97,16 +97,12 @@ impl<'a> JobSetChildren<'a> {
         for (key, levels) in [(gang::REQUIRED_TOPOLOGY, required), (gang::PREFERRED_TOPOLOGY, preferred)] {
             annotations.extend((!levels.is_empty()).then(|| (key.into(), levels.join(","))));
         }
-        annotations.remove(keys::SLICE_SIZE);
-        let slice_level = annotations.remove(keys::SLICE_TOPOLOGY);
 
         let exclusive_level =
             [&metadata.0, self.metadata].into_iter().find_map(|it| keys::value(it, keys::EXCLUSIVE_TOPOLOGY));
         let pod = spec.template.pod_mut();
-        for level in slice_level.as_deref().into_iter().chain(exclusive_level) {
-            keep_together(pod, level, &identity[JOB_KEY]);
-        }
         if let Some(level) = exclusive_level {
+            keep_together(pod, level, &identity[JOB_KEY]);
             keep_other_jobs_away(pod, level, &identity[JOB_KEY]);
         }
         if let Some(subdomain) = self.spec.subdomain(self.metadata.name()) {

@@ -5,6 +5,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::keys;
 use crate::specs::job::{CompletionMode, JobTemplate};
 use crate::typed_json::ProtoJson;
 
@@ -172,6 +173,10 @@ impl ReplicatedJob {
         spec.completion_mode.get_or_insert(CompletionMode::Indexed);
         if spec.template.pod().restart_policy().is_empty() {
             spec.template.pod_mut().restart_policy = Some("OnFailure".into());
+        }
+        if spec.template.annotation(keys::SLICE_TOPOLOGY).is_some() {
+            let pods = spec.pods_at_once(0).to_string();
+            spec.template.metadata_mut().annotations.entry(keys::SLICE_SIZE.into()).or_insert(pods);
         }
         JobTemplate { metadata, spec: spec.with_defaults() }
     }

@@ -89,18 +89,7 @@ fn check_replicated_job(
     }
     let last_name = format!("{job_set}-{}-{}", job.name, job.replicas().saturating_sub(1));
     names::check_dns_label(&format!("{path}.name: the name of its last Job"), &last_name)?;
-    let mut template = job.template_with_defaults();
-    let pods = template.spec.pods_at_once(0);
-    let annotations = &mut template.spec.template.metadata_mut().annotations;
-    if let Some(size) = annotations.remove(keys::SLICE_SIZE) {
-        require!(
-            size == pods.to_string(),
-            "{path}.template.spec.template.metadata.annotations.{} must be {pods}: a slice is one Job's pods",
-            keys::SLICE_SIZE
-        );
-    }
-    annotations.remove(keys::SLICE_TOPOLOGY);
-    template.check(&format!("{path}.template"), &last_name, warnings)
+    job.template_with_defaults().check(&format!("{path}.template"), &last_name, warnings)
 }
 
 fn check_targets(spec: &JobSetSpec, path: &str, targets: &Option<Vec<String>>) -> Result<(), Invalid> {

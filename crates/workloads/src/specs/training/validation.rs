@@ -8,6 +8,7 @@ use muster_model::{Invalid, excerpt, require};
 use super::spec::{TrainingJobSpec, TrainingRole};
 use crate::kinds::Framework;
 use crate::limits::MAX_MEMBERS;
+use crate::specs::pod_template::PodCount;
 use crate::warnings::Warnings;
 use crate::{keys, names};
 
@@ -61,7 +62,11 @@ fn check_role(
         "{path}: the replica types are {}",
         profile.roles.join(" and ")
     );
-    role.template.check(&format!("{path}.template."), warnings)?;
+    role.template.check(
+        &format!("{path}.template."),
+        PodCount { count: role.replicas, are_numbered: true },
+        warnings,
+    )?;
     require!(spec.main_container(role).is_some(), "{path}.template has no container named {}", profile.container);
     let last_host_name = format!("{name}-{}-{}", role.name, role.replicas.saturating_sub(1));
     names::check_dns_label("metadata.name: the host name of a replica", &last_host_name)?;
