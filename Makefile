@@ -1,4 +1,4 @@
-.PHONY: demo check test lint faults upgrade-test fuzz bench release
+.PHONY: demo check test lint faults upgrade-test kubelet-test fuzz bench release
 .PHONY: build test-tools lint-rust lint-rest rust-tests system-tests
 
 # Cargo would otherwise look for the job server of a parallel make, which it is not given.
@@ -57,12 +57,19 @@ lint-rest:
 	scripts/web.sh check
 	javac -Xlint:all -Werror -cp "$$(scripts/kafka.sh classpath)" -d target/java \
 		$(wildcard examples/kafka/*.java tests/support/*.java)
-	shellcheck .ci/run scripts/*.sh examples/kafka/*.sh crates/executor/src/local/mpi/*.sh
+	shellcheck .ci/run scripts/*.sh examples/kafka/*.sh crates/executor/src/local/mpi/*.sh \
+		tests/node/guest/init tests/node/guest/getent
 
 # Rolls three replicas from the last release to this source under load, with a roll-back on the way.
 upgrade-test: test-tools
 	cargo build --locked
 	released=$$(scripts/released.sh) && target/debug/muster-faults --upgrade-from "$$released"
+
+# Runs jobs on a real kubelet, and the local executor on cgroups of version 2, in an emulated machine.
+kubelet-test:
+	scripts/setup.sh kubelet
+	cargo build --locked
+	scripts/node.sh with target/venv/bin/pytest -n 0 tests/node
 
 # The fault tests, at length.
 faults:

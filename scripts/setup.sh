@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Installs what the build needs and is missing. With "test", also what the tests need, and with "release" what
-# an archive does.
+# Installs what the build needs and is missing. With "test", also what the tests need, with "kubelet" what the
+# tests on a real kubelet do, and with "release" what an archive does.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
@@ -108,6 +108,13 @@ cargo fetch --locked --quiet
 
 if [[ ${1:-} == test || ${1:-} == release ]]; then
     install_packages patchelf jq curl
+fi
+if [[ ${1:-} == kubelet ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+    install_packages qemu-system-x86 e2fsprogs openssl
+    install_python_tools tests/requirements.txt target/venv
+    # The guest is made of Debian's packages, which scripts/node.sh downloads.
+    apt-cache show containerd &>/dev/null || as_root apt-get update -qq
 fi
 if [[ ${1:-} == test ]]; then
     command -v shellcheck >/dev/null || install_packages shellcheck

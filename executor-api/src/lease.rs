@@ -111,7 +111,8 @@ fn to_kubernetes(toleration: &Toleration) -> core::Toleration {
     }
 }
 
-/// Every container grows by the same factor, rounded down so that the pod asks for no more than the job was given.
+/// Every container grows by the same factor, and so do the resources of the pod as a whole. Each is rounded down, so
+/// that the pod asks for no more than the job was given.
 fn scale_memory(encoded: &mut EncodedPod, numerator: i64, denominator: i64) {
     let scaled = |quantities: &Quantities| {
         let Some(amount) = quantities.get(MEMORY).and_then(|text| quantity::parse_request(text.string()).ok()) else {
@@ -121,16 +122,16 @@ fn scale_memory(encoded: &mut EncodedPod, numerator: i64, denominator: i64) {
         let amount = i64::try_from(whole_bytes * i128::from(UNIT)).unwrap_or(quantity::MAX_AMOUNT);
         Quantities::from([(MEMORY.into(), quantity::format(amount).as_str().into())])
     };
+    let scaled_resources = |given: &ResourceRequirements| ResourceRequirements {
+        requests: scaled(&given.requests),
+        limits: scaled(&given.limits),
+        ..Default::default()
+    };
     let patch = |container: &Container| {
-        let given = container.resources.as_ref()?;
-        let resources = ResourceRequirements {
-            requests: scaled(&given.requests),
-            limits: scaled(&given.limits),
-            ..Default::default()
-        };
-        Some(Container { resources: Some(resources), ..Default::default() })
+        Some(Container { resources: Some(scaled_resources(container.resources.as_ref()?)), ..Default::default() })
     };
     let pod = encoded.to_pod_spec().unwrap_or_default();
+    encoded.patch(&PodSpec { resources: pod.resources.as_ref().map(scaled_resources), ..Default::default() });
     let main: Vec<_> = pod.containers.iter().map(patch).collect();
     let init: Vec<_> = pod.init_containers.iter().map(patch).collect();
     encoded.patch_containers(&main, &init);

@@ -6,8 +6,8 @@ import pytest
 
 from cluster import Cluster
 from harness import submit
-from kubelet import another, container, exited, install, job, now, running, waiting
-from manifests import apply, conditions, members
+from kubelet import Kubelet, another, container, exited, install, job, now, running, waiting
+from manifests import apply, conditions, deployment, members
 from manifests import job as batch_job
 from rig import eventually
 
@@ -52,6 +52,18 @@ def test_one_container_ends_the_job_but_a_sidecar_is_never_the_cause(server, nod
     server.wait_for(patient, "succeeded")
 
 
+def test_any_exit_restarts_a_deployments_member(server, node):
+    node.start_executor(server)
+    sent = deployment("web", "work")
+    sent["spec"]["template"]["spec"]["containers"].append(another("other"))
+    apply(server, sent)
+    first = member(server, "deployments/default/web", 0)
+    assert node.run(first)["spec"]["restartPolicy"] == "Never"
+    node.status(first, "Running", exited(0, "Completed"), running("other"))
+    node.terminate(first)
+    node.pod(member(server, "deployments/default/web", 1))
+
+
 def test_a_drain_and_a_shutdown_match_disruption_target_and_are_no_success(server, node):
     node.start_executor(server)
     policy = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
@@ -92,6 +104,18 @@ def test_a_pod_that_is_turned_away_is_tried_again_and_one_that_ran_is_not(server
     lost = exited(137, "ContainerStatusUnknown")
     node.status(job_id, "Failed", {**lost, "lastState": lost["state"]}, reason="Evicted", message="low on memory")
     assert server.wait_for(job_id, "failed")["cause"] == "Evicted"
+
+
+def test_a_pod_that_is_not_bound_goes_to_another_node(cluster, server, node):
+    with Kubelet(cluster) as other:
+        for each in node, other:
+            each.start_executor(server, *HASTY)
+        (job_id,) = submit(server, job())
+        leases = eventually(
+            lambda: len(found := [body for kind, body in server.events(job_id) if kind == "leased"]) > 1 and found,
+            "another lease",
+        )
+        assert leases[0]["clusterId"] != leases[1]["clusterId"]
 
 
 def test_a_job_waits_for_what_its_cluster_lacks(cluster, server, node):
@@ -157,3 +181,19 @@ def test_a_running_pod_that_goes_while_the_executor_is_away_fails_and_a_pending_
     node.start_executor(server)
     assert server.wait_for(ran, "failed")["failureSubcategory"] == "pod-missing"
     node.pod(pending)
+
+
+def test_a_retry_with_more_memory_raises_what_the_pod_asks_for_as_a_whole(server, node):
+    rule = {"action": "Retry", "onCategory": "internal", "mutate": {"resources": {"memory": {"factor": 2}}}}
+    policy = {"name": "more", "retryLimit": 1, "defaultAction": "Fail", "rules": [rule]}
+    server.run("retry-policy", "create", "--file", "-", input=json.dumps(policy))
+    server.run("queue", "update", "default", "--retry-policy", "more")
+    node.start_executor(server)
+    sent = batch_job("whole", "work")
+    sent["spec"]["template"]["spec"]["resources"] = {"requests": {"memory": "100Mi"}, "limits": {"memory": "200Mi"}}
+    apply(server, sent)
+    job_id = member(server, "jobs/default/whole", 0)
+    first = node.run(job_id)["metadata"]["uid"]
+    node.send("DELETE", node.path(job_id), {"gracePeriodSeconds": 0})
+    again = eventually(lambda: (pod := node.find(job_id)) and pod["metadata"]["uid"] != first and pod, "another pod")
+    assert [again["spec"]["resources"][part]["memory"] for part in ("requests", "limits")] == ["200Mi", "400Mi"]

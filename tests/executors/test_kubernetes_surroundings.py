@@ -1,12 +1,16 @@
 """The Kubernetes executor among what real clusters have: proxies, odd names, sliced GPUs and shared objects."""
 
+import json
 import re
 
 import pytest
 
 from harness import Server, submit
 from kubelet import job
+from manifests import apply, manifest, members
+from manifests import job as batch_job
 from relay import Proxy
+from rig import eventually
 
 
 @pytest.mark.parametrize(("exempt", "proxied"), [("", {"muster.test", "127.0.0.1"}), ("127.0.0.0/8", {"muster.test"})])
@@ -42,3 +46,41 @@ def test_a_job_gets_a_slice_of_a_gpu(server, node):
     assert server.events(second)[-1][0] == "queued"
     node.succeed(first)
     node.pod(second)
+
+
+def test_a_files_service_belongs_to_its_pods_and_its_claim_stays(cluster, server, node):
+    def get(name):
+        return json.loads(cluster.kubectl("get", name, "--output=json"))
+
+    def run(name, port):
+        sent = batch_job(name, "work", parallelism=2)
+        sent["spec"]["template"]["metadata"] = {"labels": {"app": "peer"}}
+        sent["spec"]["template"]["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+        claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        services = [
+            manifest("v1", "Service", each, {"selector": {"app": "peer"}, "ports": [{"port": port}]})
+            for each in ("peers", "theirs")
+        ]
+        apply(server, *services, manifest("v1", "PersistentVolumeClaim", "data", claim), sent)
+        ids = eventually(lambda: [each["jobId"] for each in members(server, f"jobs/default/{name}")], "its members")
+        for job_id in ids:
+            eventually(
+                lambda it=job_id: "executor.muster/exposed" in node.pod(it)["metadata"]["annotations"], "the pod"
+            )
+        return {node.pod(job_id)["metadata"]["uid"] for job_id in ids}
+
+    cluster.kubectl("create", "service", "clusterip", "theirs", "--tcp=1")
+    theirs = get("service/theirs")
+    node.start_executor(server, "--keep-succeeded", "1s")
+    pods = run("first", 80) | run("second", 81)
+    service = get("service/peers")
+    assert {each["uid"] for each in service["metadata"]["ownerReferences"]} == pods and len(pods) == 4
+    assert service["spec"]["selector"] == {"app": "peer", "armada_queue_id": "default"}
+    assert [each["port"] for each in service["spec"]["ports"]] == [81]
+    assert get("service/theirs") == theirs
+
+    done = members(server, "jobs/default/first")[0]["jobId"]
+    node.run(done)
+    node.succeed(done)
+    eventually(lambda: not node.find(done), "the pod to go")
+    assert get("service/peers") and "ownerReferences" not in get("pvc/data")["metadata"]

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import BINARY, command_job, submit
-from manifests import apply, ending, outputs, pod_spec
+from manifests import apply, deployment, ending, members, outputs, pod_spec
 from manifests import job as batch_job
 from rig import eventually
 
@@ -145,6 +145,13 @@ def test_a_container_that_fails_ends_the_others(up):
     job["podSpec"]["containers"] += command_job("false", container={"name": "bad"})["podSpec"]["containers"]
     failure = up.wait_for(*submit(up, job), "failed")
     assert failure["reason"] == "Container bad exited with code 1" and len(failure["containerStatuses"]) == 1
+
+
+def test_any_exit_restarts_a_deployments_member(up):
+    sent = deployment("web", "sleep", "600")
+    sent["spec"]["template"]["spec"]["containers"] += pod_spec("true", name="brief")["containers"]
+    apply(up, sent)
+    eventually(lambda: len(members(up, "deployments/default/web")) > 1, "another member")
 
 
 @needs_root

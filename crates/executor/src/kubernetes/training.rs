@@ -64,7 +64,8 @@ pub fn adapt_pod(
     match (member::framework_of(membership), &*membership.role) {
         (Some(Framework::PyTorch), "worker") if has_master => {
             let master = format!("{}-master-0", membership.name);
-            let script = format!("for try in $$(seq 100); do getent hosts {master} && exit; sleep 2; done; exit 1");
+            let script =
+                format!("for try in $$(seq 100); do getent hosts {master} >/dev/null && exit; sleep 2; done; exit 1");
             add_init_container(pod, "init-pytorch", helper_image, &script);
         }
         (Some(Framework::Mpi), "worker") => mount_mpi_files(pod, membership, &[mpi::AGENT])?,

@@ -18,26 +18,29 @@ const TERMINAL_CODES = /\x1b\[[0-9;?]*[a-zA-Z]/g;
 interface Read {
   text: string;
   isCut: boolean;
+  /** The executor's sentences about output that is missing. */
+  gaps: string[];
   isFinished: boolean;
   failure?: string;
 }
 
 function useOutput(jobId: string, runId: string): Read {
-  const [read, setRead] = useState<Read>({ text: "", isCut: false, isFinished: false });
+  const [read, setRead] = useState<Read>({ text: "", isCut: false, gaps: [], isFinished: false });
   useEffect(() => {
     const stop = new AbortController();
     const decoder = new TextDecoder();
     let timer: ReturnType<typeof setTimeout>;
     const readFrom = async (offset: number) => {
       try {
-        const options = { params: { runId, offset }, signal: stop.signal };
+        const options = { params: { runId, offset, follow: true }, signal: stop.signal };
         const piece = await call<OutputPiece>(`v1/muster/jobs/${jobId}/output`, options);
         const isFinished = !!piece.finished && !piece.data;
         const bytes = Uint8Array.from(atob(piece.data ?? ""), (character) => character.charCodeAt(0));
         const more = decoder.decode(bytes, { stream: !isFinished });
-        setRead(({ text, isCut }) => ({
+        setRead(({ text, isCut, gaps }) => ({
           text: (text + more).slice(-CHARACTERS_KEPT),
           isCut: isCut || !!piece.droppedBytes || text.length + more.length > CHARACTERS_KEPT,
+          gaps: [...new Set([...gaps, ...(piece.gaps ?? [])])],
           isFinished,
         }));
         const pause = bytes.length > 100_000 || piece.finished ? 0 : PAUSE;
@@ -81,7 +84,7 @@ export function Output({ job, runs }: { job: Job; runs: Run[] }) {
 }
 
 function RunOutput({ jobId, runId }: { jobId: string; runId: string }) {
-  const { text, isCut, isFinished, failure } = useOutput(jobId, runId);
+  const { text, isCut, gaps, isFinished, failure } = useOutput(jobId, runId);
   const isPast = use(MomentContext) !== undefined;
   const box = useRef<HTMLPreElement>(null);
   const follows = useRef(true);
@@ -89,6 +92,8 @@ function RunOutput({ jobId, runId }: { jobId: string; runId: string }) {
     if (text && follows.current) box.current?.scrollTo(0, box.current.scrollHeight);
   }, [text]);
   if (!text && failure) return <Empty title="The output cannot be read">{failure}</Empty>;
+  const missing = gaps.map((gap) => `${gap}.`).join(" ");
+  if (!text && missing) return <Empty title="The output is not kept">{missing}</Empty>;
   if (!text) return <Empty title={isFinished ? "It wrote nothing" : "Nothing yet"} />;
   return (
     <>
@@ -98,6 +103,7 @@ function RunOutput({ jobId, runId }: { jobId: string; runId: string }) {
           The beginning is left out. <code>muster logs {jobId}</code> gives all that is kept.
         </p>
       )}
+      {missing && <p className="muted">{missing}</p>}
       {failure && <Problem>{failure}</Problem>}
       <pre
         ref={box}
