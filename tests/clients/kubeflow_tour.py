@@ -1,6 +1,6 @@
 """Runs a training job with one of Kubeflow's SDKs, and prints what the SDK then says about it, as JSON.
 
-python kubeflow_tour.py operator URL
+python kubeflow_tour.py operator|trainer URL
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 import kubernetes
-from kubeflow import training
+from kubeflow import trainer, training
 
 
 def with_the_operators_sdk(connection: Any) -> Any:
@@ -38,8 +38,30 @@ def with_the_operators_sdk(connection: Any) -> Any:
     return {"pods": client.get_job_pod_names("pair"), "followed": followed, "worker": worker}
 
 
+def greet() -> None:
+    import os
+
+    print("node", os.environ["JOB_COMPLETION_INDEX"])
+
+
+def with_trainers_sdk(connection: Any) -> Any:
+    client = trainer.TrainerClient(
+        trainer.KubernetesBackendConfig(client_configuration=connection, namespace="default")
+    )
+    (runtime,) = client.list_runtimes()
+    name = client.train(runtime=runtime, trainer=trainer.CustomTrainer(func=greet, num_nodes=2))
+    done = client.wait_for_job_status(name, polling_interval=1)
+    seen = {
+        "steps": {step.name: step.status for step in done.steps},
+        "first": list(client.get_job_logs(name)),
+        "second": list(client.get_job_logs(name, step="node-1", follow=True)),
+    }
+    client.delete_job(name)
+    return {**seen, "left": client.list_jobs()}
+
+
 if __name__ == "__main__":
-    tour = {"operator": with_the_operators_sdk}[sys.argv[1]]
+    tour = {"operator": with_the_operators_sdk, "trainer": with_trainers_sdk}[sys.argv[1]]
     with contextlib.redirect_stdout(sys.stderr):
         seen = tour(kubernetes.client.Configuration(sys.argv[2]))
     print(json.dumps(seen))

@@ -1,8 +1,8 @@
-"""Members as Pods, their logs and reviews of access, under the permissions of every other interface."""
+"""Members as Pods, their logs, their companions and reviews of access, under every other interface's permissions."""
 
 import pytest
 
-from manifests import JOBS, job
+from manifests import JOBS, job, manifest
 from rig import eventually
 from team import Team, variable
 
@@ -70,3 +70,30 @@ def test_an_access_review_foretells_what_the_call_does(team):
         "stranger": "nnnnn",
     }
     assert set(team.jobs().values()) == {"RUNNING"}
+
+
+def test_a_tenant_reads_classes_but_not_namespaces_and_changes_neither(team):
+    classes, namespaces = "/apis/scheduling.k8s.io/v1/priorityclasses", "/api/v1/namespaces"
+    high = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}
+    bare = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lab"}}
+    labelled = bare | {"metadata": {"name": "lab", "labels": {"project": VALUE}}}
+    for path, body, name in [(classes, high, "high"), (namespaces, labelled, "lab")]:
+        assert team.call("owner", "POST", path, body).status_code == 403
+        assert team.call("operator", "POST", path, body).ok
+        assert team.call("owner", "DELETE", f"{path}/{name}").status_code == 403
+    assert team.call("stranger", "GET", f"{classes}/high").json()["value"] == 9
+
+    assert "unchanged" in team.apply("owner", bare)
+    assert VALUE in team.call("operator", "GET", f"{namespaces}/lab").text
+    seen = team.call("owner", "GET", f"{namespaces}/lab")
+    assert seen.ok and VALUE not in seen.text + team.call("owner", "GET", namespaces).text
+
+
+def test_a_service_is_hidden_from_a_stranger_and_deleted_only_by_its_owner(team):
+    spec = {"selector": {"job-name": "train"}, "ports": [{"port": 80}]}
+    team.apply("owner", manifest("v1", "Service", "peers", spec, labels={"muster/queue": "team"}))
+    services = "/api/v1/namespaces/default/services"
+    assert team.call("stranger", "GET", services).json()["items"] == []
+    assert not team.call("stranger", "GET", f"{services}/peers").ok
+    deleted = [team.call(user, "DELETE", f"{services}/peers").ok for user in ("stranger", "teammate", "owner")]
+    assert deleted == [False, False, True]

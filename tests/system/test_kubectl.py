@@ -174,3 +174,25 @@ def test_auth_says_what_the_caller_may_do(server):
     assert kubectl("auth", "can-i", "create", "pods", "--subresource=exec", status=1).startswith("no")
     assert "pytorchjobs.kubeflow.org" in kubectl("auth", "can-i", "--list")
     assert "anonymous" in kubectl("auth", "whoami")
+
+
+def test_every_kind_can_be_listed_and_explained(server):
+    kubectl = Kubectl(server)
+    resources = kubectl("api-resources", "--verbs=list", "-o", "name").split()
+    assert {"cronjobs.batch", "namespaces", "trainjobs.trainer.kubeflow.org"} < set(resources)
+    kubectl("get", ",".join(resources), "-A")
+    for resource in resources:
+        assert "metadata\t<ObjectMeta>" in kubectl("explain", resource), resource
+    assert "NonIndexed" in kubectl("explain", "job.spec.completionMode")
+    assert "secretKeyRef" in kubectl("explain", "pytorchjob.spec.pytorchReplicaSpecs.template.spec", "--recursive")
+
+
+def test_every_namespace_exists_and_those_that_were_applied_are_listed(server):
+    kubectl = Kubectl(server)
+    lab = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lab", "labels": {"team": "vision"}}}
+    assert "Active" in kubectl("get", "namespace", "lab")
+    assert kubectl("apply", "-f", "-", text=lab) == "namespace/lab configured"
+    kubectl("create", "namespace", "other")
+    assert kubectl("get", "namespaces", "-l", "team=vision", "-o", "name") == "namespace/lab"
+    kubectl("delete", "namespace", "lab")
+    assert kubectl("get", "namespaces", "-o", "name") == "namespace/other"

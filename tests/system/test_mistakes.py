@@ -11,6 +11,9 @@ from manifests import JOBS, Kubectl, job
 LIBRARY_WORDS = r"\b([uif](16|32|64)|struct|variant|DuplicateKeyPolicy|invalid type|mapping)\b"
 GOOD = yaml.safe_dump(job("good", "true"))
 MISTAKES = [
+    ("spec.parallelism", yaml.safe_dump(job("odd", parallelism="two")), "parallelism: two"),
+    ("spec.completionMode", yaml.safe_dump(job("odd", completionMode="indexed")), "completionMode: indexed"),
+    ("spec.podFailurePolicy", yaml.safe_dump(job("odd", podFailurePolicy="FailJob")), "podFailurePolicy: FailJob"),
     ("spec.template.spec.containers[0].imag", GOOD.replace("image:", "imag:"), "imag: alpine"),
     ("metadata.name", "apiVersion: batch/v1\nkind: Job\nmetadata:\n  name: one\n  name: two\n", "name: two"),
 ]

@@ -73,7 +73,6 @@ pub struct DescribeArgs {
 #[derive(clap::Subcommand)]
 enum DescribeJobSetCommand {
     /// Show a job set's status, in total and on each cluster.
-    #[command(alias = "jobset")]
     JobSet {
         /// The queue that the job set is in.
         queue: String,
@@ -132,7 +131,7 @@ async fn describe_workload(client: &Client, workload: &KindedManifest, printer: 
         "labels": workload.document["metadata"]["labels"],
         "created": workload.metadata("creationTimestamp"),
         "queue": queue,
-        "job set": job_set,
+        "job set": workload.kind.runs_pods().then_some(&job_set),
         "state": state,
         "status": status,
     }))?;

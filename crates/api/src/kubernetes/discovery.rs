@@ -22,10 +22,6 @@ pub fn document(path: &[&str]) -> Option<Value> {
         ["apis", name] => groups().find(|group| group["name"] == name),
         ["api", version] => resources("", version),
         ["apis", group, version] => resources(group, version),
-        // Every namespace exists. kubectl asks about the namespace when an object in it is not found.
-        ["api", "v1", "namespaces", name] => Some(
-            json!({"kind": "Namespace", "apiVersion": "v1", "metadata": {"name": name}, "status": {"phase": "Active"}}),
-        ),
         _ => None,
     }
 }

@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use muster_executor_api::OutputRouter;
 use muster_model::action::{ActionEvents, JobAction};
 use muster_model::object::ObjectRef;
-use muster_model::{Position, require};
+use muster_model::{Position, privacy, require};
 use muster_proto::v1::applied_object::Outcome;
 use muster_query::pods::{MemberPod, PodDetail};
 use muster_workloads::kinds::KindFamily;
@@ -96,7 +96,12 @@ impl KubernetesHandler {
         }
         let document = match self.member(kind, &request.path.key()).await? {
             Some(member) => self.pods().document(&member)?,
-            None => self.object_reader.get_document(kind, &request.path.key()).await?,
+            None => match self.object_reader.get_document(kind, &request.path.key()).await {
+                Err(error) if kind.family == KindFamily::Namespace && error.code.is_client_error() => {
+                    any_namespace(name)
+                }
+                found => found?,
+            },
         };
         Ok(request.format.one(kind, document))
     }
@@ -234,6 +239,13 @@ impl KubernetesHandler {
         }
         Ok(success(json!({})))
     }
+}
+
+/// Every namespace exists, and kubectl asks about one whenever an object in it is not found. This stands for one that
+/// nobody has stored, or that the caller may not read. Its annotation keeps `kubectl apply` from warning.
+fn any_namespace(name: &str) -> Value {
+    let metadata = json!({"name": name, "annotations": {privacy::LAST_APPLIED: "{}"}});
+    json!({"kind": "Namespace", "apiVersion": "v1", "metadata": metadata, "status": {"phase": "Active"}})
 }
 
 fn success(details: Value) -> Value {

@@ -1,12 +1,16 @@
-//! The OpenAPI documents, from which kubectl learns that the server checks fields.
+//! The OpenAPI documents, from which `kubectl explain` takes the fields of each kind, and kubectl learns that the
+//! server checks them.
 
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use muster_workloads::ObjectKind;
 use muster_workloads::kinds::KINDS;
-use serde_json::{Value, json};
+use muster_workloads::{ObjectKind, schema};
+use serde_json::{Map, Value, json};
 
 use super::format::json_response;
+
+/// How the kinds' schemas refer to each other.
+const DEFINITIONS: &str = "#/definitions/";
 
 /// kubectl checks a `List` against version 2 itself, and fails without that document. One without schemas leaves the
 /// checks to the server.
@@ -37,23 +41,57 @@ fn root(kind: &ObjectKind) -> String {
     format!("{}/{}", if kind.group.is_empty() { "api" } else { "apis" }, kind.api_version())
 }
 
-/// Makes an OpenAPI document without schemas. It tells kubectl that the server checks fields, and leaves kubectl to its
-/// own rules for making patches.
 fn of_group_version(wanted_root: &str) -> Option<Value> {
-    let entry = |kind: &ObjectKind| {
-        let parameter = |name| json!({"name": name, "in": "query", "schema": {"type": "string"}});
-        let parameters = ["dryRun", "fieldManager", "fieldValidation"].map(parameter);
-        let patch = json!({
-            "parameters": parameters,
-            "requestBody": {"content": {"application/merge-patch+json": {}, "application/apply-patch+yaml": {}}},
-            "responses": {"200": {"description": "OK"}},
-            "x-kubernetes-action": "patch",
-            "x-kubernetes-group-version-kind": {"group": kind.group, "version": kind.version, "kind": kind.name},
-        });
+    let mut paths = Map::new();
+    let mut schemas = Map::new();
+    for kind in KINDS.iter().filter(|kind| root(kind) == wanted_root) {
+        let identity = json!({"group": kind.group, "version": kind.version, "kind": kind.name});
         let scope = if kind.is_namespaced() { "/namespaces/{namespace}" } else { "" };
-        (format!("/{wanted_root}{scope}/{}/{{name}}", kind.resource), json!({"patch": patch}))
-    };
-    let paths: serde_json::Map<_, _> = KINDS.iter().filter(|kind| root(kind) == wanted_root).map(entry).collect();
+        paths.insert(format!("/{wanted_root}{scope}/{}/{{name}}", kind.resource), json!({"patch": patch(&identity)}));
+        let mut object = schema::of_kind(kind).clone();
+        add_referenced_schemas(&mut object, &mut schemas);
+        object["description"] = format!("The fields of a {} that Muster reads.", kind.name).into();
+        object["x-kubernetes-group-version-kind"] = json!([identity]);
+        schemas.insert(format!("{}.{}", kind.version, kind.name), object);
+    }
     (!paths.is_empty())
-        .then(|| json!({"openapi": "3.0.0", "info": info(), "paths": paths, "components": {"schemas": {}}}))
+        .then(|| json!({"openapi": "3.0.0", "info": info(), "paths": paths, "components": {"schemas": schemas}}))
+}
+
+/// A strategic merge patch works too. It is left out so that kubectl makes one by its own rules, since these schemas
+/// do not say how lists are merged.
+fn patch(identity: &Value) -> Value {
+    let parameter = |name| json!({"name": name, "in": "query", "schema": {"type": "string"}});
+    json!({
+        "parameters": (["dryRun", "fieldManager", "fieldValidation"].map(parameter)),
+        "requestBody": {"content": {"application/merge-patch+json": {}, "application/apply-patch+yaml": {}}},
+        "responses": {"200": {"description": "OK"}},
+        "x-kubernetes-action": "patch",
+        "x-kubernetes-group-version-kind": identity,
+    })
+}
+
+/// Copies what a schema refers to into `schemas`, and points its references there.
+fn add_referenced_schemas(part: &mut Value, schemas: &mut Map<String, Value>) {
+    // kubectl shows a choice of words only if the field itself has it.
+    if let Some(name) = part["$ref"].as_str().and_then(|reference| reference.strip_prefix(DEFINITIONS))
+        && let Some(words) = schema::definitions()[name].get("enum")
+    {
+        part["enum"] = words.clone();
+    }
+    match part {
+        Value::String(text) if let Some(name) = text.strip_prefix(DEFINITIONS) => {
+            // The name is entered first, since a schema may refer to itself.
+            if !schemas.contains_key(name) {
+                schemas.insert(name.into(), Value::Null);
+                let mut definition = schema::definitions()[name].clone();
+                add_referenced_schemas(&mut definition, schemas);
+                schemas[name] = definition;
+            }
+            *text = format!("#/components/schemas/{name}");
+        }
+        Value::Object(fields) => fields.values_mut().for_each(|field| add_referenced_schemas(field, schemas)),
+        Value::Array(items) => items.iter_mut().for_each(|item| add_referenced_schemas(item, schemas)),
+        _ => {}
+    }
 }

@@ -54,16 +54,17 @@ impl Outline {
     pub fn line_for(&self, message: &str) -> Option<usize> {
         let message = message.replace("[\"", ".").replace("\"]", "");
         let rank = |(path, line): &(String, usize)| {
+            let by_key = prefixed_key(path).and_then(|key| message.find(&format!("{key:?}")));
+            let offset = by_key.or_else(|| find_path(&message, path))?;
             let is_nested = path.contains('.');
-            let offset = find_path(&message, path).or_else(|| find_path(&message, prefixed_key(path)?));
-            Some((is_nested, Reverse(offset?), path.len(), Reverse(*line)))
+            Some((by_key.is_some(), is_nested, Reverse(offset), path.len(), Reverse(*line)))
         };
         let named = self.lines.iter().skip(1).filter_map(rank).max();
         named.map(|(.., Reverse(line))| line).or(self.lines.first().map(|(_, line)| *line))
     }
 }
 
-/// A message may name a label or an annotation by its key alone.
+/// A message may name a label or an annotation by its key alone, which says more than any path beside it.
 fn prefixed_key(path: &str) -> Option<&str> {
     let (_, key) = path.rsplit_once(".annotations.").or(path.rsplit_once(".labels."))?;
     key.contains('/').then_some(key)

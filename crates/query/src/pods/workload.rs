@@ -20,8 +20,7 @@ const MAX_SUFFIX_WORDS: usize = 2;
 /// Returns the kinds whose members are shown as Pods, in order of resource. An object of the kind Pod stands for its
 /// member itself.
 pub(super) fn kinds_with_member_pods() -> Vec<&'static ObjectKind> {
-    let has_members =
-        |kind: &&ObjectKind| matches!(kind.family, KindFamily::Job | KindFamily::Deployment | KindFamily::Training(_));
+    let has_members = |kind: &&ObjectKind| kind.runs_pods() && kind.family != KindFamily::Pod;
     let mut kinds: Vec<_> = ObjectKind::all().filter(has_members).collect();
     kinds.sort_by_key(|kind| kind.resource);
     kinds
