@@ -40,8 +40,9 @@ pub fn keep_preferred(
 
     let mut totals = vec![0; nodes.len()];
     add_scaled(&mut totals, &node_scores(nodes, fleet, shape));
-    add_scaled(&mut totals, &pod_scores(nodes, census, fleet, job, shape));
-    add_scaled(&mut totals, &spread_scores(nodes, census, fleet, job, shape));
+    let mut scorer = PodScorer { census, fleet, job, shape };
+    add_scaled(&mut totals, &scorer.by_affinity(nodes));
+    add_scaled(&mut totals, &scorer.by_spread(nodes));
     keep_highest(nodes, |index, node| (totals[index], room_around(node)));
 }
 
@@ -89,43 +90,41 @@ fn node_scores(nodes: &[NodeId], fleet: &FleetView, shape: &IndexedShape) -> Vec
     scores
 }
 
-fn pod_scores(
-    nodes: &[NodeId],
-    census: &mut PodCensus,
-    fleet: &FleetView,
+/// Scores nodes for one job by the pods that run near them.
+struct PodScorer<'a> {
+    census: &'a mut PodCensus,
+    fleet: &'a FleetView,
     job: JobId,
-    shape: &IndexedShape,
-) -> Vec<i64> {
-    let mut scores = vec![0; nodes.len()];
-    for term in &shape.constraints().preferred_pods {
-        let selector = PodSelector::new([term], census.labels_of(job));
-        let domains = census.domains.of_all_nodes(fleet, &term.topology_key);
-        let counts = domains.sum([census.selected(&selector)]);
-        for (score, &node) in scores.iter_mut().zip(nodes) {
-            *score += count_around(node, &domains, &counts).unwrap_or(0) * i64::from(term.weight);
-        }
-    }
-    scores
+    shape: &'a IndexedShape,
 }
 
-/// The fewer of the selected pods a node's domain has the better, and a node that is in no domain is the worst.
-fn spread_scores(
-    nodes: &[NodeId],
-    census: &mut PodCensus,
-    fleet: &FleetView,
-    job: JobId,
-    shape: &IndexedShape,
-) -> Vec<i64> {
-    let mut scores = vec![0; nodes.len()];
-    for constraint in &shape.constraints().preferred_spread {
-        let Some(term) = &constraint.term else { continue };
-        let selector = PodSelector::for_spread(term, census.labels_of(job));
-        let domains = census.domains.for_spread(fleet, shape, constraint, false);
-        let counts = domains.sum([census.selected(&selector)]);
-        let worst = counts.values().copied().max().unwrap_or(0) + 1;
-        for (score, &node) in scores.iter_mut().zip(nodes) {
-            *score -= count_around(node, &domains, &counts).unwrap_or(worst);
+impl PodScorer<'_> {
+    fn by_affinity(&mut self, nodes: &[NodeId]) -> Vec<i64> {
+        let mut scores = vec![0; nodes.len()];
+        for term in &self.shape.constraints().preferred_pods {
+            let selector = PodSelector::new([term], self.census.labels_of(self.job));
+            let domains = self.census.domains.of_all_nodes(self.fleet, &term.topology_key);
+            let counts = domains.sum([self.census.selected(&selector)]);
+            for (score, &node) in scores.iter_mut().zip(nodes) {
+                *score += count_around(node, &domains, &counts).unwrap_or(0) * i64::from(term.weight);
+            }
         }
+        scores
     }
-    scores
+
+    /// The fewer of the selected pods a node's domain has the better, and a node that is in no domain is the worst.
+    fn by_spread(&mut self, nodes: &[NodeId]) -> Vec<i64> {
+        let mut scores = vec![0; nodes.len()];
+        for constraint in &self.shape.constraints().preferred_spread {
+            let Some(term) = &constraint.term else { continue };
+            let selector = PodSelector::for_spread(term, self.census.labels_of(self.job));
+            let domains = self.census.domains.for_spread(self.fleet, self.shape, constraint, false);
+            let counts = domains.sum([self.census.selected(&selector)]);
+            let worst = counts.values().copied().max().unwrap_or(0) + 1;
+            for (score, &node) in scores.iter_mut().zip(nodes) {
+                *score -= count_around(node, &domains, &counts).unwrap_or(worst);
+            }
+        }
+        scores
+    }
 }
