@@ -57,7 +57,7 @@ def test_the_embedded_log_outlives_a_full_disk(tmp_path, largest_file):
 
 
 def test_idle_connections_take_neither_the_logs_descriptors_nor_a_newcomers_place(tmp_path):
-    with Server(tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))) as server:
+    with Server(tmp_path, through=["prlimit", "--nofile=256"]) as server:
         server.run("queue", "create", "default")
         alerts = Alerts(server)
         user = web()

@@ -80,7 +80,8 @@ class Server:
     """`muster serve` or `muster up`. Leaving the block ends it and whatever it started, and audits its journal."""
 
     def __init__(self, data: Path, log: str = "embedded", *flags: Word, command: str = "serve", **options: Any) -> None:
-        """`options` are for `Popen`. `env` adds to this process's environment."""
+        """`options` are for `Popen`. `env` adds to this process's environment, and `through` starts the binary."""
+        self._through = options.pop("through", [])
         self.data = data
         self.command = command
         self.flags = flags
@@ -112,7 +113,7 @@ class Server:
         return Path(self._errors.name).read_text()
 
     def start(self) -> None:
-        words = [BINARY, self.command, "--listen", self.address, *self.storage, *self.flags]
+        words = [*self._through, BINARY, self.command, "--listen", self.address, *self.storage, *self.flags]
         options = {"stdout": subprocess.PIPE, "stderr": self._errors, **self._options}
         self.process = subprocess.Popen(list(map(str, words)), text=True, **options)
         assert self.process.stdout

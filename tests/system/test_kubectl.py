@@ -182,7 +182,7 @@ def test_every_kind_can_be_listed_and_explained(server):
     assert {"cronjobs.batch", "namespaces", "trainjobs.trainer.kubeflow.org"} < set(resources)
     kubectl("get", ",".join(resources), "-A")
     for resource in resources:
-        assert "metadata\t<ObjectMeta>" in kubectl("explain", resource), resource
+        assert "metadata\t<ObjectMeta>" in kubectl("explain", resource, "--recursive"), resource
     assert "NonIndexed" in kubectl("explain", "job.spec.completionMode")
     assert "secretKeyRef" in kubectl("explain", "pytorchjob.spec.pytorchReplicaSpecs.template.spec", "--recursive")
 

@@ -207,8 +207,9 @@ def test_bad_requests_get_a_status_that_names_the_cause(server):
         assert (answer.status_code, answer.json()["code"]) == (code, code) and cause in answer.json()["message"], (
             answer.text
         )
-    warned = server.rest("POST", f"{JOBS}?dryRun=All", job("b", typo=1, managedBy="x")).headers["Warning"]
-    assert "spec.typo" in warned and "spec.managedBy" in warned
+    warned = server.rest("POST", f"{JOBS}?dryRun=All", job("b", typo=1)).headers["Warning"]
+    assert "spec.typo" in warned
+    assert "spec.managedBy" in server.rest("POST", JOBS, job("b", managedBy="x")).json()["message"]
     server.rest("DELETE", f"{JOBS}/a", {"dryRun": ["All"]})
     assert [each["metadata"]["name"] for each in server.json("get", "jobs")] == ["a"]
 

@@ -123,8 +123,9 @@ fn training_spec(framework: Framework, generator: &mut SchemaGenerator) -> Value
 /// Reduces a schema to the forms that Kubernetes' own have: a field is optional without being nullable, and a choice
 /// of words is one `enum`.
 fn simplify(schema: &mut Value) {
-    let Some(keywords) = schema.as_object_mut() else {
-        *schema = json!({});
+    let Some(keywords) = schema.as_object_mut().filter(|keywords| keywords.keys().any(|key| key != "default")) else {
+        // This is how Kubernetes says that any value will do. `kubectl explain` fails on an empty schema.
+        *schema = json!({"x-kubernetes-preserve-unknown-fields": true});
         return;
     };
     keywords.shift_remove("default");
