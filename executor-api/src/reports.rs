@@ -39,8 +39,9 @@ pub fn accept(
         shorten(&mut report.pod_uid, MAX_LABEL_BYTES);
         if let Some(detail) = &mut report.detail {
             sanitize(detail);
-            // Format level 1 has neither of these.
+            // Format level 1 has none of these.
             if snapshot.progress.level <= 1 {
+                detail.pod_conditions.clear();
                 detail.set_obstacle(Obstacle::NoObstacle);
                 detail.disrupted = false;
             }
@@ -101,6 +102,7 @@ fn sanitize(detail: &mut RunDetail) {
     }
     if detail.encoded_len() > MAX_DETAIL_BYTES {
         detail.containers.clear();
+        detail.pod_conditions.clear();
         detail.ingress_addresses.clear();
         detail.max_usage.clear();
         detail.average_usage.clear();

@@ -14,6 +14,7 @@ use muster_model::gang::{self, GangId};
 use muster_model::job::ShapeId;
 use muster_model::{JobId, Name, Position, RunId};
 
+use crate::indexes::UserIndex;
 use crate::placed_run::PlacedRun;
 use crate::resources::{self, ResourceList};
 use crate::shapes::IndexedShape;
@@ -43,6 +44,7 @@ pub struct GangShape {
 /// One queue's ready gangs of one [`GangShape`].
 pub struct GangSubqueue {
     pub priority: i32,
+    pub user: Option<UserIndex>,
     /// What the members that must start together count against the queue.
     pub charge: ResourceList,
     pub gangs: BTreeSet<QueuedGang>,
@@ -195,6 +197,7 @@ impl GangViews {
                 let by_shape = self.subqueues.entry(gang.state.queue.clone()).or_default();
                 let subqueue = by_shape.entry(shape.clone()).or_insert_with(|| GangSubqueue {
                     priority: gang.priority(),
+                    user: gang.starting_members().find_map(|(_, shape)| shape.user),
                     charge: gang.charge(),
                     gangs: BTreeSet::new(),
                 });

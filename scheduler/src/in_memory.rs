@@ -84,7 +84,7 @@ impl InMemoryScheduler {
         self.clock += 1;
         let record = RecordId((self.backlog.batches.len() as u128 + 1) << SUBMISSION_SHIFT);
         let subqueue = Subqueue { queue: queue.into(), shape_id, shape: self.shapes[shape_id.0 as usize].clone() };
-        let first = QueueEntry { priority, position: self.clock, job: record.job(0) };
+        let first = QueueEntry { priority: priority.into(), position: self.clock, job: record.job(0) };
         self.view.apply(&Change::Queued { subqueue: subqueue.clone(), first, count });
         self.backlog.add(SubmittedBatch { subqueue, first, count, runs: Vec::new() });
         record

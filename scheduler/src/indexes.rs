@@ -9,6 +9,9 @@ use indexmap::IndexSet;
 /// Stands for a queue's name.
 pub type QueueIndex = usize;
 
+/// Stands for a user's name.
+pub type UserIndex = usize;
+
 /// Stands for a pool's name.
 pub type PoolIndex = usize;
 

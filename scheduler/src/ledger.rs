@@ -102,6 +102,8 @@ impl ResourceLedger {
             state: state.clone(),
             pool: self.pools.intern(&state.place.pool),
             capacity: self.shapes.resource_list(&state.node.capacity),
+            leaves_at: state.leaves_at(),
+            seconds_left: None,
         });
         if let Some(info) = &info {
             self.count_capacity(info, 1);
@@ -113,7 +115,8 @@ impl ResourceLedger {
     }
 
     fn count_capacity(&mut self, node: &NodeInfo, sign: i128) {
-        self.changing_nodes += if node::shows_changing_fleet(&node.state.node) { sign } else { 0 };
+        let is_changing = node.leaves_at.is_some() || node::shows_changing_fleet(&node.state.node);
+        self.changing_nodes += if is_changing { sign } else { 0 };
         let pool = &mut self.pools[node.pool];
         pool.listed_capacity.add(&node.capacity, sign);
         pool.schedulable_capacity.add(&node.capacity, if node.state.takes_jobs() { sign } else { 0 });

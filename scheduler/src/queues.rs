@@ -3,12 +3,14 @@
 use std::ops::Index;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use muster_model::Position;
 use muster_model::rate_limit::TokenBucket;
 use muster_proto::api::Queue;
 
-use crate::indexes::QueueIndex;
+use crate::indexes::{QueueIndex, UserIndex};
 use crate::shares::UNIT_FACTOR;
 
 /// What the scheduler knows of one queue.
@@ -19,6 +21,8 @@ pub struct QueueView {
     pub definition: Option<Arc<Queue>>,
     /// The state of the limit on how many of the queue's jobs start each second.
     pub token_bucket: TokenBucket,
+    /// The round in which each user last had a job started.
+    pub last_turns: HashMap<UserIndex, Position>,
 }
 
 impl QueueView {
@@ -50,8 +54,12 @@ impl QueueViews {
     /// Returns the queue's index, and adds the queue without a definition if it is new.
     pub fn intern(&mut self, name: &str) -> QueueIndex {
         self.0.get_index_of(name).unwrap_or_else(|| {
-            let queue =
-                QueueView { priority_factor: UNIT_FACTOR, definition: None, token_bucket: TokenBucket::default() };
+            let queue = QueueView {
+                priority_factor: UNIT_FACTOR,
+                definition: None,
+                token_bucket: TokenBucket::default(),
+                last_turns: HashMap::default(),
+            };
             self.0.insert_full(name.to_owned(), queue).0
         })
     }

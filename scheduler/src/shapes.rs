@@ -9,7 +9,7 @@ use muster_model::matching;
 use muster_model::resources::{Amounts, amount};
 use muster_proto::v1::{Node, PodConstraints, Shape, Toleration};
 
-use crate::indexes::{FlavorIndex, NameTable, PriorityClassIndex, ResourceIndex};
+use crate::indexes::{FlavorIndex, NameTable, PriorityClassIndex, ResourceIndex, UserIndex};
 use crate::resources::{self, PRIMARY_RESOURCES, PrimaryAmounts, ResourceList};
 
 /// Tells indexed shapes apart in caches. Unlike a [`ShapeId`], it differs between a shape and its variants.
@@ -25,6 +25,8 @@ pub struct IndexedShape {
     /// Whether the scheduler derived this shape from the job's own, by adding tolerations or flavors, say.
     pub is_variant: bool,
     pub priority_class: PriorityClassIndex,
+    /// The job's owner, if it takes turns with other users' jobs.
+    pub user: Option<UserIndex>,
     /// What the job takes of a node.
     pub requests: ResourceList,
     /// What counts against the job's queue: its requests, and then its floating resources, which belong to no node.
@@ -68,6 +70,7 @@ pub struct IndexedShapes {
     pub resources: NameTable,
     pub priority_classes: NameTable,
     pub flavors: NameTable,
+    pub users: NameTable,
     by_id: HashMap<ShapeId, Arc<IndexedShape>>,
     last_key: ShapeKey,
     /// The number of shapes at which the unused ones are next removed.
@@ -84,6 +87,7 @@ impl Default for IndexedShapes {
             resources,
             priority_classes: NameTable::default(),
             flavors: NameTable::default(),
+            users: NameTable::default(),
             by_id: HashMap::default(),
             last_key: 0,
             sweep_threshold: 0,
@@ -130,6 +134,7 @@ impl IndexedShapes {
             id,
             is_variant: false,
             priority_class,
+            user: (!spec.user.is_empty()).then(|| self.users.intern(&spec.user)),
             requests,
             charge,
             primary,

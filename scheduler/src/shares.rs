@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use muster_model::Time;
 use muster_model::usage::Decay;
 
-use crate::indexes::{PriorityClassIndex, QueueIndex, ResourceIndex};
+use crate::indexes::{PriorityClassIndex, QueueIndex, ResourceIndex, UserIndex};
 use crate::resources::ResourceVector;
 use crate::shapes::IndexedShape;
 
@@ -39,6 +39,9 @@ pub struct PoolShares {
 pub struct QueueAllocation {
     pub total: ResourceVector<i128>,
     pub by_priority_class: Vec<ResourceVector<i128>>,
+    by_user: HashMap<UserIndex, ResourceVector<i128>>,
+    /// The sum of `by_user`. The rest of the total is that of the jobs which name no user.
+    of_all_users: ResourceVector<i128>,
 }
 
 /// By how much the moving average of a queue's use was above its allocation, and when.
@@ -76,13 +79,31 @@ impl PoolShares {
         if queue >= self.by_queue.len() {
             self.by_queue.resize_with(queue + 1, QueueAllocation::default);
         }
-        let QueueAllocation { total, by_priority_class } = &mut self.by_queue[queue];
+        let QueueAllocation { total, by_priority_class, by_user, of_all_users } = &mut self.by_queue[queue];
         if shape.priority_class >= by_priority_class.len() {
             by_priority_class.resize_with(shape.priority_class + 1, ResourceVector::default);
         }
         for sum in [&mut self.allocated, total, &mut by_priority_class[shape.priority_class]] {
             sum.add(&shape.charge, sign);
         }
+        if let Some(user) = shape.user {
+            by_user.entry(user).or_default().add(&shape.charge, sign);
+            of_all_users.add(&shape.charge, sign);
+        }
+    }
+
+    /// The share of the pool that one user's runs in a queue have. `None` stands for all runs that name no user.
+    pub fn user_share(&self, queue: QueueIndex, user: Option<UserIndex>) -> Cost {
+        let Some(allocation) = self.by_queue.get(queue) else { return 0 };
+        let share_of = |amounts: &ResourceVector<i128>| self.cost_of(amounts, UNIT_FACTOR, &[]);
+        if let Some(user) = user {
+            return allocation.by_user.get(&user).map_or(0, share_of);
+        }
+        let mut rest = allocation.total.clone();
+        for (resource, amount) in allocation.of_all_users.iter() {
+            *rest.get_mut(resource) -= amount;
+        }
+        share_of(&rest)
     }
 
     /// Returns the queues that have anything of the pool.

@@ -88,6 +88,9 @@ impl View {
             Change::FleetHistory(history) => ledger.fleet_history = *history,
             Change::TokenBucket(queue, bucket) if queue.is_empty() => ledger.overall_token_bucket = *bucket,
             Change::TokenBucket(queue, bucket) => ledger.queues.by_name_mut(queue).token_bucket = *bucket,
+            Change::UserTurn { queue, user, position } => {
+                ledger.queues.by_name_mut(queue).last_turns.insert(ledger.shapes.users.intern(user), *position);
+            }
             Change::Usage { pool, queue, history } => ledger.set_usage_history(pool, queue, history),
             Change::Mix(mix) => ledger.fleet.set_gpu_job_mix(mix.clone()),
             // A stopping run's room is given out at once, and the executor API keeps the new lease back meanwhile.

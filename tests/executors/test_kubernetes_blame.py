@@ -84,6 +84,22 @@ def test_a_drain_and_a_shutdown_match_disruption_target_and_are_no_success(serve
     assert [each["state"] for each in members(server, "jobs/default/steady")] == ["FAILED", "FAILED", "SUCCEEDED"]
 
 
+def test_a_failure_rule_matches_a_condition_that_somebody_put_on_the_pod(server, node):
+    node.start_executor(server)
+    policy = {"rules": [{"action": "FailJob", "onPodConditions": [{"type": "ConfigIssue"}]}]}
+    apply(server, batch_job("judged", "work", backoffLimit=5, podFailurePolicy=policy))
+    first = member(server, "jobs/default/judged", 0)
+    node.run(first)
+    node.status(first, "Failed", exited(1), conditions=[{"type": "ConfigIssue", "status": "False"}])
+    # This one never starts. Somebody marks it, and deletes it.
+    second = member(server, "jobs/default/judged", 1)
+    node.pod(second)
+    node.status(second, "Pending", conditions=[{"type": "ConfigIssue", "status": "True"}])
+    node.cluster.call("DELETE", node.path(second), {"gracePeriodSeconds": 0})
+    eventually(lambda: "Failed" in conditions(server, "job/judged"), "the Job to fail")
+    assert len(members(server, "jobs/default/judged")) == 2
+
+
 def test_a_pod_that_is_turned_away_is_tried_again_and_one_that_ran_is_not(server, node):
     node.start_executor(server)
     (job_id,) = submit(server, job())

@@ -17,12 +17,12 @@ from manifests import Kubectl
 # Features for which Muster has no equivalent. An example that uses one must be refused, and counts against the goal.
 UNSUPPORTED = [
     "resourceClaims",
+    "resources.claims",
     "admissionScope",
     "concurrentAdmissionPolicy",
     "elasticPolicy.metrics",
     "mlPolicy.flux",
     "restartStrategy",
-    "onPodConditions",
 ]
 # These fields name an object of a kind that Muster does not serve, which the example keeps in another file.
 NEEDS_OTHER_KIND = ["admissionChecks", "schedulingGroup"]

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import Server
+from machines import two_machines
 from manifests import apply, ending, members, outputs, training
 from rig import eventually
 
@@ -67,3 +68,32 @@ def test_three_replicas_complete_an_all_reduce(server: Server, tmp_path: Path, i
     states = members(server, "pytorchjobs/default/sum")
     assert all(f"rank {rank} of 3 has 6\n" in shown for rank in range(3)), shown
     assert any(each["state"] == "FAILED" for each in states) == bool(kills)
+
+
+# Each rank has half of the data. Only together do they learn that y = 2a + 3b.
+TRAINING = """
+import torch, torch.distributed as group
+group.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1, bias=False))
+optimiser = torch.optim.SGD(model.parameters(), lr=0.5)
+inputs = torch.eye(2)[group.get_rank()]
+for _ in range(50):
+    optimiser.zero_grad()
+    ((model(inputs) - inputs @ torch.tensor([2.0, 3.0])) ** 2).sum().backward()
+    optimiser.step()
+print("learned", [round(weight, 3) for weight in model.module.weight[0].tolist()], flush=True)
+group.barrier()
+group.destroy_process_group()
+"""
+
+
+def test_a_model_is_trained_across_two_executors(tmp_path: Path) -> None:
+    command = [os.environ["MUSTER_PYTORCH"], "-c", TRAINING]
+    sent = training("PyTorchJob", "fit", Master=(1, command), Worker=(1, command))
+    for role in sent["spec"]["pytorchReplicaSpecs"].values():
+        role["template"]["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "1"}}
+    with two_machines(tmp_path) as server:
+        apply(server, sent)
+        assert ending(server, "pytorchjob/fit") == "Succeeded"
+        assert outputs(server, "pytorchjobs/default/fit").count("learned [2.0, 3.0]") == 2
+        assert {each["executor"] for each in members(server, "pytorchjobs/default/fit")} == {"left", "right"}

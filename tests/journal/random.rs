@@ -230,6 +230,7 @@ impl RandomHistory {
         let body = match self.random.random_range(0..36) {
             0..8 => {
                 let items = [self.jobs(), self.jobs()].concat();
+                self.world.user = ["", "", "ada", "bob"][self.jobs.len() % 4];
                 return self.jobs.extend(self.world.submit(queue, items).into_iter().map(|job| (queue, job)));
             }
             8 => return self.put_node(),
@@ -257,10 +258,15 @@ impl RandomHistory {
             14..16 => Body::Reprioritize(v1::Reprioritize {
                 queue: queue.into(),
                 jobs,
-                priority: self.pick(&[0, 3]),
+                priority: self.pick(&[-2, 3]),
                 ..Default::default()
             }),
-            16 => Body::Preempt(v1::Preempt { queue: queue.into(), jobs, ..Default::default() }),
+            16 => Body::Preempt(v1::Preempt {
+                queue: queue.into(),
+                jobs,
+                requeue: self.jobs.len().is_multiple_of(2),
+                ..Default::default()
+            }),
             17..20 => Body::Heartbeat(v1::Heartbeat { executor, address: "here".into(), instance: None }),
             20..24 => {
                 let seconds = self.pick(&[1, 5, 20, 20, 160]);

@@ -50,6 +50,8 @@ pub struct World {
     pub clock: i64,
     /// When the latest round asked for the next one.
     pub wake_at: Option<Time>,
+    /// The user as whom new jobs take turns, if any.
+    pub user: &'static str,
 }
 
 /// Reads a protobuf message from YAML.
@@ -106,7 +108,7 @@ impl World {
     /// A world whose journal has no record, not even a configuration.
     pub fn empty() -> Self {
         let fold = Fold::open(Store::open_temporary(tempfile::tempdir().unwrap()).unwrap()).unwrap();
-        Self { fold, rounds: RoundDriver::new(View::default()), entries: Vec::new(), clock: 0, wake_at: None }
+        Self { fold, rounds: RoundDriver::new(View::default()), entries: Vec::new(), clock: 0, wake_at: None, user: "" }
     }
 
     /// A world that is configured with [`CLASSES`] and these settings, and has no nodes.
@@ -203,7 +205,9 @@ impl World {
     /// The record that would submit these jobs.
     pub fn submission(&self, queue: &str, job_request_items: Vec<JobSubmitRequestItem>) -> Body {
         let request = JobSubmitRequest { queue: queue.into(), job_set_id: "set".into(), job_request_items };
-        Body::Submit(admission::admit(request, self.state().config.as_ref().unwrap()).unwrap())
+        let mut submit = admission::admit(request, self.state().config.as_ref().unwrap()).unwrap();
+        submit.shapes.iter_mut().for_each(|shape| shape.user = self.user.into());
+        Body::Submit(submit)
     }
 
     /// Submits the jobs and returns their ids. A duplicate has the id of its original. The queue is made if there is

@@ -138,6 +138,9 @@ def table(job, run):
             "GetRecovery": ({}, {"update_config"}),
             "EndRecovery": ({}, {"update_config"}),
             "CordonNode": ({"node": "n"}, {"cordon_nodes"}),
+            "SetNodeDeparture": ({"node": "n"}, {"cordon_nodes"}),
+            "RequeueOnNode": ({"node": "n"}, {"preempt_any_jobs"}),
+            "RemoveNode": ({"node": "absent"}, {"update_executor_settings"}),
             "WhoAmI": ({}, USERS),
         },
         "muster.v1.Insight": {

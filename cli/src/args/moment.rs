@@ -33,6 +33,40 @@ pub fn parse_past(text: &str) -> Result<Until, String> {
     }
 }
 
+/// Parses a time that is yet to come, such as `+1h`, `18:00`, `friday 9am` or `@1900000000`.
+pub fn parse_future(text: &str) -> Result<Time, String> {
+    parse_after(text, &ZonedDateTime::now())
+}
+
+fn parse_after(text: &str, now: &ZonedDateTime) -> Result<Time, String> {
+    let text = text.trim();
+    let to_time = |time: Timestamp| Time(time.as_millisecond());
+    if let Ok(span) = text.trim_start_matches("in ").parse::<Span>() {
+        if span.is_negative() {
+            return Err(format!("{text} is in the past"));
+        }
+        return now.checked_add(span).map(|then| to_time(then.timestamp())).map_err(|error| error.to_string());
+    }
+    if text.parse::<u64>().is_ok() {
+        return Err(format!("{text} has no unit; write +{text}m, or @{text} for seconds since 1970"));
+    }
+    let time = parse_time(text, now)?;
+    if time >= now.timestamp() {
+        return Ok(to_time(time));
+    }
+    // A weekday or a time of day, without a date, is the next such.
+    let names_date = text.contains(['-', '/', '@']) || text.split(' ').any(|word| word.parse::<u32>().is_ok());
+    let later = match text.split(' ').next() {
+        Some(word) if is_weekday(word) => Some(format!("next {text}")),
+        Some(word) if !names_date && word.starts_with(|first: char| first.is_ascii_digit()) => {
+            Some(format!("tomorrow {text}"))
+        }
+        _ => None,
+    };
+    let next = later.and_then(|text| parse_time(&text, now).ok()).filter(|&time| time >= now.timestamp());
+    next.map(to_time).ok_or_else(|| format!("{} is in the past", format_local(to_time(time))))
+}
+
 /// Writes a time in the local zone, in a form that [`parse`] reads back.
 pub fn format_local(time: Time) -> String {
     let time = Timestamp::from_millisecond(time.0).unwrap_or_default();
@@ -217,6 +251,27 @@ mod tests {
         ];
         for (text, time) in cases {
             assert_eq!(read(text).as_deref(), Ok(time), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_time_to_come_is_the_next_of_its_kind() {
+        let now = "2026-11-20T09:00:00+01:00[Europe/Berlin]".parse().unwrap();
+        let read = |text| parse_after(text, &now).map(|time| Timestamp::from_millisecond(time.0).unwrap().to_string());
+        let cases = [
+            ("+90m", "2026-11-20T09:30:00Z"),
+            ("in 2 hours", "2026-11-20T10:00:00Z"),
+            ("18:00", "2026-11-20T17:00:00Z"),
+            ("8:00", "2026-11-21T07:00:00Z"),
+            ("friday 8am", "2026-11-27T07:00:00Z"),
+            ("monday 8am", "2026-11-23T07:00:00Z"),
+            ("@1900000000", "2030-03-17T17:46:40Z"),
+        ];
+        for (text, time) in cases {
+            assert_eq!(read(text).as_deref(), Ok(time), "{text}");
+        }
+        for (text, cause) in [("30", "no unit"), ("2026-01-01 10:00", "in the past"), ("2h ago", "in the past")] {
+            assert!(read(text).is_err_and(|error| error.contains(cause)), "{text}: {:?}", read(text));
         }
     }
 

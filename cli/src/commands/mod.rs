@@ -54,6 +54,7 @@ pub enum MusterCommand {
     #[command(subcommand)]
     RetryPolicy(operator::RetryPolicyCommand),
     Nodes(operator::NodesArgs),
+    Top(operator::TopArgs),
     Demand(operator::DemandArgs),
     #[command(subcommand)]
     Auth(operator::AuthCommand),
@@ -135,6 +136,7 @@ impl MusterCommand {
             Self::Config(args) => args.run(connection, printer).await,
             Self::RetryPolicy(command) => command.run(connection, printer).await,
             Self::Nodes(args) => args.run(connection, printer).await,
+            Self::Top(args) => args.run(connection, printer).await,
             Self::Demand(args) => args.run(connection, printer).await,
             Self::Auth(command) => command.run(connection, printer).await,
             Self::Secret(command) => command.run(connection, printer).await,

@@ -10,4 +10,4 @@ mod table;
 
 pub use printer::{ListPage, OutputFormat, Printer, StdoutClosed, ignore_closed_stdout};
 pub use stderr::{ProgressDisplay, print_note};
-pub use table::{TableColumn, format_timestamp, side_by_side, table_rows};
+pub use table::{TableColumn, format_timestamp, side_by_side, table_rows, to_aligned_text};

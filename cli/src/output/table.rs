@@ -30,7 +30,7 @@ pub fn format_timestamp(time: Option<prost_types::Timestamp>) -> String {
 }
 
 /// Aligns the rows in columns, without borders. Returns `None` if there is no row.
-pub(super) fn to_aligned_text(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> Option<String> {
+pub fn to_aligned_text(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> Option<String> {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING);
     for row in rows {

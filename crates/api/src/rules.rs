@@ -123,6 +123,9 @@ const SERVICES: &[(&str, MethodRows)] = &[
         ("GetRecovery", Global(UpdateConfig), Present),
         ("EndRecovery", Global(UpdateConfig), Present),
         ("CordonNode", Global(CordonNodes), Present),
+        ("SetNodeDeparture", Global(CordonNodes), Present),
+        ("RequeueOnNode", Global(PreemptAnyJobs), Present),
+        ("RemoveNode", Global(UpdateExecutorSettings), Present),
         ("WhoAmI", Anyone, Present),
     ]),
     ("muster.v1.Insight", &[

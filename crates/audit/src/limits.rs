@@ -57,7 +57,7 @@ impl PoolCapacities {
     }
 
     fn count_capacity(&mut self, state: &NodeState, sign: i128) {
-        let NodeState { place, node, cordoned, executor_cordoned, executor_silent } = state;
+        let NodeState { place, node, cordoned, executor_cordoned, executor_silent, .. } = state;
         if !(node.unschedulable || *cordoned || *executor_cordoned || *executor_silent) {
             self.total_by_pool.entry(place.pool.clone()).or_default().add(&node.capacity, sign);
         }

@@ -56,8 +56,8 @@ impl Job {
     }
 
     /// Sets the job's place among the jobs of its own queue. A lower number goes first.
-    pub fn priority(mut self, priority: u32) -> Self {
-        self.item.priority = priority.into();
+    pub fn priority(mut self, priority: impl Into<i64>) -> Self {
+        self.item.priority = priority.into() as f64;
         self
     }
 

@@ -19,7 +19,7 @@ pub enum JobAction {
         states: CancelScope,
     },
     Reprioritize {
-        priority: u32,
+        priority: i64,
     },
     Preempt {
         reason: String,
@@ -69,7 +69,9 @@ impl JobAction {
             Self::Reprioritize { priority } => {
                 Body::Reprioritize(Reprioritize { queue, job_set, jobs, priority, announce })
             }
-            Self::Preempt { reason } => Body::Preempt(Preempt { queue, job_set, jobs, reason, announce }),
+            Self::Preempt { reason } => {
+                Body::Preempt(Preempt { queue, job_set, jobs, reason, announce, requeue: false })
+            }
         }
     }
 }

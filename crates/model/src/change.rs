@@ -61,6 +61,8 @@ pub enum Change {
     FleetHistory(FleetHistory),
     /// The rate limit on starting jobs was drawn on: that of the named queue, or the overall one if the name is empty.
     TokenBucket(Name, TokenBucket),
+    /// The round at this position started a job of this user, who takes turns with the queue's others.
+    UserTurn { queue: Name, user: String, position: Position },
     /// A queue's history of what it has used in a pool was updated.
     Usage { pool: Name, queue: Name, history: UsageHistory },
     /// The commonest shapes among recently submitted GPU jobs, each with its weight. The scheduler packs nodes so that
@@ -106,7 +108,7 @@ pub struct Subqueue {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueEntry {
     /// The job's priority within its queue. A lower number goes first.
-    pub priority: u32,
+    pub priority: i64,
     /// The journal position of the job's submission. The id cannot stand in for it, because ids from different writers
     /// need not be in order.
     pub position: Position,
@@ -133,12 +135,19 @@ pub struct NodeState {
     pub executor_cordoned: bool,
     /// Whether its executor has not been heard from in time.
     pub executor_silent: bool,
+    /// When a user has said that the node leaves.
+    pub departure: Option<Time>,
 }
 
 impl NodeState {
     /// Returns the state of a node that has no cordon, and whose executor is in touch.
     pub fn new(place: Arc<NodeLocation>, node: Arc<Node>) -> Self {
-        Self { place, node, cordoned: false, executor_cordoned: false, executor_silent: false }
+        Self { place, node, cordoned: false, executor_cordoned: false, executor_silent: false, departure: None }
+    }
+
+    /// Returns the earlier of the times that a user and the node's executor have given.
+    pub fn leaves_at(&self) -> Option<Time> {
+        self.departure.into_iter().chain(crate::node::leaves_at(&self.node)).min()
     }
 
     pub fn takes_jobs(&self) -> bool {

@@ -24,6 +24,9 @@ pub const TIMEOUT: &str = "muster/gangScheduleTimeoutSeconds";
 
 /// As a topology label, this stands for the node's executor, although no node has such a label.
 pub const EXECUTOR_LEVEL: &str = "muster/executor";
+/// The node label that is the same on plain machines which can reach each other. As a level of topology, it stands for
+/// the executor of a node that does not have it.
+pub const NETWORK_LEVEL: &str = "muster/network";
 
 /// These two tell a member the uniformity label, and the value that its gang's nodes have for it. A lease has them as
 /// annotations, and its containers as environment variables.

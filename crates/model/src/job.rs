@@ -113,7 +113,7 @@ pub struct Job {
     /// The requests and constraints for its next run. A retry may change them.
     pub shape: ShapeId,
     /// Its rank among its queue's jobs. A lower number goes first.
-    pub priority: u32,
+    pub priority: i64,
     /// When `state` last changed.
     pub changed: Time,
     /// The group of jobs with which it must start, if any.
@@ -227,7 +227,22 @@ pub struct RunNotes {
     pub exit_codes: Vec<(String, i32)>,
     /// The earliest time for the next run, if this one failed or was not ready in time.
     pub backoff_until: Option<Time>,
+    /// The type and status of each condition, other than Kubernetes' own, that the run's pod had when it failed.
+    pub pod_conditions: Vec<(String, String)>,
 }
+
+/// The conditions that Kubernetes itself puts on a pod. Executors do not report them, since every pod has most of them.
+pub const BUILT_IN_POD_CONDITIONS: [&str; 9] = [
+    "AllContainersRestarting",
+    "ContainersReady",
+    "DisruptionTarget",
+    "Initialized",
+    "PodReadyToStartContainers",
+    "PodResizeInProgress",
+    "PodResizePending",
+    "PodScheduled",
+    "Ready",
+];
 
 impl Run {
     /// Returns a run that has just been leased.
@@ -288,11 +303,11 @@ impl From<JobState> for api::JobState {
     }
 }
 
-/// Converts a job's priority from the double that Armada's clients send. It is rounded, and a negative one becomes 0.
-pub fn priority_from_double(priority: f64) -> Result<u32, Invalid> {
+/// Converts a job's priority from the double that Armada's clients send. It is rounded, and kept within the range that
+/// Armada's own priorities and a signed 32-bit integer have between them.
+pub fn priority_from_double(priority: f64) -> Result<i64, Invalid> {
     require!(priority.is_finite(), "the priority is {priority}; it must be a finite number");
-    // The cast saturates, as Armada's conversion does.
-    Ok(priority.round() as u32)
+    Ok(priority.round().clamp(i32::MIN.into(), u32::MAX.into()) as i64)
 }
 
 /// Checks the reason that a user gives for cancelling or preempting.

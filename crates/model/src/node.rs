@@ -6,12 +6,17 @@ use prost::Message;
 
 use crate::quantity::UNIT;
 use crate::resources::{Amounts, PODS};
-use crate::{Invalid, check_name, excerpt, require};
+use crate::{Invalid, Time, check_name, excerpt, require};
 
 /// The pool of a node that names none. A pool is a set of nodes that is shared out among the queues as a whole.
 pub const DEFAULT_POOL: &str = "default";
 /// Kubernetes' label for a node's name.
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+
+/// The label with the IP address of a plain machine, at which a gang's other members reach those that run there.
+pub const ADDRESS_LABEL: &str = "muster/address";
+/// The label with the time at which a node leaves, in seconds since 1970.
+pub const LEAVES_AT_LABEL: &str = "muster/leaves-at";
 
 /// The largest node, with its labels and taints, as protobuf.
 pub const MAX_NODE_BYTES: usize = 64 << 10;
@@ -57,6 +62,12 @@ pub fn shows_changing_fleet(node: &Node) -> bool {
     is_autoscaled || node.taints.iter().any(|taint| is_transient(&taint.key))
 }
 
+/// Returns when the node leaves, if its executor says so.
+pub fn leaves_at(node: &Node) -> Option<Time> {
+    let seconds: u32 = node.labels.get(LEAVES_AT_LABEL)?.parse().ok()?;
+    Some(Time(0).plus_seconds(seconds))
+}
+
 /// Returns how many runs a node of this capacity may have, or `None` if it states no limit.
 pub fn pod_slots(capacity: &Amounts) -> Option<i64> {
     capacity.get(PODS).map(|pods| pods / UNIT)
@@ -80,6 +91,8 @@ pub fn check(node: &Node) -> Result<(), Invalid> {
 fn check_contents(node: &Node) -> Result<(), Invalid> {
     check_name("pool", &node.pool)?;
     require!(node.capacity.values().all(|&amount| amount >= 0), "a capacity is negative");
+    let has_valid_departure = leaves_at(node).is_some() || !node.labels.contains_key(LEAVES_AT_LABEL);
+    require!(has_valid_departure, "the label {LEAVES_AT_LABEL} must be a number of seconds since 1970");
     let size = node.encoded_len();
     require!(size <= MAX_NODE_BYTES, "it takes {size} bytes; the limit is {MAX_NODE_BYTES}");
     Ok(())

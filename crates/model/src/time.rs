@@ -6,7 +6,7 @@ use prost_types::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// Milliseconds since 1970. A time in the state is that of a journal record, so it is the same on every replica.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Time(pub i64);
 
 impl Time {

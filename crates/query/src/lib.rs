@@ -23,6 +23,7 @@ pub mod events;
 pub mod explain;
 pub mod history;
 pub mod listing;
+pub mod peers;
 pub mod permissions;
 pub mod pods;
 pub mod quotas;

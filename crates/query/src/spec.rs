@@ -70,7 +70,7 @@ pub fn to_api_job(submission: &Submission, id: JobId, viewer: &dyn Viewer) -> ap
         owner: submission.owner.clone(),
         queue_ownership_user_groups: submit.groups.clone(),
         created: Some(submission.time.into()),
-        priority: submitted.priority.into(),
+        priority: submitted.priority as f64,
         namespace: spec.namespace.clone(),
         labels: fill_templates(&spec.labels, id),
         annotations,

@@ -272,7 +272,7 @@ fn admit_again(submit: Submit, config: &Config) -> Result<Submit, Invalid> {
             spec.annotations.remove(gang::ID);
         }
         JobSubmitRequestItem {
-            priority: job.priority.into(),
+            priority: job.priority as f64,
             namespace: spec.namespace,
             labels: spec.labels,
             pod_spec: spec.pod,

@@ -52,7 +52,7 @@ pub fn to_armada(snapshot: &Snapshot, lease: &OutgoingLease) -> Result<JobRunLea
         job_id: id.text(),
         deduplication_id: submitted.client_id.clone(),
         external_job_uri: submitted.external_job_uri.clone(),
-        priority: submitted.priority,
+        priority: submitted.priority.try_into().unwrap_or_default(),
         scheduler: spec.scheduler.clone(),
         object_meta: Some(ObjectMeta { namespace: spec.namespace.clone(), labels, annotations, ..Default::default() }),
         main_object: Some(KubernetesMainObject { object_meta: None, object: Some(pod) }),

@@ -4,11 +4,14 @@ use std::mem;
 
 use foldhash::HashMap;
 use muster_ingester::{Error, Snapshot};
-use muster_model::job::ShapeId;
+use muster_model::gang::GangId;
+use muster_model::job::{NodeLocation, ShapeId};
+use muster_model::node::ADDRESS_LABEL;
 use muster_model::{JobId, RunId, spec};
 use muster_proto::v1::run_report::Kind;
 use muster_proto::v1::to_agent::Message as Outbound;
-use muster_proto::v1::{AssignedRun, AssignedSpec, Assignments};
+use muster_proto::v1::{AssignedRun, AssignedSpec, Assignments, GangPeer};
+use muster_query::peers::{gang_peers, needs_peers};
 use muster_secrets::Vault;
 use prost::Message;
 use tonic::Status;
@@ -26,6 +29,8 @@ const MESSAGE_BYTES: usize = 1 << 20;
 /// About what a lease adds to a message, apart from its spec and its node's name.
 const LEASE_BYTES: usize = 32;
 const STOPS_PER_MESSAGE: usize = 50_000;
+
+type PeersByGang = HashMap<GangId, Vec<GangPeer>>;
 
 /// The loop that sends one push stream's assignments.
 pub struct AssignmentSender<'a> {
@@ -65,12 +70,33 @@ impl AssignmentSender<'_> {
         }
         let data = self.load_data_objects(&snapshot, run_ids(&leases)).await.map_err(to_status)?;
         leases.retain(|unsent| !data.withheld.contains(&unsent.lease.run.id));
+        let peers = self.find_peers(&snapshot, &leases).map_err(to_status)?;
         let mut leases = leases.into_iter().peekable();
         while leases.peek().is_some() {
-            let message = next_message(&snapshot, &mut leases, &data).map_err(to_status)?;
+            let message = next_message(&snapshot, &mut leases, &data, &peers).map_err(to_status)?;
             self.attachment.send(Outbound::Assignments(message)).await?;
         }
         reports::append(self.writer, self.attachment.executor(), notes).await.map_err(to_status)
+    }
+
+    /// Returns the members of each gang that has a lease on a plain machine.
+    fn find_peers(&self, snapshot: &Snapshot, leases: &[UnsentLease]) -> Result<PeersByGang, Error> {
+        let address_of = |place: &NodeLocation| {
+            let registry = self.registry.lock();
+            registry.executors.get(&*place.executor)?.nodes.get(&*place.node)?.labels.get(ADDRESS_LABEL).cloned()
+        };
+        let mut peers = PeersByGang::default();
+        for UnsentLease { lease, .. } in leases {
+            let job = lease.run.id.job();
+            if let Some(gang) = lease.run.gang
+                && lease.gang_node.as_ref().is_some_and(|node| node.labels.contains_key(ADDRESS_LABEL))
+                && !peers.contains_key(&gang)
+                && needs_peers(snapshot.submission(job)?.spec(job))
+            {
+                peers.insert(gang, gang_peers(snapshot, gang, address_of)?);
+            }
+        }
+        Ok(peers)
     }
 
     /// Loads the runs' secrets and config maps, and ends the runs that cannot have theirs.
@@ -98,6 +124,7 @@ struct SharedSpecKey {
     shape: ShapeId,
     /// For a member of a gang, the value of the node label that all members must share.
     uniformity_value: Option<String>,
+    gang: Option<GangId>,
 }
 
 /// Takes as many leases as fit one message.
@@ -105,6 +132,7 @@ fn next_message(
     snapshot: &Snapshot,
     leases: &mut impl Iterator<Item = UnsentLease>,
     data: &LeaseData,
+    peers: &PeersByGang,
 ) -> Result<Assignments, Error> {
     let config = snapshot.config.clone().unwrap_or_default();
     let mut message = Assignments::default();
@@ -125,6 +153,7 @@ fn next_message(
             individual_job: submission.is_individual(job).then_some(job),
             shape: run.shape_id,
             uniformity_value: lease.uniformity_value(&submission).map(String::from),
+            gang: run.gang,
         };
         let spec_index = *spec_indexes.entry(key).or_insert_with(|| {
             let may_be_retried = run.gang.is_none() && !spec::fails_fast(submission.spec(job));
@@ -139,6 +168,7 @@ fn next_message(
                 node_id_label: config.node_id_label().into(),
                 priority_class_name_override: config.priority_class_name_override().into(),
                 data_objects: data.by_run.get(&run.id).map(|objects| objects.to_vec()).unwrap_or_default(),
+                peers: run.gang.and_then(|gang| peers.get(&gang)).cloned().unwrap_or_default(),
             };
             bytes += spec.encoded_len();
             message.specs.push(spec);

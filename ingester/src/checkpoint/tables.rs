@@ -64,6 +64,9 @@ pub fn export_tables(state: &Snapshot, sink: EntrySink) -> Result<(), Error> {
     out.table(Table::TokenBuckets, |mut key, TokenBucket(full_at_microseconds)| {
         Kind::TokenBucket(state::TokenBucket { queue: key.name(), full_at_microseconds })
     })?;
+    out.table(Table::UserTurns, |mut key, position| {
+        Kind::UserTurn(state::UserTurn { queue: key.name(), user: key.name(), position })
+    })?;
     out.table(Table::Usage, |mut key, usage| Kind::Usage(fleet::export_usage(key.name(), key.name(), usage)))?;
     out.gpu_mix()?;
 
@@ -210,6 +213,9 @@ impl StateImporter {
                 let shape = shape.unwrap_or_default();
                 batch.put(&Table::ShapeIds.key().bytes(shape_hash(&shape).as_bytes()), &ShapeId(id));
                 batch.put(&Table::Shapes.key().number(id), &Proto::new(shape));
+            }
+            Kind::UserTurn(state::UserTurn { queue, user, position }) => {
+                batch.put(&Table::UserTurns.key().name(&queue).name(&user), &position);
             }
             Kind::TokenBucket(state::TokenBucket { queue, full_at_microseconds }) => {
                 batch.put(&Table::TokenBuckets.key().name(&queue), &TokenBucket(full_at_microseconds));

@@ -1,8 +1,8 @@
 //! Handles the records about executors and their nodes: which nodes exist, which are cordoned (closed to new jobs by a
 //! user), and whether each executor is still in touch.
 
-use muster_model::{Name, RunId, check_name, require};
-use muster_proto::v1::{CordonExecutor, CordonNode, Heartbeat, NodeChanges, Silence};
+use muster_model::{Name, RunId, Time, check_name, require};
+use muster_proto::v1::{CordonExecutor, CordonNode, Heartbeat, NodeChanges, NodeDeparture, RemoveNode, Silence};
 
 use super::lifecycle::JobTables;
 use super::reports::ReportHandler;
@@ -94,6 +94,40 @@ pub fn cordon_node(tx: &mut Transaction, fleet: &mut FleetTables, cordon: Cordon
     });
     if has_changed && let Some(id) = id {
         fleet.announce_node(tx, id);
+    }
+    Ok(())
+}
+
+pub fn set_departure(tx: &mut Transaction, fleet: &mut FleetTables, departure: NodeDeparture) -> Result<(), Error> {
+    require!(tx.level.is_at_least(2), "the record has no body");
+    let NodeDeparture { executor, node, at } = departure;
+    check_name("executor name", &executor)?;
+    check_name("node name", &node)?;
+    let id = fleet.node_id(&executor, &node);
+    fleet.change_executor(tx, &executor, |row| {
+        row.departures.remove(&node);
+        row.departures.extend(at.map(|at| (node, Time(at))));
+    });
+    if let Some(id) = id {
+        fleet.announce_node(tx, id);
+    }
+    Ok(())
+}
+
+/// An executor that is left without nodes is deleted, so that nothing waits for its stopping runs.
+pub fn remove_node(tx: &mut Transaction, fleet: &mut FleetTables, removal: RemoveNode) -> Result<(), Error> {
+    require!(tx.level.is_at_least(2), "the record has no body");
+    let RemoveNode { executor, node } = removal;
+    check_name("executor name", &executor)?;
+    if let Some(id) = fleet.node_id(&executor, &node) {
+        fleet.remove_node(tx, id);
+    }
+    fleet.change_executor(tx, &executor, |row| {
+        row.cordoned_nodes.remove(&node);
+        row.departures.remove(&node);
+    });
+    if fleet.nodes_of(&executor).is_empty() {
+        delete_executor(tx, fleet, &executor);
     }
     Ok(())
 }

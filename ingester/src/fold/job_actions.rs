@@ -10,7 +10,7 @@ use muster_model::{Cause, JobId, check_name, require};
 use muster_proto::v1::{Cancel, CloseJobSet, Preempt, Reprioritize};
 
 use super::lifecycle::{JobEnd, JobTables};
-use super::preemption::preempt_with_gang;
+use super::preemption::{PreemptionManner, preempt_with_gang};
 use super::record::RecordOutcome;
 use super::tables::fleet::FleetTables;
 use super::tables::queues::QueueTable;
@@ -61,7 +61,8 @@ pub fn reprioritize(tx: &mut Transaction, jobs: &mut JobTables, request: Reprior
     Ok(outcome)
 }
 
-/// Acts only on jobs that have a live run and are preemptible, and on the running members of their gangs.
+/// Acts only on jobs that have a live run, and on the running members of their gangs. Unless they are to be queued
+/// again, they must be preemptible.
 pub fn preempt(
     tx: &mut Transaction,
     jobs: &mut JobTables,
@@ -78,14 +79,15 @@ pub fn preempt(
     let mut targets = Vec::new();
     for (id, index) in request.jobs.iter().map(|&id| JobId::from(id)).zip(0..) {
         match live_shape(tx, jobs, id)? {
-            Some(shape) if jobs.shape(tx, shape)?.preemptible => targets.push(id),
+            Some(shape) if request.requeue || jobs.shape(tx, shape)?.preemptible => targets.push(id),
             _ => outcome.unchanged.push(index),
         }
     }
+    let manner = PreemptionManner { announced: request.announce, always_requeues: request.requeue };
     for id in targets {
         // An earlier member of its gang may have taken the job along.
         if live_shape(tx, jobs, id)?.is_some() {
-            preempt_with_gang(tx, jobs, fleet, id, termination.clone(), request.announce)?;
+            preempt_with_gang(tx, jobs, fleet, id, termination.clone(), manner)?;
         }
     }
     Ok(outcome)

@@ -146,6 +146,7 @@ impl JobTables {
         if let Some(config) = &tx.config {
             self.accounting.run_started(&run, config);
         }
+        self.accounting.note_turn(&run, tx.position());
         tx.changes.push(Change::RunStarted(run));
         if let Some(array) = self.arrays.edit(id) {
             array.queued -= 1;
@@ -268,7 +269,7 @@ impl JobTables {
     }
 
     /// Changes a job's priority, which moves a queued job within its queue.
-    pub fn set_priority(&mut self, tx: &mut Transaction, id: JobId, priority: u32) -> Result<(), Error> {
+    pub fn set_priority(&mut self, tx: &mut Transaction, id: JobId, priority: i64) -> Result<(), Error> {
         let JobEdit { queue, entry, job, .. } = self.pages.edit(id);
         job.priority = priority;
         if job.is_ready() {

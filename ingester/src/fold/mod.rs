@@ -314,6 +314,8 @@ impl Fold {
             Body::Silence(silence) => executors::silence(tx, jobs, fleet, silence)?,
             Body::CordonExecutor(cordon) => executors::cordon_executor(tx, fleet, cordon)?,
             Body::CordonNode(cordon) => executors::cordon_node(tx, fleet, cordon)?,
+            Body::NodeDeparture(departure) => executors::set_departure(tx, fleet, departure)?,
+            Body::RemoveNode(removal) => executors::remove_node(tx, fleet, removal)?,
             Body::DeleteExecutor(delete) => executors::delete_executor(tx, fleet, &delete.executor),
 
             // Deadlines that have passed.

@@ -21,6 +21,15 @@ use crate::store::facts::FactKind;
 /// A job counts as often evicted from this many evictions on.
 const MANY_EVICTIONS: usize = 3;
 
+/// How a user or an executor has a job preempted.
+#[derive(Clone, Copy, Default)]
+pub struct PreemptionManner {
+    /// Watchers see a "preempting" event before the "preempted" event.
+    pub announced: bool,
+    /// The job is queued again whatever its shape says.
+    pub always_requeues: bool,
+}
+
 /// Why and how one run is preempted.
 struct PreemptionDetails {
     termination: Arc<Termination>,
@@ -28,7 +37,7 @@ struct PreemptionDetails {
     announced: bool,
     /// The job that gets the room, if a round made the decision.
     for_job: Option<JobId>,
-    is_eviction: bool,
+    always_requeues: bool,
 }
 
 /// The job whose run a round's preemption ends.
@@ -57,7 +66,8 @@ pub fn apply_decision(
     }
     let cause = Kind::Preempted(Preempted { reason: reason.into(), for_job: Some(for_job.into()) });
     let termination = system_termination(tx.level.stored_cause(cause));
-    let details = PreemptionDetails { termination, announced: false, for_job: Some(for_job), is_eviction };
+    let details =
+        PreemptionDetails { termination, announced: false, for_job: Some(for_job), always_requeues: is_eviction };
     preempt_run(tx, jobs, fleet, victim, details)
 }
 
@@ -68,15 +78,14 @@ pub fn preempt_with_gang(
     fleet: &mut FleetTables,
     id: JobId,
     termination: Arc<Termination>,
-    announced: bool,
+    PreemptionManner { announced, always_requeues }: PreemptionManner,
 ) -> Result<(), Error> {
     let members = jobs.edit(id).gang.map(|gang| jobs.gangs.get(gang).members.clone()).unwrap_or_default();
     let with_gang = PreemptedWithGang { job: Some(id.into()), cause: Some(Box::new((&termination.cause).into())) };
     let cause = tx.level.stored_cause(Kind::PreemptedWithGang(with_gang.into()));
     let for_members = Arc::new(Termination { cause, requestor: termination.requestor.clone() });
 
-    let details =
-        |termination, announced| PreemptionDetails { termination, announced, for_job: None, is_eviction: false };
+    let details = |termination, announced| PreemptionDetails { termination, announced, for_job: None, always_requeues };
     preempt_run(tx, jobs, fleet, id, details(termination, announced))?;
     for member in members {
         if jobs.get(tx, member)?.is_some_and(|job| job.state.has_live_run()) {
@@ -91,7 +100,7 @@ fn preempt_run(
     jobs: &mut JobTables,
     fleet: &mut FleetTables,
     id: JobId,
-    PreemptionDetails { termination, announced, for_job, is_eviction }: PreemptionDetails,
+    PreemptionDetails { termination, announced, for_job, always_requeues }: PreemptionDetails,
 ) -> Result<(), Error> {
     let cause = termination.cause.clone();
     let job = jobs.edit(id);
@@ -101,7 +110,7 @@ fn preempt_run(
 
     let shape = job.shape;
     let has_attempts_left = job.attempts() < RunId::MAX_ATTEMPT;
-    let requeued = has_attempts_left && (is_eviction || jobs.shape(tx, shape)?.requeue_on_preemption);
+    let requeued = has_attempts_left && (always_requeues || jobs.shape(tx, shape)?.requeue_on_preemption);
     if requeued {
         jobs.requeue(tx, fleet, id, RunEnd::Preempted, None)?;
     } else {

@@ -16,7 +16,7 @@ use muster_proto::v1::run_report::Kind;
 use muster_proto::v1::{RunDetail, RunReport};
 
 use super::lifecycle::{JobEnd, JobTables, latest_notes, latest_run, system_termination};
-use super::preemption::preempt_with_gang;
+use super::preemption::{PreemptionManner, preempt_with_gang};
 use super::tables::fleet::FleetTables;
 use super::transaction::Transaction;
 use crate::error::Error;
@@ -96,7 +96,7 @@ impl ReportHandler<'_> {
             }
             Kind::Preempted => {
                 let termination = system_termination(Cause::text(&detail().message));
-                preempt_with_gang(self.tx, self.jobs, self.fleet, id, termination, false)?;
+                preempt_with_gang(self.tx, self.jobs, self.fleet, id, termination, PreemptionManner::default())?;
             }
 
             // The run goes on, and the report only adds information.
@@ -117,6 +117,7 @@ impl ReportHandler<'_> {
             Cause::text(&detail.message)
         };
         notes.exit_codes = detail.containers.iter().map(|exit| (exit.name.clone(), exit.exit_code)).collect();
+        notes.pod_conditions = detail.pod_conditions.clone().into_iter().collect();
         if detail.retry.is_some() {
             return self.jobs.requeue(self.tx, self.fleet, id, run_end, detail.retry);
         }

@@ -62,7 +62,7 @@ pub enum FactKind {
     /// A record asked for the job to be cancelled. The block has the reason.
     Cancelled { announced: bool },
     /// A user set the job's priority. `changed` is false if the job had that priority already.
-    Reprioritized { priority: u32, announced: bool, changed: bool },
+    Reprioritized { priority: i64, announced: bool, changed: bool },
     /// The run was preempted, to make room for `for_job` if that is set.
     Preempted { announced: bool, for_job: Option<JobId>, cause: Cause, requeued: bool },
     /// The run's lease ran out, because its executor did not report on it.

@@ -105,6 +105,8 @@ pub enum Table {
     Deadlines = b'd',
     /// Queue, or an empty name for all queues together → `TokenBucket`.
     TokenBuckets = b'a',
+    /// Queue, user → the position of the round in which the user last had a job started.
+    UserTurns = b'2',
     /// Pool, queue → `UsageHistory`.
     Usage = b'u',
     /// 0 → `GpuMixRow`, the running counts of shapes that ask for GPUs. 1 → the counts that the scheduler goes by.
@@ -232,6 +234,11 @@ impl RowKey {
         self.bytes(&number.to_be_bytes())
     }
 
+    /// With the sign bit flipped, negative numbers sort before the others.
+    pub fn signed(self, number: i64) -> Self {
+        self.number((number ^ i64::MIN).cast_unsigned())
+    }
+
     /// Times before 1970 all sort first.
     pub fn time(self, time: Time) -> Self {
         self.number(time.0.max(0) as u64)
@@ -271,6 +278,10 @@ impl KeyReader<'_> {
         let (number, rest) = self.0.split_first_chunk().unwrap_or((&[0; 8], &[]));
         self.0 = rest;
         u64::from_be_bytes(*number)
+    }
+
+    pub fn signed(&mut self) -> i64 {
+        self.number().cast_signed() ^ i64::MIN
     }
 
     pub fn id(&mut self) -> u128 {

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
+use muster_model::Time;
 use muster_model::job::NodeId;
 use muster_proto::v1::Taint;
 
@@ -32,6 +33,7 @@ pub struct NodeClasses {
 struct NodeClassKey {
     pool: PoolIndex,
     taints: Vec<Taint>,
+    leaves_at: Option<Time>,
     /// The nodes' value of each splitting label.
     label_values: Vec<Option<String>>,
     /// The resources that the nodes have any of.
@@ -156,6 +158,7 @@ impl NodeClasses {
         let entry = self.classes.entry(NodeClassKey {
             pool: info.pool,
             taints: info.state.node.taints.clone(),
+            leaves_at: info.leaves_at,
             label_values: self.splitting_labels.iter().map(|label| labels.get(label).cloned()).collect(),
             resources: info.capacity.iter().map(|&(resource, _)| resource).collect(),
         });

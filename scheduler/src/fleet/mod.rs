@@ -11,8 +11,10 @@ mod node;
 mod room;
 mod search;
 
-use muster_model::RunId;
+use std::collections::BTreeSet;
+
 use muster_model::job::NodeId;
+use muster_model::{RunId, Time};
 
 use self::gpu_waste::GpuJobMix;
 use self::node::NodesById;
@@ -30,6 +32,8 @@ pub struct FleetView {
     nodes: NodesById,
     search: NodeSearch,
     soft_tainted_nodes: usize,
+    /// The nodes that have a time at which they leave.
+    leaving_nodes: BTreeSet<NodeId>,
 }
 
 impl FleetView {
@@ -65,10 +69,10 @@ impl FleetView {
         self.node(node).runs.iter().find(|run| run.id == id).expect("the run is on the node")
     }
 
-    /// Whether a node of the pool could hold the job, if it were empty and took jobs.
+    /// Whether a node of the pool could hold the job, if it were empty, took jobs and stayed.
     pub fn could_hold(&self, shape: &IndexedShape, pool: PoolIndex) -> bool {
         self.listed_nodes()
-            .any(|(_, info)| info.pool == pool && info.is_large_enough(shape) && info.allows(shape, pool))
+            .any(|(_, info)| info.pool == pool && info.is_large_enough(shape) && shape.allows(&info.state))
     }
 
     /// Returns the best node of the pool that has room for the job and passes the filter.
@@ -83,6 +87,11 @@ impl FleetView {
 
     /// Replaces a node's description, and returns the previous one. `None` stands for a node that is not listed.
     pub fn replace_info(&mut self, id: NodeId, info: Option<NodeInfo>) -> Option<NodeInfo> {
+        if info.as_ref().is_some_and(|info| info.leaves_at.is_some()) {
+            self.leaving_nodes.insert(id);
+        } else {
+            self.leaving_nodes.remove(&id);
+        }
         let node = self.nodes.entry(id).or_default();
         self.search.remove_node(id, node);
         let previous = std::mem::replace(&mut node.info, info);
@@ -101,6 +110,19 @@ impl FleetView {
             self.nodes.remove(&id);
         }
         previous
+    }
+
+    /// Works out how long each leaving node has left.
+    pub fn set_time(&mut self, now: Time) {
+        let mut has_changed = false;
+        for id in &self.leaving_nodes {
+            let Some(info) = self.nodes.get_mut(id).and_then(|node| node.info.as_mut()) else { continue };
+            let seconds_left = info.leaves_at.map(|time| (time.0.saturating_sub(now.0) / 1000).max(0));
+            has_changed |= std::mem::replace(&mut info.seconds_left, seconds_left) != seconds_left;
+        }
+        if has_changed {
+            self.search.clear_cache();
+        }
     }
 
     pub fn add_run(&mut self, run: PlacedRun) {

@@ -1,6 +1,7 @@
 //! One node: what its executor has reported about it, what runs on it, and how full it is.
 
 use foldhash::HashMap;
+use muster_model::Time;
 use muster_model::change::NodeState;
 use muster_model::job::NodeId;
 use muster_model::{matching, node};
@@ -35,6 +36,9 @@ pub struct NodeInfo {
     pub state: NodeState,
     pub pool: PoolIndex,
     pub capacity: ResourceList,
+    pub leaves_at: Option<Time>,
+    /// If the node leaves, how many seconds it has left at the time of the round.
+    pub seconds_left: Option<i64>,
 }
 
 /// Orders nodes from the fullest to the emptiest: by free GPU, then CPU, then memory.
@@ -60,9 +64,14 @@ pub struct NodeFit {
 }
 
 impl NodeInfo {
-    /// Whether the node is in the pool, and the job's selector, affinity and tolerations allow it.
+    /// Whether the node is in the pool and stays long enough, and the job's selector, affinity and tolerations allow it.
     pub fn allows(&self, shape: &IndexedShape, pool: PoolIndex) -> bool {
-        self.pool == pool && shape.allows(&self.state)
+        self.pool == pool && self.outlasts(shape) && shape.allows(&self.state)
+    }
+
+    /// Whether a job that started now would reach its deadline before the node leaves. One without a deadline may not.
+    pub fn outlasts(&self, shape: &IndexedShape) -> bool {
+        self.seconds_left.is_none_or(|left| (1..=left).contains(&shape.spec.deadline_seconds))
     }
 
     pub fn has_soft_taint(&self) -> bool {

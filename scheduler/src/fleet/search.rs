@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use super::classes::NodeClasses;
 use super::gpu_packing::GpuPacker;
 use super::gpu_waste::GpuJobMix;
-use super::node::{NodeClassIndex, NodeFit, NodeRank, NodeView, NodesById};
+use super::node::{NodeClassIndex, NodeFit, NodeInfo, NodeRank, NodeView, NodesById};
 use crate::indexes::{PoolIndex, ResourceIndex};
 use crate::resources::{GPU_INDEX, PRIMARY_RESOURCES, PrimaryAmounts, amount_in};
 use crate::shapes::{IndexedShape, ShapeKey};
@@ -191,13 +191,14 @@ impl CandidateNodes {
     fn find(shape: &IndexedShape, classes: &NodeClasses, nodes: &NodesById) -> Self {
         let spec = &shape.spec;
         let info = |id| nodes[&id].info.as_ref().expect("only nodes that take jobs are indexed");
+        let is_allowed = |info: &&NodeInfo| info.allows(shape, info.pool);
         if let Some((label, value)) = spec.node_selector.iter().find(|(label, _)| !classes.agree_on(label)) {
             let labelled = classes.nodes_with_label(label, value);
-            let allowed = labelled.filter(|&id| shape.allows(&info(id).state));
+            let allowed = labelled.filter(|&id| is_allowed(&info(id)));
             return Self::Nodes(allowed.map(|id| (info(id).pool, id)).collect());
         }
         if !spec.executor.is_empty() {
-            let allowed = nodes.values().filter_map(NodeView::schedulable).filter(|info| shape.allows(&info.state));
+            let allowed = nodes.values().filter_map(NodeView::schedulable).filter(is_allowed);
             return Self::Nodes(allowed.map(|info| (info.pool, info.state.place.id)).collect());
         }
         let all_match = matching::label_keys(spec).all(|label| classes.agree_on(label)) && !matching::reads_name(spec);
@@ -210,7 +211,7 @@ impl CandidateNodes {
             } else {
                 matching::barring_taint(spec, &info.state.node).is_none()
             };
-            if has_resources && may_match && !shape.avoids(&info.state.node) {
+            if has_resources && may_match && info.outlasts(shape) && !shape.avoids(&info.state.node) {
                 candidates.push((info.pool, class));
             }
         }

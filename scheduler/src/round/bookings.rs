@@ -60,6 +60,7 @@ pub struct PlacedJob {
 
 impl<'a> Bookings<'a> {
     pub fn new(ledger: &'a mut ResourceLedger, now: Time) -> Self {
+        ledger.fleet.set_time(now);
         let clock = RoundClock::new(now);
         Self {
             ledger,

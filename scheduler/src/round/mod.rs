@@ -42,6 +42,7 @@ pub mod explain;
 mod fair_share;
 mod free_room;
 mod gang;
+mod heads;
 mod holds;
 mod job;
 mod limits;

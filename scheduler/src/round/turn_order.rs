@@ -1,9 +1,8 @@
 //! Decides whose turn it is.
 //!
-//! A queue's next work, a job or a gang, is that with the highest class priority, then the lowest job priority number,
-//! then the earliest submission. The next queue is the one whose next work has the highest class priority, then the one
-//! whose cost would be lowest with that work, then the first by name. A queue's cost is its share of the pool times its
-//! priority factor.
+//! [`QueueHeads`] chooses each queue's next work, a job or a gang. The next queue is the one whose next work has the
+//! highest class priority, then the one whose cost would be lowest with that work, then the first by name. A queue's
+//! cost is its share of the pool times its priority factor.
 //!
 //! A queue with quota costs nothing, and is ordered by the age of its work instead. Work that would borrow quota comes
 //! after all work that would not. With fair sharing, a tree of cohorts (groups of queues that lend each other quota)
@@ -18,11 +17,12 @@ use muster_model::change::QueueEntry;
 use muster_model::{JobId, Position, Time};
 
 use super::detour::{Detour, SetAside};
+use super::heads::{QueueHeads, SubqueueHead};
 use super::job::LoneJob;
 use super::quota::{assign_flavors, assign_gang_flavors};
 use super::request::NextTurn;
 use crate::gangs::{GangSubqueue, GangView, GangViews, QueuedGang};
-use crate::indexes::{PoolIndex, QueueIndex};
+use crate::indexes::{PoolIndex, QueueIndex, UserIndex};
 use crate::ledger::ResourceLedger;
 use crate::quotas::{OwnerIndex, QuotaDemand, QuotaTree};
 use crate::shares::Cost;
@@ -85,8 +85,7 @@ struct CompetingQueue<'a> {
     cursors: Vec<SubqueueCursor<'a>>,
     /// By the index of its cursor, each subqueue in which work has been set aside.
     detours: BTreeMap<usize, Detour<SubqueueCursor<'a>>>,
-    /// The next work of each subqueue that the current pass has not passed over.
-    heads: BinaryHeap<Reverse<SubqueueHead>>,
+    heads: QueueHeads,
 }
 
 /// A subqueue of equal jobs or equal gangs, and how far the round has come in it.
@@ -94,14 +93,6 @@ struct CompetingQueue<'a> {
 enum SubqueueCursor<'a> {
     Jobs { subqueue: &'a SubqueueCache, started: usize },
     Gangs { subqueue: &'a GangSubqueue, remaining: Peekable<btree_set::Iter<'a, QueuedGang>> },
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct SubqueueHead {
-    priority: Reverse<i32>,
-    entry: QueueEntry,
-    /// An index into [`CompetingQueue::cursors`].
-    cursor: usize,
 }
 
 impl<'a> TurnOrder<'a> {
@@ -141,6 +132,8 @@ impl<'a> TurnOrder<'a> {
         let mut top_level = Vec::new();
         let mut cohorts_deepest_first = BTreeSet::new();
         for queue in 0..self.queues.len() {
+            let CompetingQueue { heads, index, .. } = &mut self.queues[queue];
+            heads.refresh_shares(&ledger.pools[self.pool].shares, *index);
             let Some(key) = self.key_of(queue, ledger) else { continue };
             let cohorts = &self.queues[queue].cohorts;
             match cohorts.first() {
@@ -169,7 +162,7 @@ impl<'a> TurnOrder<'a> {
         for &cohort in &queue.cohorts {
             self.turns_in_cohort[cohort].pop();
         }
-        let Reverse(head) = queue.heads.pop().expect("a queue in the order has work");
+        let head = queue.heads.pop().expect("a queue in the order has work");
         let work = match &mut queue.cursors[head.cursor] {
             SubqueueCursor::Jobs { subqueue, .. } => {
                 QueuedWork::Job(LoneJob { queue: queue.index, entry: head.entry, shape: &subqueue.shape })
@@ -216,6 +209,7 @@ impl<'a> TurnOrder<'a> {
             if let Some(detour) = queue.detours.get_mut(&turn.cursor) {
                 detour.decided.insert(turn.job);
             }
+            queue.heads.note_turn(turn.cursor, &ledger.pools[self.pool].shares, queue.index);
             queue.cursors[turn.cursor].advance();
             queue.push_head(turn.cursor, backlog)?;
         } else if queue.quota_owner.is_some_and(|owner| ledger.quotas.tree.owners[owner].terms.is_strict_fifo) {
@@ -245,7 +239,7 @@ impl<'a> TurnOrder<'a> {
     /// Works out the place of the queue at this position in `queues`, unless it has no more work for this pass.
     fn key_of(&mut self, position: usize, ledger: &mut ResourceLedger) -> Option<TurnKey> {
         let queue = &mut self.queues[position];
-        let Reverse(head) = queue.heads.peek()?;
+        let head = queue.heads.peek()?;
         let priority = head.priority;
         let mut key =
             TurnKey { cohort_share: 0, borrows_quota: false, priority, cost: 0, submitted: 0, queue: position };
@@ -292,7 +286,12 @@ impl<'a> CompetingQueue<'a> {
         let gangs = waiting.gangs.subqueues.get(name).into_iter().flat_map(|by_shape| by_shape.values());
         let gangs =
             gangs.map(|subqueue| SubqueueCursor::Gangs { subqueue, remaining: subqueue.gangs.iter().peekable() });
-        let cursors = jobs.chain(gangs).collect();
+        let cursors: Vec<_> = jobs.chain(gangs).collect();
+        // Kueue's rules of preemption count on the order of submission.
+        let heads = match quota_owner {
+            Some(_) => QueueHeads::in_order(),
+            None => QueueHeads::new(cursors.iter().map(SubqueueCursor::user), &ledger.queues[index]),
+        };
         Some(Self {
             name,
             index,
@@ -301,7 +300,7 @@ impl<'a> CompetingQueue<'a> {
             quota_demand: QuotaDemand::new(),
             cursors,
             detours: BTreeMap::new(),
-            heads: BinaryHeap::new(),
+            heads,
         })
     }
 
@@ -309,7 +308,7 @@ impl<'a> CompetingQueue<'a> {
     fn push_head<B: Backlog>(&mut self, cursor: usize, backlog: &B) -> Result<(), B::Error> {
         while let (priority, Some(entry)) = self.cursors[cursor].head(self.name, backlog)? {
             if self.detours.get(&cursor).is_none_or(|detour| !detour.decided.contains(&entry.job)) {
-                self.heads.push(Reverse(SubqueueHead { priority: Reverse(priority), entry, cursor }));
+                self.heads.push(SubqueueHead { priority: Reverse(priority), entry, cursor });
                 break;
             }
             self.cursors[cursor].advance();
@@ -328,6 +327,13 @@ impl SubqueueCursor<'_> {
             }
             Self::Gangs { subqueue, remaining } => (subqueue.priority, remaining.peek().map(|gang| gang.entry)),
         })
+    }
+
+    fn user(&self) -> Option<UserIndex> {
+        match self {
+            Self::Jobs { subqueue, .. } => subqueue.shape.user,
+            Self::Gangs { subqueue, .. } => subqueue.user,
+        }
     }
 
     fn advance(&mut self) {

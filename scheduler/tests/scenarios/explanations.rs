@@ -210,6 +210,7 @@ fn check_reason(code: Code) {
         | Code::Dependency
         | Code::PlaceInArray
         | Code::NodesCordoned
+        | Code::NodesLeaving
         | Code::NodesSilent
         | Code::NodeAvoided
         | Code::Backoff

@@ -20,7 +20,7 @@ use crate::random::{QUEUES, RandomHistory};
 use crate::world::{World, cancel, item};
 
 /// The tables that still have rows when every job has been pruned.
-const LASTING_TABLES: [Table; 16] = [
+const LASTING_TABLES: [Table; 17] = [
     // The configuration is an object, with its own changes and revisions.
     Table::Objects,
     Table::ObjectEvents,
@@ -35,6 +35,7 @@ const LASTING_TABLES: [Table; 16] = [
     Table::RetryPolicies,
     Table::TokenBuckets,
     Table::Usage,
+    Table::UserTurns,
     Table::GpuMix,
     Table::Shapes,
     Table::ShapeIds,

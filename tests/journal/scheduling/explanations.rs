@@ -92,6 +92,10 @@ fn check_reason(code: Code) {
             );
             Case { world, job: job.record().job(5) }.says(code, "Up to 3 tasks of its array start before it. At most 2")
         }
+        Code::NodesLeaving => {
+            let leaving = node("n", 1, "labels: {muster/leaves-at: '1'}");
+            Case::after_submitting(World::with("", &[leaving]), "q", vec![cores(1, "N")]).says(code, "leaving before")
+        }
         Code::NodesCordoned => Case::too_large_for_free_nodes()
             .then(|world, _| {
                 drop(world.write(Body::CordonExecutor(v1::CordonExecutor {

@@ -1,6 +1,7 @@
 //! The round together with the real fold or the query crate, for what needs both. The scheduler's own rules are tested
 //! beside it, in `scheduler/tests/scenarios`.
 
+mod departures;
 mod explanations;
 mod folded_inputs;
 mod gangs;
@@ -8,3 +9,4 @@ mod preemption;
 mod quotas;
 mod readiness;
 mod setups;
+mod turns;

@@ -13,6 +13,7 @@ mod queue_tree;
 mod recovery;
 mod retry_policy;
 mod status;
+mod top;
 mod upgrade;
 
 pub use auth::AuthCommand;
@@ -26,4 +27,5 @@ pub use queue::QueueArgs;
 pub use recovery::{JOB_SET_COUNT_COLUMNS, RecoveryArgs};
 pub use retry_policy::RetryPolicyCommand;
 pub use status::StatusArgs;
+pub use top::TopArgs;
 pub use upgrade::UpgradeArgs;

@@ -1,14 +1,16 @@
 //! `muster nodes`, which lists nodes and takes one out of service. To *cordon* a node is to start no more jobs on it.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
 use muster_client::Client;
 use muster_client::v1::NodeStatus;
+use muster_model::Time;
 use muster_model::quantity::UNIT;
 use muster_model::resources::{CPU, GPU, MEMORY, amount};
 use serde_json::json;
 
+use crate::args::moment::{format_local, parse_future};
 use crate::args::values::parse_duration;
 use crate::args::{AtArgs, ConnectionArgs};
 use crate::output::{Printer, ProgressDisplay, TableColumn};
@@ -16,15 +18,15 @@ use crate::output::{Printer, ProgressDisplay, TableColumn};
 /// How often a drain asks how many jobs are left.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-const COLUMNS: &[TableColumn<NodeStatus>] = &[
+pub const NODE_COLUMNS: &[TableColumn<NodeStatus>] = &[
     TableColumn::new("EXECUTOR", |status| status.executor.clone()),
     TableColumn::new("NODE", |status| status.node.as_ref().map(|node| node.name.clone()).unwrap_or_default()),
     TableColumn::new("POOL", |status| status.node.as_ref().map(|node| node.pool.clone()).unwrap_or_default()),
     TableColumn::new("STATUS", |status| status_word(status).into()),
     TableColumn::new("JOBS", |status| status.runs.to_string()),
-    TableColumn::new("CPU", |status| used_of_capacity(status, CPU, UNIT)),
-    TableColumn::new("MEMORY (GiB)", |status| used_of_capacity(status, MEMORY, UNIT << 30)),
-    TableColumn::new("GPU", |status| used_of_capacity(status, GPU, UNIT)),
+    TableColumn::new("CPU", |status| used_of_node(status, CPU)),
+    TableColumn::new("MEMORY (GiB)", |status| used_of_node(status, MEMORY)),
+    TableColumn::new("GPU", |status| used_of_node(status, GPU)),
 ];
 
 /// List the nodes and what jobs use of them, or take a node out of service.
@@ -46,6 +48,23 @@ enum NodesCommand {
     /// Start jobs on a cordoned node again.
     Uncordon(NodeNameArgs),
     Drain(DrainArgs),
+    /// Say when a node leaves, as for maintenance.
+    ///
+    /// From now on it takes only jobs whose deadlines end before then, and after then none, until `muster nodes stay`.
+    /// The jobs that run there go on.
+    Leave {
+        #[command(flatten)]
+        name: NodeNameArgs,
+        /// When it leaves, such as "friday 18:00" or +2h.
+        #[arg(value_parser = parse_future)]
+        time: Time,
+    },
+    /// Take back what `muster nodes leave` said.
+    Stay(NodeNameArgs),
+    /// Forget a node that is gone for good.
+    ///
+    /// It must have no jobs. Stop its executor first, which would otherwise list it again when it next connects.
+    Remove(NodeNameArgs),
 }
 
 impl NodesArgs {
@@ -55,19 +74,32 @@ impl NodesArgs {
 
     pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
         let client = self.at.connect(connection).await?;
-        let Some(command) = &self.command else { return printer.list(&client.nodes().await?, COLUMNS) };
-        let (name, past_tense) = match command {
-            NodesCommand::Cordon(name) => (name, "cordoned"),
-            NodesCommand::Uncordon(name) => (name, "uncordoned"),
-            NodesCommand::Drain(args) => (&args.name, "drained"),
-        };
-        let node = &name.node;
-        let cordoned = !matches!(command, NodesCommand::Uncordon(_));
+        let Some(command) = &self.command else { return printer.list(&client.nodes().await?, NODE_COLUMNS) };
+        let (NodesCommand::Cordon(name)
+        | NodesCommand::Uncordon(name)
+        | NodesCommand::Drain(DrainArgs { name, .. })
+        | NodesCommand::Leave { name, .. }
+        | NodesCommand::Stay(name)
+        | NodesCommand::Remove(name)) = command;
+        let NodeNameArgs { node, executor } = name;
         // The server answers with the node's executor, which the user need not have named.
-        let executor = client.cordon_node(&name.executor, node, cordoned).await?;
-        if let NodesCommand::Drain(args) = command {
-            args.wait_until_empty(&client, &executor).await?;
-        }
+        let (past_tense, executor) = match command {
+            NodesCommand::Cordon(_) => ("cordoned", client.cordon_node(executor, node, true).await?),
+            NodesCommand::Uncordon(_) => ("uncordoned", client.cordon_node(executor, node, false).await?),
+            NodesCommand::Remove(_) => ("removed", client.remove_node(executor, node).await?),
+            NodesCommand::Stay(_) => ("kept", client.set_node_departure(executor, node, None).await?),
+            NodesCommand::Drain(args) => {
+                let executor = client.cordon_node(executor, node, true).await?;
+                args.wait_until_empty(&client, &executor).await?;
+                ("drained", executor)
+            }
+            NodesCommand::Leave { time, .. } => {
+                let at = SystemTime::UNIX_EPOCH + Duration::from_millis(time.0.try_into()?);
+                let executor = client.set_node_departure(executor, node, Some(at)).await?;
+                let text = format_args!("node {node} of executor {executor} leaves at {}", format_local(*time));
+                return printer.result(text, json!({"leaving": node, "executor": executor, "at": time.to_string()}));
+            }
+        };
         let text = format_args!("{past_tense} node {node} of executor {executor}");
         printer.result(text, json!({past_tense: node, "executor": executor}))
     }
@@ -97,6 +129,8 @@ struct DrainArgs {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum DrainAction {
+    /// Stop them all, and queue them again. They start from the beginning, and use up no retry.
+    Requeue,
     /// Preempt them. Only jobs of a preemptible priority class give way.
     Preempt,
     /// Cancel them all.
@@ -122,6 +156,7 @@ impl DrainArgs {
         {
             let queues = client.queues().await?.into_iter().map(|queue| queue.name).collect();
             match action {
+                DrainAction::Requeue => client.requeue_on_node(executor, node).await?,
                 DrainAction::Preempt => client.preempt_on_node(executor, node, queues).await?,
                 DrainAction::Cancel => client.cancel_on_node(executor, node, queues).await?,
             }
@@ -151,14 +186,21 @@ fn status_word(status: &NodeStatus) -> &'static str {
         "foreign runs"
     } else if is_cordoned(status) {
         "cordoned"
+    } else if let Some(time) = status.leaves_at {
+        if Time::from(time) > Time::now() { "leaving" } else { "left" }
     } else {
         "ready"
     }
 }
 
-/// Returns a cell such as `1.5/8`. `unit` is the amount, in thousandths, that is shown as 1.
-fn used_of_capacity(status: &NodeStatus, resource: &str, unit: i64) -> String {
-    let rounded = |amount: i64| (amount as f64 / unit as f64 * 100.0).round() / 100.0;
+fn used_of_node(status: &NodeStatus, resource: &str) -> String {
     let capacity = status.node.as_ref().map_or(0, |node| amount(&node.capacity, resource));
-    format!("{}/{}", rounded(amount(&status.allocated, resource)), rounded(capacity))
+    used_of_capacity(resource, amount(&status.allocated, resource), capacity)
+}
+
+/// Returns a cell such as `1.5/8` for two amounts in thousandths. Memory is shown in GiB.
+pub fn used_of_capacity(resource: &str, used: i64, capacity: i64) -> String {
+    let unit = if resource == MEMORY { UNIT << 30 } else { UNIT };
+    let rounded = |amount: i64| (amount as f64 / unit as f64 * 100.0).round() / 100.0;
+    format!("{}/{}", rounded(used), rounded(capacity))
 }

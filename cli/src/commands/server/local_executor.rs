@@ -7,9 +7,11 @@ use muster_client::Client;
 use muster_client::v1::Taint;
 use muster_executor::Agent;
 use muster_executor::local::{ContainerRuntime, LocalRunner, LocalSettings};
-use muster_model::node::DEFAULT_POOL;
+use muster_model::Time;
+use muster_model::node::{DEFAULT_POOL, LEAVES_AT_LABEL};
 use muster_model::quantity::UNIT;
 
+use crate::args::moment::parse_future;
 use crate::args::values::{parse_amount, parse_pair, parse_resource};
 
 /// Started with exactly these arguments, the binary is the *supervisor* of one run: the small process that is the
@@ -48,7 +50,12 @@ pub struct LocalExecutorArgs {
     /// They always get `PATH`, `LANG` and `TZ`.
     #[arg(long = "pass-env", value_name = "NAME")]
     passed_variables: Vec<String>,
-    /// The IP address that jobs are told this machine has.
+    /// When this machine leaves, such as +4h, or @SECONDS since 1970.
+    ///
+    /// It takes only jobs whose deadlines end before then.
+    #[arg(long, value_parser = parse_future, value_name = "TIME")]
+    leaves_at: Option<Time>,
+    /// The IP address that jobs are told this machine has, and at which a gang's other members reach them.
     ///
     /// The default is the address of the machine's host name.
     #[arg(long)]
@@ -84,6 +91,7 @@ impl LocalExecutorArgs {
         settings.max_kept_output_bytes = self.max_kept_output;
         let (runner, mut node) = LocalRunner::new(settings)?;
         node.labels.extend(self.labels);
+        node.labels.extend(self.leaves_at.map(|time| (LEAVES_AT_LABEL.into(), (time.0 / 1000).to_string())));
         node.pool = self.pool;
         node.taints = self.taints;
         Ok(Agent::new(client, name.unwrap_or_else(|| node.name.clone()), vec![node], runner))

@@ -43,9 +43,9 @@ impl CancelArgs {
 /// Change the priority of jobs or of a whole job set.
 #[derive(clap::Args)]
 pub struct ReprioritizeArgs {
-    /// The new priority. Within a queue, a lower number goes first.
-    #[arg(long)]
-    priority: u32,
+    /// The new priority. Within a queue, a lower number goes first, so -1 goes before the default.
+    #[arg(long, allow_negative_numbers = true)]
+    priority: i64,
     #[command(flatten)]
     selection: JobSelectionArgs,
 }

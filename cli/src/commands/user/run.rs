@@ -56,8 +56,8 @@ pub struct RunArgs {
     #[arg(long)]
     image: Option<String>,
     /// The job's priority. Within a queue, a lower number goes first.
-    #[arg(long, default_value_t = 0)]
-    priority: u32,
+    #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
+    priority: i64,
     /// The job's priority class, which says how urgent it is and whether it may be preempted.
     ///
     /// Without this, the job gets the class of the setting `defaultPriorityClassName`.

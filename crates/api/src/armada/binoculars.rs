@@ -16,7 +16,7 @@ use muster_proto::v1::{CordonNodeRequest, OutputQuery, OutputReply};
 use tonic::{Request, Status};
 
 use crate::call::{AccessControl, RecordWriter, Reply, StateReader, invalid_argument, reply};
-use crate::operations::cordon::set_node_cordon;
+use crate::operations::nodes::set_node_cordon;
 use crate::operations::output::fetch_output;
 
 /// Armada has the same limit.

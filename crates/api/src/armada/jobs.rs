@@ -111,7 +111,7 @@ fn job_details(
         latest_run_id: job.runs.last().map(|_| id.run(job.attempts()).text()).unwrap_or_default(),
         job_spec: request
             .expand_job_spec
-            .then(|| Job { priority: job.priority.into(), ..to_api_job(&submission, id, viewer) }),
+            .then(|| Job { priority: job.priority as f64, ..to_api_job(&submission, id, viewer) }),
         job_runs: runs.map(|(attempt, run)| run_details(id.run(attempt), run)).collect(),
     })
 }

@@ -24,6 +24,11 @@ impl RecordWriter {
         Self { journal, caller }
     }
 
+    /// Refuses what the replicas of an earlier level could not follow. `what` names it in the error.
+    pub fn require_level(&self, needed: u32, what: &str) -> Result<(), Status> {
+        self.journal.snapshot().progress.require_level(needed, what).map_err(to_status)
+    }
+
     pub async fn write(&self, body: Body) -> Result<(), Status> {
         self.write_with_id(RecordId::generate(), body).await.map(drop).map_err(to_status)
     }

@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use muster_auth::Caller;
 use muster_ingester::{Error, NEWEST_LEVEL, Snapshot, chain};
-use muster_model::RecordId;
 use muster_model::job::JobState;
+use muster_model::{RecordId, Time};
 use muster_proto::v1::cell_server::Cell;
 use muster_proto::v1::claim::Duty;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::recovery::Step;
 use muster_proto::v1::{
     CellHealth, CellStatus, CordonNodeRequest, CordonNodeResponse, EndRecovery, EndRecoveryRequest,
-    EndRecoveryResponse, GetRecoveryRequest, GetRecoveryResponse, GetStatusRequest, Identity, Lead, Recovery, Refill,
-    RefillEventsRequest, RefillEventsResponse, RewindRequest, UpgradeJournalRequest, UpgradeJournalResponse,
-    WhoAmIRequest,
+    EndRecoveryResponse, GetRecoveryRequest, GetRecoveryResponse, GetStatusRequest, Identity, Lead, NodeReference,
+    Recovery, Refill, RefillEventsRequest, RefillEventsResponse, RewindRequest, SetNodeDepartureRequest,
+    UpgradeJournalRequest, UpgradeJournalResponse, WhoAmIRequest,
 };
 use muster_query::recovery;
 use tonic::{Request, Status};
@@ -24,7 +24,7 @@ use tonic::{Request, Status};
 use super::upgrade::{ReplicaLevelSource, upgrade_journal};
 use crate::call::{RecordWriter, Reply, RewindStream, Rewinder, StateReader, reply, to_status};
 use crate::health::HealthSource;
-use crate::operations::cordon::set_node_cordon;
+use crate::operations::nodes::{self, set_node_cordon};
 
 /// Serves `muster.v1.Cell` for one call.
 pub struct CellHandler {
@@ -105,6 +105,20 @@ impl Cell for CellHandler {
 
     async fn cordon_node(&self, request: Request<CordonNodeRequest>) -> Reply<CordonNodeResponse> {
         reply(CordonNodeResponse { executor: set_node_cordon(&self.reader, &self.writer, request.into_inner()).await? })
+    }
+
+    async fn set_node_departure(&self, request: Request<SetNodeDepartureRequest>) -> Reply<NodeReference> {
+        let SetNodeDepartureRequest { executor, node, leaves_at } = request.into_inner();
+        let leaves_at = leaves_at.map(Time::from);
+        reply(nodes::set_departure(&self.reader, &self.writer, NodeReference { executor, node }, leaves_at).await?)
+    }
+
+    async fn requeue_on_node(&self, request: Request<NodeReference>) -> Reply<NodeReference> {
+        reply(nodes::requeue_jobs(&self.reader, &self.writer, request.into_inner()).await?)
+    }
+
+    async fn remove_node(&self, request: Request<NodeReference>) -> Reply<NodeReference> {
+        reply(nodes::remove_node(&self.reader, &self.writer, request.into_inner()).await?)
     }
 
     async fn who_am_i(&self, _: Request<WhoAmIRequest>) -> Reply<Identity> {

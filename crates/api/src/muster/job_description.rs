@@ -29,7 +29,7 @@ pub fn describe_job(
     let submission = snapshot.submission(id)?;
     let mut description = JobDescription {
         summary: Some(summarize(&mut reader, &listed, "")?),
-        spec: Some(api::Job { priority: listed.job.priority.into(), ..to_api_job(&submission, id, caller) }),
+        spec: Some(api::Job { priority: listed.job.priority as f64, ..to_api_job(&submission, id, caller) }),
         runs: listed.job.runs.iter().zip(1..).map(|(run, attempt)| describe_run(id, attempt, run)).collect(),
         ..Default::default()
     };

@@ -221,5 +221,6 @@ fn node_status(NodeLoad { state, used, stranded_gpus }: NodeLoad) -> NodeStatus 
         executor_silent: state.executor_silent,
         shared_gpus: used.shared_gpus.used().iter().map(|&used| used.into()).collect(),
         stranded_gpus,
+        leaves_at: state.leaves_at().map(Into::into),
     }
 }

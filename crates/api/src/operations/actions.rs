@@ -21,6 +21,9 @@ pub async fn apply(
     events: ActionEvents,
 ) -> Result<(), Status> {
     action.check().map_err(invalid_argument)?;
+    if let JobAction::Reprioritize { priority: ..0 } = action {
+        writer.require_level(2, "a negative priority")?;
+    }
     for jobs in jobs.chunks(JOBS_PER_RECORD) {
         writer.write(action.to_record(&scope.queue, &scope.job_set, jobs, events)).await?;
     }

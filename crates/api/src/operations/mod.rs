@@ -2,6 +2,6 @@
 //! permissions.
 
 pub mod actions;
-pub mod cordon;
 pub mod explain;
+pub mod nodes;
 pub mod output;

@@ -1,10 +1,12 @@
 //! Calls about a Muster installation as a whole: its status, its past, upgrades, and recovery after a restore.
 
 use muster_proto::v1::cell_client::CellClient;
+use muster_proto::v1::insight_client::InsightClient;
 use muster_proto::v1::rewind_request::Moment;
 use muster_proto::v1::{
-    CellStatus, EndRecoveryRequest, GetRecoveryRequest, GetStatusRequest, Identity, RecoveryStatus,
-    RefillEventsRequest, RewindRequest, Rewinding, UpgradeJournalRequest, UpgradeJournalResponse, WhoAmIRequest,
+    CellStatus, EndRecoveryRequest, GetOverviewRequest, GetRecoveryRequest, GetStatusRequest, Identity, Overview,
+    RecoveryStatus, RefillEventsRequest, RewindRequest, Rewinding, UpgradeJournalRequest, UpgradeJournalResponse,
+    WhoAmIRequest,
 };
 use tonic::Status;
 
@@ -19,6 +21,11 @@ impl Client {
     /// With `digest`, the answer also has a hash of the server's whole state, which takes a read of all of it.
     pub async fn status(&self, digest: bool) -> Result<CellStatus, Error> {
         call!(self, CellClient::get_status, GetStatusRequest { digest })
+    }
+
+    /// Returns the load of each queue that this client may watch, and of each cluster if it may see those.
+    pub async fn overview(&self) -> Result<Overview, Error> {
+        call!(self, InsightClient::get_overview, GetOverviewRequest {})
     }
 
     /// Returns who the server takes this client to be.

@@ -89,20 +89,21 @@ impl Client {
     }
 
     /// Changes the priority of jobs of one set. Within a queue, a lower number goes first.
-    pub async fn reprioritize_jobs(&self, set: &JobSet, ids: &[String], priority: u32) -> Result<(), Error> {
+    pub async fn reprioritize_jobs(&self, set: &JobSet, ids: &[String], priority: impl Into<i64>) -> Result<(), Error> {
         if ids.is_empty() { Ok(()) } else { self.reprioritize(set, ids, priority).await }
     }
 
     /// Like [`Self::reprioritize_jobs`], for every job of the set.
-    pub async fn reprioritize_job_set(&self, set: &JobSet, priority: u32) -> Result<(), Error> {
+    pub async fn reprioritize_job_set(&self, set: &JobSet, priority: impl Into<i64>) -> Result<(), Error> {
         self.reprioritize(set, &[], priority).await
     }
 
     /// To the server, no ids mean the whole set.
-    async fn reprioritize(&self, set: &JobSet, ids: &[String], priority: u32) -> Result<(), Error> {
+    async fn reprioritize(&self, set: &JobSet, ids: &[String], priority: impl Into<i64>) -> Result<(), Error> {
         let queue = set.queue.clone();
         let job_set_id = set.name.clone();
-        let request = JobReprioritizeRequest { queue, job_set_id, job_ids: ids.into(), new_priority: priority.into() };
+        let new_priority = priority.into() as f64;
+        let request = JobReprioritizeRequest { queue, job_set_id, job_ids: ids.into(), new_priority };
         call!(self, SubmitClient::reprioritize_jobs, request).map(drop)
     }
 

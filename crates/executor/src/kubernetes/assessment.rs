@@ -54,7 +54,7 @@ impl<'a> PodAssessor<'a> {
         self.has_been_running |=
             pod_status::has_main_container_started(pod) || !(pod_status::is_pending(pod) || pod_status::has_ended(pod));
 
-        let ending = if has_ended_by_itself && pod_status::has_succeeded(pod) {
+        let mut ending = if has_ended_by_itself && pod_status::has_succeeded(pod) {
             RunEnding::Succeeded
         } else if has_ended_by_itself && !is_node_gone {
             self.ending_of_failed_pod(pod)
@@ -73,6 +73,9 @@ impl<'a> PodAssessor<'a> {
         } else {
             return PodAssessment::Running;
         };
+        if let RunEnding::Failed(detail) = &mut ending {
+            detail.pod_conditions = pod_status::custom_conditions(pod).collect();
+        }
         PodAssessment::Ended(ending)
     }
 

@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::{
     Container, ContainerState, ContainerStateTerminated, ContainerStatus, Pod, PodCondition,
 };
 use k8s_openapi::jiff::Timestamp;
+use muster_model::job::BUILT_IN_POD_CONDITIONS;
 
 fn phase(pod: &Pod) -> &str {
     pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or("Pending")
@@ -97,6 +98,13 @@ pub fn has_log(container: &ContainerStatus) -> bool {
 
 pub fn has_main_container_started(pod: &Pod) -> bool {
     main_statuses(pod).any(has_started)
+}
+
+/// Returns the type and status of each condition that a user or a controller has put on the pod.
+pub fn custom_conditions(pod: &Pod) -> impl Iterator<Item = (String, String)> {
+    let all = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let custom = all.filter(|condition| !BUILT_IN_POD_CONDITIONS.contains(&&*condition.type_));
+    custom.map(|condition| (condition.type_.clone(), condition.status.clone()))
 }
 
 /// Returns the condition with which Kubernetes marks a pod that it is about to end, as by eviction or preemption.

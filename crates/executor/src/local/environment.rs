@@ -30,6 +30,7 @@ impl VariableResolver<'_> {
     /// Returns the container's variables: first Muster's own, over those its `envFrom`, and over those its `env`.
     pub fn resolve(&self, container: &Container, budget: &mut ExpansionBudget) -> Result<StringMap, String> {
         let mut variables = self.lease.variables();
+        variables.extend(super::peers::gang_variables(self.lease));
         for source in &container.env_from {
             for reference in data_references(source) {
                 let Some(object) = self.lease.data_object(reference)? else { continue };

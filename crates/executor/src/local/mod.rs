@@ -3,7 +3,7 @@
 //! A job is described by a Kubernetes pod. Each container's command becomes a process, or, with podman or docker, a
 //! container of its image. Start reading in `run.rs`, which takes one run through these parts:
 //!
-//! - `gpus` gives the run its devices, and `training` gives a member of a training job its addresses.
+//! - `gpus` gives the run its devices, and `peers` and `training` give a member of a gang its addresses.
 //! - `plan` turns the pod into a list of processes, with the help of `environment`, `users`, `volumes` and `runtime`.
 //! - `supervisor_pool` hands that list to a *supervisor*, a small process that starts the job's processes and sees to
 //!   it that none outlives the run. The module `supervisor` is that process's own code, and `cgroups` sets its limits.
@@ -18,6 +18,7 @@ mod limits;
 mod machine;
 mod mpi;
 mod output_store;
+mod peers;
 mod plan;
 mod run;
 mod runner;

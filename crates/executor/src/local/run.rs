@@ -97,7 +97,11 @@ impl LocalRun {
             lease,
             pod: &pod,
             run_directory,
-            address: if member.is_some() { LOOPBACK } else { &shared.address },
+            address: if member.as_ref().is_some_and(TrainingMember::meets_on_loopback) {
+                LOOPBACK
+            } else {
+                &shared.address
+            },
             mpi_directory,
             gpus: gpus.device_names(),
         };

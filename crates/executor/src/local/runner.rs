@@ -54,13 +54,15 @@ impl LocalRunner {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
         let found_gpus = gpus::discover();
-        let node = machine::as_node(&root, &found_gpus, settings.resources).map_err(unusable)?;
+        let mut node = machine::as_node(&root, &found_gpus, settings.resources).map_err(unusable)?;
+        let address = settings.address.unwrap_or_else(|| machine::ip_address(&node.name));
+        super::peers::label_node(&mut node, &address);
         // A container runtime enforces limits itself.
         let cgroups = if settings.use_cgroups && settings.runtime.is_none() { create_cgroup_roots() } else { None };
         let variables = passed_variables(&settings.passed_variables);
         let shared = SharedResources {
             launch: LaunchSettings { user, runtime: settings.runtime, variables, capacity: node.capacity.clone() },
-            address: settings.address.unwrap_or_else(|| machine::ip_address(&node.name)),
+            address,
             gpus: GpuPools::new(&found_gpus, &node.capacity),
             training_jobs: TrainingJobs::default(),
             supervisors: SupervisorPool::new(settings.supervisor, cgroups),

@@ -1,29 +1,28 @@
-//! Gives the members of a distributed training job (a PyTorchJob, an MPIJob and the like) addresses on this machine.
+//! Gives the members of a distributed training job (a PyTorchJob, an MPIJob and the like) addresses on plain machines.
 //!
 //! Each member is a Muster job of its own. On Kubernetes, every member has its own host name, and all may use the same
-//! port. Here they share one network, so they meet on loopback, and each gets a port of its own.
+//! port. Here several may share a machine, so each gets a port of its own. They meet on loopback if one executor has them
+//! all, and otherwise at their machines' addresses.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use muster_proto::v1::GangPeer;
 use muster_workloads::kinds::Framework;
 use muster_workloads::member::{self, MemberNetwork};
 use parking_lot::Mutex;
 
 use super::mpi;
+use super::peers::{self, PORTS};
 use super::supervisor::protocol::UserIds;
 use crate::lease::Lease;
 
 pub const LOOPBACK: &str = "127.0.0.1";
-
-/// The ports that members get. Linux takes the ports of outgoing connections from above these.
-const PORTS: Range<u16> = 20_000..32_768;
 
 /// The training jobs that have a member running on this machine.
 #[derive(Default)]
@@ -52,17 +51,21 @@ impl TrainingJobs {
         let membership = lease.job().membership.as_ref().filter(|membership| member::has_peers(membership))?;
         // The uid becomes a part of a path.
         let uid: String = membership.uid.chars().filter(char::is_ascii_alphanumeric).collect();
-        let joined = self.add_member(uid, work_directory);
+        let joined = self.add_member(uid, lease.spec.peers.clone(), work_directory);
         let spec = Arc::make_mut(&mut lease.spec).spec.as_mut()?;
         spec.services.clear();
         member::readdress(spec, &joined);
         Some(joined)
     }
 
-    fn add_member(&self, job_uid: String, work_directory: &Path) -> TrainingMember<'_> {
+    fn add_member(&self, job_uid: String, peers: Vec<GangPeer>, work_directory: &Path) -> TrainingMember<'_> {
         self.0.lock().jobs.entry(job_uid.clone()).or_default().live_runs += 1;
         let mpi_directory = work_directory.join(format!("mpi-{job_uid}")).display().to_string();
-        TrainingMember { table: &self.0, job_uid, mpi_directory, running_marker: None }
+        // A member that was replaced has the same name as its successor, which comes later.
+        let spans_executors = peers::span_executors(&peers);
+        let placed = peers.iter().filter(|peer| spans_executors && !peer.address.is_empty());
+        let addresses = placed.map(|peer| (peer.host_name.clone(), peer.address.clone())).collect();
+        TrainingMember { table: &self.0, job_uid, peers, addresses, mpi_directory, running_marker: None }
     }
 }
 
@@ -70,6 +73,9 @@ impl TrainingJobs {
 pub struct TrainingMember<'a> {
     table: &'a Mutex<PortTable>,
     job_uid: String,
+    peers: Vec<GangPeer>,
+    /// The address of each member by its host name. It is empty if this executor has them all.
+    addresses: HashMap<String, String>,
     /// The directory that the members share if the job is an MPIJob.
     mpi_directory: String,
     /// The file that tells an MPI launcher that this worker is running.
@@ -77,6 +83,10 @@ pub struct TrainingMember<'a> {
 }
 
 impl TrainingMember<'_> {
+    pub fn meets_on_loopback(&self) -> bool {
+        self.addresses.is_empty()
+    }
+
     /// Returns the directory that the members share, which only an MPIJob has.
     pub fn directory_if_mpi(&self, lease: &Lease) -> Option<&Path> {
         let framework = member::framework_of(lease.job().membership.as_ref()?)?;
@@ -97,12 +107,12 @@ impl TrainingMember<'_> {
 }
 
 impl MemberNetwork for TrainingMember<'_> {
-    fn host(&self, _: String) -> String {
-        LOOPBACK.into()
+    fn host(&self, name: String) -> String {
+        self.addresses.get(&name).map_or(LOOPBACK, String::as_str).into()
     }
 
-    fn qualified_host(&self, _: String) -> String {
-        LOOPBACK.into()
+    fn qualified_host(&self, name: String) -> String {
+        self.host(name)
     }
 
     /// If no port is free, the member gets the one that it declared, and will itself report that it cannot listen.
@@ -112,7 +122,9 @@ impl MemberNetwork for TrainingMember<'_> {
         if let Some(&port) = job.by_place.get(&place) {
             return port.into();
         }
-        let Some(port) = find_free_port(assigned) else { return declared };
+        let agreed = peers::agreed_port(&self.peers, place);
+        let chosen = if self.meets_on_loopback() { find_free_port(agreed, assigned) } else { Some(agreed) };
+        let Some(port) = chosen else { return declared };
         assigned.insert(port);
         job.by_place.insert(place, port);
         port.into()
@@ -123,9 +135,8 @@ impl MemberNetwork for TrainingMember<'_> {
     }
 }
 
-/// The search starts at a random port, because other executors on this machine choose from the same range.
-fn find_free_port(assigned: &HashSet<u16>) -> Option<u16> {
-    let first = rand::random_range(PORTS);
+/// The search starts at the port that a member would expect which later joins on another executor.
+fn find_free_port(first: u16, assigned: &HashSet<u16>) -> Option<u16> {
     let mut candidates = (first..PORTS.end).chain(PORTS.start..first);
     candidates.find(|port| !assigned.contains(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok())
 }
@@ -156,7 +167,7 @@ mod tests {
     fn ports_differ_and_are_freed_with_the_last_member() {
         let training_jobs = TrainingJobs::default();
         let directory = tempfile::tempdir().unwrap();
-        let member = training_jobs.add_member("a".into(), directory.path());
+        let member = training_jobs.add_member("a".into(), Vec::new(), directory.path());
         let ports: HashSet<u32> = (0..200).chain(0..200).map(|place| member.port(place, 1)).collect();
         assert_eq!(ports.len(), 200);
         drop(member);

@@ -88,9 +88,9 @@ fn jobs_share_specs_and_shapes() {
     let job = |priority, word| format!("{{priority: {priority}, podSpec: {{containers: [{{args: [{word}]}}]}}}}");
     let submit = admit(&[job(-1.0, "a"), job(2.6, "a"), job(1e30, "b")].join(",")).unwrap();
     assert!(submit.jobs.iter().map(|job| (job.priority, job.spec, job.shape)).eq([
-        (0, 0, 0),
+        (-1, 0, 0),
         (3, 0, 0),
-        (u32::MAX, 1, 0)
+        (u32::MAX.into(), 1, 0)
     ]));
 }
 

@@ -179,8 +179,8 @@ impl JobEncoder {
         put_field(1, id.digits(), out); // id
         put_field(2, &submit.job_set, out); // job_set_id
         put_field(3, &submit.queue, out); // queue
-        if submitted.priority > 0 {
-            encoding::double::encode(4, &submitted.priority.into(), out); // priority
+        if submitted.priority != 0 {
+            encoding::double::encode(4, &(submitted.priority as f64), out); // priority
         }
         if let Some(pod) = &spec.pod {
             encoding::message::encode(5, &*privacy::redact_pod_for(viewer, &submission.owner, id, pod), out); // pod_spec

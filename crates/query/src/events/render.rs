@@ -224,10 +224,10 @@ impl EventRenderer<'_> {
                 event!(Cancelled, JobCancelledEvent { requestor: requestor(), reason: block.reason.clone() })
             }
             (&FactKind::Reprioritized { priority, .. }, 0) => {
-                event!(Reprioritizing, JobReprioritizingEvent { requestor: requestor(), new_priority: priority.into() })
+                event!(Reprioritizing, JobReprioritizingEvent { requestor: requestor(), new_priority: priority as f64 })
             }
             (&FactKind::Reprioritized { priority, .. }, _) => {
-                event!(Reprioritized, JobReprioritizedEvent { requestor: requestor(), new_priority: priority.into() })
+                event!(Reprioritized, JobReprioritizedEvent { requestor: requestor(), new_priority: priority as f64 })
             }
             (FactKind::Preempted { cause, .. }, 0) => {
                 event!(Preempting, JobPreemptingEvent { requestor: requestor(), reason: cause.to_string() })

@@ -9,8 +9,16 @@ use super::subject::HistorySubject;
 use crate::diff::describe_changes;
 
 /// The kinds of record that may change a node. A heartbeat does so if its executor was silent.
-pub(super) const NODE_RECORD_KINDS: [&str; 6] =
-    ["nodeChanges", "cordonExecutor", "cordonNode", "deleteExecutor", "silence", "heartbeat"];
+pub(super) const NODE_RECORD_KINDS: [&str; 8] = [
+    "nodeChanges",
+    "cordonExecutor",
+    "cordonNode",
+    "nodeDeparture",
+    "removeNode",
+    "deleteExecutor",
+    "silence",
+    "heartbeat",
+];
 
 /// Returns a line for each of a record's `changes` that is about the subject's node.
 ///
@@ -39,6 +47,10 @@ pub(super) fn node_lines(
             (_, _, Body::CordonNode(cordon)) => {
                 (if cordon.cordoned { "node-cordoned" } else { "node-uncordoned" }, String::new())
             }
+            (_, Some(new), Body::NodeDeparture(_)) => match new.departure {
+                Some(time) => ("node-leaves", format!("at {time}")),
+                None => ("node-stays", String::new()),
+            },
             (_, _, Body::Silence(_)) => ("executor-silent", String::new()),
             (Some(old), Some(new), _) if old.node != new.node => {
                 ("node-changed", describe_changes(Some(&*old.node), &*new.node))

@@ -162,7 +162,7 @@ impl JobOrder<'_> {
             JobField::Node => SortSection::named_or_blank(current_place(listed).map_or("", |place| &place.node).into()),
             JobField::Annotation => SortSection::named_or_blank(reader.annotation(listed, self.annotation)?),
             JobField::Submitted => SortSection::default(),
-            JobField::Priority => SortSection::ranked(listed.job.priority.into()),
+            JobField::Priority => SortSection::ranked(listed.job.priority),
             JobField::Changed => SortSection::ranked(listed.job.changed.0),
         })
     }

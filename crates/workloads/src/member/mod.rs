@@ -49,6 +49,11 @@ pub fn pod_name(membership: &Membership, index: u32) -> Option<String> {
     framework_of(membership).map(|_| host_name(membership, &membership.role, index))
 }
 
+/// Returns the host name by which the member's peers know it on Kubernetes, if they know it by any.
+pub fn known_host_name(membership: &Membership, index: u32) -> Option<String> {
+    if membership.indexed { Some(format!("{}-{index}", membership.name)) } else { pod_name(membership, index) }
+}
+
 /// Turns the spec that an array's tasks share into one task's, by giving its containers the task's index.
 pub fn specialize_array_task(spec: &mut JobSpec, index: u64) {
     let pod = spec.pod.get_or_insert_default();

@@ -59,6 +59,15 @@ pub fn has_topology(manifest: &Manifest) -> bool {
     !annotated_values(manifest, &keys::TOPOLOGIES).is_empty()
 }
 
+pub fn requires_network(manifest: &Manifest) -> bool {
+    names_network(&annotated_values(manifest, &[gang::REQUIRED_TOPOLOGY]))
+}
+
+/// Each of the values may list several levels.
+fn names_network(values: &[String]) -> bool {
+    values.iter().flat_map(|levels| levels.split(',')).any(|level| level.trim() == gang::NETWORK_LEVEL)
+}
+
 fn annotated_values(manifest: &Manifest, keys: &[&str]) -> Vec<String> {
     let templates = manifest.spec.pod_templates();
     let values = keys.iter().flat_map(|key| templates.iter().filter_map(|template| template.annotation(key)));
@@ -83,12 +92,16 @@ pub struct GangRequest {
 }
 
 impl GangRequest {
-    /// Returns the request of a workload that joins no PodGroup, with the topology that its templates ask for.
-    pub fn for_workload(manifest: &Manifest, name: String, minimum: u32, stays_on_one_executor: bool) -> Self {
-        let mut required_topology = Vec::from_iter(stays_on_one_executor.then(|| gang::EXECUTOR_LEVEL.to_owned()));
+    /// Returns the request of a workload that joins no PodGroup, with the topology that its templates ask for. Its
+    /// members also stay within one domain of the level `confined_to`.
+    pub fn for_workload(manifest: &Manifest, name: String, minimum: u32, confined_to: Option<&str>) -> Self {
         let required_keys = [gang::UNIFORMITY_LABEL, gang::REQUIRED_TOPOLOGY, keys::REQUIRED_TOPOLOGY];
-        required_topology.extend(annotated_values(manifest, &required_keys));
-        let preferred_topology = annotated_values(manifest, &[gang::PREFERRED_TOPOLOGY, keys::PREFERRED_TOPOLOGY]);
+        let mut required_topology = annotated_values(manifest, &required_keys);
+        let mut preferred_topology = annotated_values(manifest, &[gang::PREFERRED_TOPOLOGY, keys::PREFERRED_TOPOLOGY]);
+        required_topology.splice(..0, confined_to.map(String::from));
+        if names_network(&required_topology) {
+            preferred_topology.push(gang::EXECUTOR_LEVEL.into());
+        }
         Self { name, minimum, timeout_seconds: 0, required_topology, preferred_topology }
     }
 

@@ -32,6 +32,8 @@ pub struct MemberExit {
     pub exit_codes: Vec<(String, i32)>,
     /// Whether the member was taken off its node, by a preemption, by its cluster, or because its lease expired.
     pub was_disrupted: bool,
+    /// The type and status of each condition that a user or a controller had put on its pod.
+    pub pod_conditions: Vec<(String, String)>,
     /// Why it ended, in words. It may be empty.
     pub message: String,
 }
@@ -57,6 +59,7 @@ impl MemberExit {
             exit_codes: notes.map(|notes| notes.exit_codes.clone()).unwrap_or_default(),
             was_disrupted: matches!(run.and_then(|run| run.ended), Some((_, RunEnd::Preempted | RunEnd::Expired)))
                 || matches!(notes.and_then(|notes| notes.cause.kind()), Some(CauseKind::Disrupted(_))),
+            pod_conditions: notes.map(|notes| notes.pod_conditions.clone()).unwrap_or_default(),
             message: end_reason.or_else(|| run.map(Run::message)).unwrap_or_default(),
         }
     }

@@ -1,5 +1,6 @@
 //! Checks that a workload's members would be admitted, so that a client hears of a bad pod when it writes.
 
+use muster_model::gang::NETWORK_LEVEL;
 use muster_model::{Invalid, excerpt};
 use muster_proto::v1::Config;
 
@@ -47,6 +48,7 @@ pub fn check_members(
     let job_set = manifest.kind.key(manifest.metadata.namespace(), manifest.metadata.name()).job_set();
     let is_training = matches!(manifest.spec, ObjectSpec::Training(_));
     let is_gang = is_training || (manifest.kind.runs_pods() && has_topology(manifest));
-    let gang = is_gang.then(|| GangRequest::for_workload(manifest, job_set.clone(), 1, is_training));
+    let gang =
+        is_gang.then(|| GangRequest::for_workload(manifest, job_set.clone(), 1, is_training.then_some(NETWORK_LEVEL)));
     submission::admit(manifest, templates, gang.as_ref(), queue, &job_set, config).map(drop)
 }

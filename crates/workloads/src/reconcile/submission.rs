@@ -2,6 +2,7 @@
 //! so they pass through the same admission as any other job, under Kubernetes' rules for pods.
 
 use muster_model::admission::{PodRules, admit_with_rules};
+use muster_model::gang::{EXECUTOR_LEVEL, NETWORK_LEVEL};
 use muster_model::{Invalid, excerpt};
 use muster_proto::EncodedPod;
 use muster_proto::api::{JobSubmitRequest, JobSubmitRequestItem};
@@ -10,12 +11,13 @@ use muster_proto::json::descriptor_of;
 use muster_proto::v1::{Config, JobSpec, Submit};
 
 use super::borrowed::BorrowedTerms;
-use super::gang::{GangRequest, gang_name, has_topology, pod_group_gang_name, read_pod_group};
+use super::gang::{GangRequest, gang_name, has_topology, pod_group_gang_name, read_pod_group, requires_network};
 use super::hold::HoldReason;
 use super::input::ReconcileInput;
 use super::member_template::MemberTemplate;
 use super::pod_group_phase::{self, PodGroupPhase};
 use crate::keys;
+use crate::kinds::Framework;
 use crate::manifest::Manifest;
 use crate::specs::ObjectSpec;
 
@@ -66,13 +68,17 @@ fn own_gang(input: &ReconcileInput, terms: &StartTerms, minimum: u32, has_restar
     let ReconcileInput { object, manifest, .. } = *input;
     let BorrowedTerms { services, claims, .. } = &terms.borrowed;
     // Neither a Service nor a volume reaches from one cluster to another.
-    let stays_on_one_executor = match &manifest.spec {
-        ObjectSpec::Training(_) => true,
-        ObjectSpec::Job(_) => !services.is_empty() || !claims.is_empty(),
-        ObjectSpec::Deployment(_) => !claims.is_empty(),
-        _ => false,
+    let confined_to = match &manifest.spec {
+        // An MPI launcher reaches its workers through files of their executor. A scheduler of level 1 knows no networks.
+        ObjectSpec::Training(spec) if spec.framework == Framework::Mpi || input.level < 2 => Some(EXECUTOR_LEVEL),
+        ObjectSpec::Training(_) => Some(NETWORK_LEVEL),
+        // On Kubernetes, the network that a TrainJob's Jobs ask for is one cluster too.
+        ObjectSpec::Job(_) if requires_network(manifest) => None,
+        ObjectSpec::Job(_) if !services.is_empty() || !claims.is_empty() => Some(EXECUTOR_LEVEL),
+        ObjectSpec::Deployment(_) if !claims.is_empty() => Some(EXECUTOR_LEVEL),
+        _ => None,
     };
-    let mut gang = GangRequest::for_workload(manifest, gang_name(object, manifest), minimum, stays_on_one_executor);
+    let mut gang = GangRequest::for_workload(manifest, gang_name(object, manifest), minimum, confined_to);
     if let Some(size) = keys::count(&manifest.metadata, keys::GROUP_SIZE) {
         let is_fast = keys::value(&manifest.metadata, keys::GROUP_FAST_ADMISSION) == Some("true");
         return Some(GangRequest { minimum: if terms.has_begun || is_fast { 1 } else { size }, ..gang });
@@ -83,7 +89,8 @@ fn own_gang(input: &ReconcileInput, terms: &StartTerms, minimum: u32, has_restar
         gang.timeout_seconds = spec.scheduling_policy().and_then(|policy| policy.schedule_timeout_seconds).unwrap_or(0);
     }
     let has_gang = input.gang.is_some_and(|gang| gang.live > 0);
-    (minimum > 1 || has_gang || stays_on_one_executor || has_topology(manifest)).then_some(gang)
+    (minimum > 1 || has_gang || confined_to.is_some() || requires_network(manifest) || has_topology(manifest))
+        .then_some(gang)
 }
 
 /// Gives the templates the node selector and the priority class of the PodGroup `name`, and returns its gang.

@@ -1,5 +1,6 @@
 //! The spec of a `batch/v1` Job, with its failure and success policies. `reconcile::job` acts on it.
 
+use muster_model::job::BUILT_IN_POD_CONDITIONS;
 use muster_model::{Invalid, require};
 use muster_proto::meta::{LabelSelector, ObjectMeta};
 use schemars::JsonSchema;
@@ -132,24 +133,50 @@ pub struct SuccessRule {
     succeeded_count: Option<u32>,
 }
 
+/// What the rules of a `podFailurePolicy` look at.
+pub struct FailedPod<'a> {
+    /// By container name.
+    pub exit_codes: &'a [(String, i32)],
+    /// The type and status of each condition that a user or a controller has set.
+    pub conditions: &'a [(String, String)],
+    /// This stands for the condition `DisruptionTarget`.
+    pub was_disrupted: bool,
+}
+
 impl PodCondition {
-    /// Returns whether this is `DisruptionTarget`, which is the only pod condition that Muster can tell.
+    fn status(&self) -> &str {
+        self.status.as_deref().unwrap_or("True")
+    }
+
     fn is_disruption(&self) -> bool {
-        self.r#type == "DisruptionTarget" && self.status.as_ref().is_none_or(|status| status == "True")
+        self.r#type == "DisruptionTarget" && self.status() == "True"
+    }
+
+    fn matches(&self, pod: &FailedPod) -> bool {
+        (self.is_disruption() && pod.was_disrupted)
+            || pod.conditions.iter().any(|(name, status)| *name == self.r#type && status == self.status())
+    }
+
+    fn check(&self, path: &str) -> Result<(), Invalid> {
+        require!(!self.r#type.is_empty(), "{path}.type is missing");
+        require!(["True", "False", "Unknown"].contains(&self.status()), "{path}.status must be True, False or Unknown");
+        require!(
+            self.is_disruption() || !BUILT_IN_POD_CONDITIONS.contains(&&*self.r#type),
+            "{path}: of Kubernetes' own conditions, Muster can only tell that DisruptionTarget is True"
+        );
+        Ok(())
     }
 }
 
 impl FailureRule {
-    /// Returns whether the rule applies to a pod whose containers, by name, ended with `exit_codes`. A pod
-    /// `was_disrupted` if it was preempted or its lease expired.
-    fn matches(&self, exit_codes: &[(String, i32)], was_disrupted: bool) -> bool {
+    fn matches(&self, pod: &FailedPod) -> bool {
         let matches_codes = |rule: &ExitCodes| {
             let is_named = |name| rule.container_name.as_ref().is_none_or(|wanted| wanted == name);
-            let mut codes = exit_codes.iter().filter(|(name, code)| *code != 0 && is_named(name));
+            let mut codes = pod.exit_codes.iter().filter(|(name, code)| *code != 0 && is_named(name));
             codes.any(|(_, code)| rule.values.contains(code) == (rule.operator == ExitCodeOperator::In))
         };
         self.on_exit_codes.as_ref().is_some_and(matches_codes)
-            || (was_disrupted && self.on_pod_conditions.iter().flatten().any(PodCondition::is_disruption))
+            || self.on_pod_conditions.iter().flatten().any(|condition| condition.matches(pod))
     }
 }
 
@@ -190,11 +217,10 @@ impl BatchJobSpec {
         self.template.pod().restart_policy() == "OnFailure" && self.backoff_limit_per_index.is_none()
     }
 
-    /// Returns the index and the action of the first rule of `podFailurePolicy` that matches a failed pod, given its
-    /// exit codes by container name.
-    pub fn failure_rule(&self, exit_codes: &[(String, i32)], was_disrupted: bool) -> Option<(usize, PodFailureAction)> {
+    /// Returns the index and the action of the first rule of `podFailurePolicy` that matches the pod.
+    pub fn failure_rule(&self, pod: &FailedPod) -> Option<(usize, PodFailureAction)> {
         let mut rules = self.pod_failure_policy.iter().flat_map(|policy| &policy.rules).enumerate();
-        rules.find(|(_, rule)| rule.matches(exit_codes, was_disrupted)).map(|(index, rule)| (index, rule.action))
+        rules.find(|(_, rule)| rule.matches(pod)).map(|(index, rule)| (index, rule.action))
     }
 
     /// Checks the spec of a Job called `name`, whose labels and annotations are in `metadata`.
@@ -257,10 +283,9 @@ impl BatchJobSpec {
                 per_index || rule.action != PodFailureAction::FailIndex,
                 "{path}: FailIndex needs backoffLimitPerIndex"
             );
-            require!(
-                conditions.iter().all(PodCondition::is_disruption),
-                "{path}.onPodConditions: the only condition that Muster can tell is that DisruptionTarget is True"
-            );
+            for (index, condition) in conditions.iter().enumerate() {
+                condition.check(&format!("{path}.onPodConditions[{index}]"))?;
+            }
         }
         Ok(())
     }

@@ -141,7 +141,7 @@ fn a_field_that_cannot_be_honoured_is_refused_with_its_path() {
         (job("managedBy: example.com/other"), "spec.managedBy "),
         (
             job("podFailurePolicy: {rules: [{action: Ignore, onPodConditions: [{type: Ready}]}]}"),
-            "spec.podFailurePolicy.rules[0].onPodConditions:",
+            "spec.podFailurePolicy.rules[0].onPodConditions[0]:",
         ),
         (
             job_with_pod("", "Never", "labels: {scheduling.x-k8s.io/pod-group: g}"),

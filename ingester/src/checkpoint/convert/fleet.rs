@@ -9,7 +9,7 @@ use super::common::{export_place, import_id, import_place};
 use crate::store::rows::{ExecutorRow, GpuMixRow, Liveness, NodeRow, Proto, ShapeCount, StoppingRunRow};
 
 pub fn export_executor(name: String, row: ExecutorRow) -> state::Executor {
-    let ExecutorRow { cordon, cordoned_nodes, last_seen, address, liveness, instance } = row;
+    let ExecutorRow { cordon, cordoned_nodes, departures, last_seen, address, liveness, instance } = row;
     let contact = match liveness {
         Liveness::Live => executor::Contact::Live,
         Liveness::Silent => executor::Contact::Silent,
@@ -19,6 +19,7 @@ pub fn export_executor(name: String, row: ExecutorRow) -> state::Executor {
         name,
         cordon,
         cordoned_nodes: cordoned_nodes.into_iter().collect(),
+        departures: departures.into_iter().map(|(node, time)| (node, time.0)).collect(),
         last_seen: last_seen.0,
         address,
         contact: contact.into(),
@@ -35,6 +36,7 @@ pub fn import_executor(executor: state::Executor) -> ExecutorRow {
         },
         cordon: executor.cordon,
         cordoned_nodes: executor.cordoned_nodes.into_iter().collect(),
+        departures: executor.departures.into_iter().map(|(node, time)| (node, Time(time))).collect(),
         last_seen: Time(executor.last_seen),
         address: executor.address,
         instance: executor.instance.map(Into::into),

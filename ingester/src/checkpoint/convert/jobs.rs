@@ -116,6 +116,7 @@ fn export_notes(notes: RunNotes) -> state::RunNotes {
         ingress_addresses,
         exit_codes,
         backoff_until,
+        pod_conditions,
     } = notes;
     state::RunNotes {
         cause: export_cause(&cause),
@@ -125,6 +126,7 @@ fn export_notes(notes: RunNotes) -> state::RunNotes {
         ingresses: ingress_addresses.into_iter().map(|(port, address)| run_notes::Ingress { port, address }).collect(),
         exit_codes: exit_codes.into_iter().map(|(container, code)| run_notes::ExitCode { container, code }).collect(),
         backoff_until: backoff_until.map(|time| time.0),
+        pod_conditions: pod_conditions.into_iter().collect(),
     }
 }
 
@@ -136,6 +138,7 @@ fn import_notes(notes: state::RunNotes) -> RunNotes {
         ingress_addresses: notes.ingresses.into_iter().map(|ingress| (ingress.port, ingress.address)).collect(),
         exit_codes: notes.exit_codes.into_iter().map(|exit| (exit.container, exit.code)).collect(),
         backoff_until: notes.backoff_until.map(Time),
+        pod_conditions: notes.pod_conditions.into_iter().collect(),
     }
 }
 

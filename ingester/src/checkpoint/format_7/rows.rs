@@ -127,7 +127,7 @@ impl ExecutorV7 {
         let Self { cordon, cordoned_nodes, last_seen, address, liveness, instance } = self;
         let contact = liveness as i32;
         let instance = instance.map(Into::into);
-        state::Executor { name, cordon, cordoned_nodes, last_seen, address, contact, instance }
+        state::Executor { name, cordon, cordoned_nodes, last_seen, address, contact, instance, ..Default::default() }
     }
 }
 
@@ -357,7 +357,7 @@ impl JobV7 {
             index,
             state,
             shape,
-            priority,
+            priority: priority.into(),
             changed,
             gang,
             expires,
@@ -439,6 +439,7 @@ impl From<RunNotesV7> for state::RunNotes {
                 .map(|(container, code)| run_notes::ExitCode { container, code })
                 .collect(),
             backoff_until: row.backoff_until,
+            pod_conditions: Default::default(),
         }
     }
 }
@@ -509,7 +510,7 @@ impl From<FactV7> for state::Fact {
             FactKindV7::Utilisation { pod_uid, detail } => with_detail(Kind::Utilisation, pod_uid, detail),
             FactKindV7::Cancelled { announced } => Self { announced, ..plain(Kind::Cancelled) },
             FactKindV7::Reprioritized { priority, announced, priority_changed } => {
-                Self { priority, announced, priority_changed, ..plain(Kind::Reprioritized) }
+                Self { priority: priority.into(), announced, priority_changed, ..plain(Kind::Reprioritized) }
             }
             FactKindV7::Preempted { announced, for_job, text, requeued } => {
                 Self { announced, other_job: for_job.map(Into::into), requeued, ..with_cause(Kind::Preempted, text) }

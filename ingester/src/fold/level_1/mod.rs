@@ -35,8 +35,20 @@ pub fn drop_later_fields(source: Option<&mut Source>, body: &mut Body) {
     let change = match body {
         Body::ChangeObject(change) => Some(change),
         Body::Submit(submit) => {
-            submit.jobs.iter_mut().for_each(|job| job.not_before = None);
+            for job in &mut submit.jobs {
+                job.not_before = None;
+                job.priority = as_32_bits(job.priority);
+            }
+            submit.shapes.iter_mut().for_each(|shape| shape.user.clear());
             submit.object.as_mut()
+        }
+        Body::Reprioritize(request) => {
+            request.priority = as_32_bits(request.priority);
+            None
+        }
+        Body::Preempt(request) => {
+            request.requeue = false;
+            None
         }
         Body::Claim(claim) => {
             claim.max_record_bytes = 0;
@@ -54,4 +66,9 @@ pub fn drop_later_fields(source: Option<&mut Source>, body: &mut Body) {
     if let Some(memory) = &mut change.memory {
         memory.seed_settings.clear();
     }
+}
+
+/// Release 0.1.0 reads a job's priority as an unsigned 32-bit number, and protobuf then drops the higher bits.
+fn as_32_bits(priority: i64) -> i64 {
+    (priority as u32).into()
 }

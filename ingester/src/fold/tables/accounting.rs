@@ -1,10 +1,10 @@
-//! What rate limits and fair share remember about past runs. Neither costs anything until it is configured.
+//! What rate limits, fair share and users' turns remember about past runs. None costs anything until it is used.
 
 use foldhash::{HashMap, HashSet};
 use muster_model::change::{Change, LiveRun};
 use muster_model::rate_limit::{RateLimit, TokenBucket};
 use muster_model::usage::UsageHistory;
-use muster_model::{Name, Time};
+use muster_model::{Name, Position, Time};
 use muster_proto::v1::Config;
 
 use crate::error::Error;
@@ -19,6 +19,8 @@ pub struct RunAccounting {
     usage: HashMap<UsageKey, UsageHistory>,
     changed_buckets: HashSet<Name>,
     changed_usage: HashSet<UsageKey>,
+    /// By queue and user, the latest round of this batch that started a job of theirs.
+    new_turns: HashMap<(Name, String), Position>,
 }
 
 impl RunAccounting {
@@ -28,6 +30,7 @@ impl RunAccounting {
             usage: stored.usage()?.into_iter().collect(),
             changed_buckets: HashSet::default(),
             changed_usage: HashSet::default(),
+            new_turns: HashMap::default(),
         })
     }
 
@@ -39,6 +42,12 @@ impl RunAccounting {
             self.spend_token(run.queue.clone(), limit, run.leased);
         }
         self.record_usage(run, run.leased, config, 1);
+    }
+
+    pub fn note_turn(&mut self, run: &LiveRun, round: Position) {
+        if !run.shape.user.is_empty() {
+            self.new_turns.insert((run.queue.clone(), run.shape.user.clone()), round);
+        }
     }
 
     pub fn run_ended(&mut self, run: &LiveRun, now: Time, config: &Config) {
@@ -70,6 +79,10 @@ impl RunAccounting {
             let bucket = self.buckets[&queue];
             tx.batch.put(&Table::TokenBuckets.key().name(&queue), &bucket);
             tx.changes.push(Change::TokenBucket(queue, bucket));
+        }
+        for ((queue, user), position) in self.new_turns.drain() {
+            tx.batch.put(&Table::UserTurns.key().name(&queue).name(&user), &position);
+            tx.changes.push(Change::UserTurn { queue, user, position });
         }
         for key in self.changed_usage.drain() {
             let history = self.usage[&key].clone();

@@ -141,8 +141,8 @@ impl FleetTables {
         self.executors.get(name)
     }
 
-    /// Changes an executor's row, which is created if need be. Afterwards, an executor with no node, no run and no
-    /// cordon is forgotten, unless it has just been heard from.
+    /// Changes an executor's row, which is created if need be. Afterwards, an executor with no node, no run, no
+    /// cordon and no departure is forgotten, unless it has just been heard from.
     pub fn change_executor(&mut self, tx: &mut Transaction, name: &str, change: impl FnOnce(&mut ExecutorRow)) {
         let nodes = self.nodes_of(name);
         let row = self.executors.entry(name.to_owned()).or_default();
@@ -152,7 +152,7 @@ impl FleetTables {
         let affects_nodes = row.cordon.is_some() != was_cordoned || row.is_silent() != was_silent;
 
         let key = Table::Executors.key().name(name);
-        let has_cordon = row.cordon.is_some() || !row.cordoned_nodes.is_empty();
+        let has_cordon = row.cordon.is_some() || !row.cordoned_nodes.is_empty() || !row.departures.is_empty();
         if nodes.is_empty() && !has_cordon && row.last_seen != tx.now() {
             self.executors.remove(name);
             tx.batch.delete(&key);

@@ -30,7 +30,7 @@ pub struct PageIndex {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct QueuedClass {
     shape: ShapeId,
-    priority: u32,
+    priority: i64,
 }
 
 /// One row of [`Table::Queued`].

@@ -15,7 +15,7 @@ use muster_model::{JobId, Name};
 use muster_workloads::member;
 
 use crate::error::Error;
-use crate::store::keys::Table;
+use crate::store::keys::{KeyReader, Table};
 use crate::store::rows::{GpuMixRow, JobPage, ShapeCount};
 use crate::store::snapshot::Snapshot;
 
@@ -130,6 +130,9 @@ impl SchedulingState for Snapshot {
         for (UsageKey { pool, queue }, history) in self.usage()? {
             changes.push(Change::Usage { pool, queue, history });
         }
+        let to_turn =
+            |mut key: KeyReader, position| Change::UserTurn { queue: key.name().into(), user: key.name(), position };
+        changes.extend(self.scan(&Table::UserTurns.key()).collect(to_turn)?);
         changes.extend(self.gangs_as_changes()?);
         changes.extend(self.fleet_as_changes()?);
         Ok(changes)
@@ -163,7 +166,7 @@ impl Backlog for Snapshot {
         while entries.len() < limit
             && let Some((mut key, bits)) = rows.next::<u64>()?
         {
-            let first = QueueEntry { priority: key.number() as u32, position: key.number(), job: JobId(key.last_id()) };
+            let first = QueueEntry { priority: key.signed(), position: key.number(), job: JobId(key.last_id()) };
             let in_row = JobPage::slots(bits).map(|slot| first.plus(slot as u32));
             entries.extend(in_row.filter(|&entry| Some(entry) > after));
         }

@@ -1,6 +1,6 @@
 //! The rows of nodes, and of the executors that report them and run jobs on them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_model::change::NodeState;
@@ -37,6 +37,7 @@ impl NodeRow {
     pub fn into_state(self, executor: Option<&ExecutorRow>) -> Option<NodeState> {
         Some(NodeState {
             cordoned: executor.is_some_and(|executor| executor.cordoned_nodes.contains(&*self.place.node)),
+            departure: executor.and_then(|executor| executor.departures.get(&*self.place.node)).copied(),
             place: self.place,
             node: self.node?.0,
             executor_cordoned: executor.is_some_and(|executor| executor.cordon.is_some()),
@@ -67,6 +68,8 @@ pub struct ExecutorRow {
     pub cordon: Option<String>,
     /// The names of single nodes that a user has closed. They need not be listed at present.
     pub cordoned_nodes: BTreeSet<String>,
+    /// By the name of a node, when a user has said that it leaves. It need not be listed at present.
+    pub departures: BTreeMap<String, Time>,
     /// This is coarse, since most contacts write no record.
     pub last_seen: Time,
     /// The address of the replica that the executor last talked to.

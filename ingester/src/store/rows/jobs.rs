@@ -74,7 +74,7 @@ impl JobPage {
     /// The key of the row of [`Table::Queued`] that has a bit for this queue entry.
     pub(crate) fn queued_key(queue: &str, shape: ShapeId, entry: QueueEntry) -> RowKey {
         let (first, _) = Self::locate(entry.job);
-        Table::Queued.subqueue(queue, shape).number(entry.priority.into()).number(entry.position).id(first.0)
+        Table::Queued.subqueue(queue, shape).signed(entry.priority).number(entry.position).id(first.0)
     }
 
     /// Returns the first job of the job's page, and the job's slot there.

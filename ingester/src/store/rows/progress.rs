@@ -106,6 +106,9 @@ impl Progress {
         if self.level == 1 && submit.jobs.iter().any(|job| job.not_before.is_some()) {
             return self.require_level(2, &format!("the annotation {}", spec::NOT_BEFORE));
         }
+        if self.level == 1 && submit.jobs.iter().any(|job| job.priority < 0) {
+            return self.require_level(2, "a negative priority");
+        }
         if self.level == 1 && submit.object.is_none() && submit.shapes.iter().any(matching::has_pod_rules) {
             return self.require_level(2, "required pod affinity, pod anti-affinity or topology spread");
         }

@@ -1,7 +1,6 @@
 //! Explains why a queued job has not started: what holds back its queue, then what it meets in each pool, and last its
 //! place in its queue.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use muster_model::Time;
@@ -59,7 +58,9 @@ pub fn explain_waiting<B: Backlog>(
     let shape = ledger.shapes.intern(job.shape_id, &job.shape);
     let gang = job.gang.and_then(|id| waiting.gangs.get(id));
     let ready_gang = gang.filter(|gang| gang.is_ready());
-    let jobs_ahead = count_jobs_ahead(waiting, job, backlog)?;
+    let takes_turns =
+        !ledger.has_quota(queue) && waiting.subqueues_of(job.queue).any(|other| other.shape.user != shape.user);
+    let jobs_ahead = count_jobs_ahead(waiting, job, takes_turns, backlog)?;
 
     let mut reasons = Vec::new();
     match &ledger.queues[queue].definition {
@@ -99,7 +100,7 @@ pub fn explain_waiting<B: Backlog>(
         let found = explainer.explain(&mut bookings, &admissible_shapes, may_start);
         reasons.extend(wording::in_pool(found, &bookings.ledger.pools[pool]));
     }
-    reasons.push(place_in_queue(job.queue, jobs_ahead));
+    reasons.push(place_in_queue(job.queue, jobs_ahead, takes_turns));
     Ok(reasons)
 }
 
@@ -112,9 +113,22 @@ fn incomplete_gang(gang: &GangView) -> Reason {
 }
 
 /// Counts the jobs of the same queue that come before this one, leaving out those of its own gang.
-fn count_jobs_ahead<B: Backlog>(waiting: &WaitingWork, job: &WaitingJob, backlog: &B) -> Result<u64, B::Error> {
-    let is_ahead =
-        |shape: &IndexedShape, entry| (Reverse(shape.spec.priority), entry) < (Reverse(job.shape.priority), job.entry);
+/// If the job `takes_turns`, other users' jobs are ahead of it only by their priorities.
+fn count_jobs_ahead<B: Backlog>(
+    waiting: &WaitingWork,
+    job: &WaitingJob,
+    takes_turns: bool,
+    backlog: &B,
+) -> Result<u64, B::Error> {
+    let is_ahead = |shape: &IndexedShape, entry: QueueEntry| {
+        let by_class = job.shape.priority.cmp(&shape.spec.priority);
+        let within_class = if takes_turns && shape.spec.user != job.shape.user {
+            entry.priority.max(0).cmp(&job.entry.priority.max(0))
+        } else {
+            entry.cmp(&job.entry)
+        };
+        by_class.then(within_class).is_lt()
+    };
     let other_gangs =
         waiting.gangs.iter().filter(|gang| *gang.state.queue == *job.queue && Some(gang.id()) != job.gang);
     let members = other_gangs.flat_map(|gang| &gang.queued);
@@ -131,12 +145,15 @@ fn count_jobs_ahead<B: Backlog>(waiting: &WaitingWork, job: &WaitingJob, backlog
     Ok(count)
 }
 
-fn place_in_queue(queue: &str, jobs_ahead: u64) -> Reason {
-    let text = match jobs_ahead {
+fn place_in_queue(queue: &str, jobs_ahead: u64, takes_turns: bool) -> Reason {
+    let mut text: String = match jobs_ahead {
         0 => "It is first in its queue.".into(),
         MAX_COUNTED_AHEAD.. => format!("Its queue has at least {} ahead of it.", counted(jobs_ahead, "job")),
         _ => format!("Its queue has {} ahead of it.", counted(jobs_ahead, "job")),
     };
+    if takes_turns {
+        text.push_str(" Other users' jobs take turns with it.");
+    }
     reason(Code::PlaceInQueue, queue, jobs_ahead, text)
 }
 

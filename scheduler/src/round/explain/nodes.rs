@@ -110,6 +110,8 @@ fn count_obstacles(
             Some(NodeObstacle::new(Code::NodeAffinity, &spec.executor))
         } else if let Some(resource) = lacking_resource(ledger, shape, &Room::of_empty_node(&info.capacity)) {
             Some(NodeObstacle::new(Code::NodesTooSmall, resource))
+        } else if !info.outlasts(shape) {
+            Some(NodeObstacle::new(Code::NodesLeaving, ""))
         } else if route.is_none() {
             Some(NodeObstacle::new(Code::PoolDisabled, ""))
         } else {
@@ -163,6 +165,8 @@ fn describe(NodeObstacle { code, subject }: &NodeObstacle, spec: &Shape) -> Stri
         Code::NodeTaint => format!("the taint {subject}, which it does not tolerate"),
         Code::NodeAvoided => "its earlier failure there".into(),
         Code::NodesTooSmall => format!("a capacity of less than {} {subject}", requested()),
+        Code::NodesLeaving if spec.deadline_seconds == 0 => "having a time to leave, since it has no deadline".into(),
+        Code::NodesLeaving => "leaving before its deadline would end".into(),
         Code::PoolDisabled => "the pool's settings".into(),
         Code::NodesCordoned => "a cordon".into(),
         Code::NodesSilent => format!("the silence of executor {subject:?}"),

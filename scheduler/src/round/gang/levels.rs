@@ -3,7 +3,7 @@
 //! The nodes form a tree by their values of these labels. The nodes that agree on the first so many are a domain.
 
 use muster_model::change::NodeState;
-use muster_model::gang::EXECUTOR_LEVEL;
+use muster_model::gang::{EXECUTOR_LEVEL, NETWORK_LEVEL};
 
 use super::members::MemberGroup;
 use crate::gangs::GangView;
@@ -53,6 +53,7 @@ fn append_labels(labels: &mut Vec<String>, named: &[String], flavor_topology: Op
 pub fn domain_path<'a>(node: &'a NodeState, labels: &[String]) -> Vec<&'a str> {
     let value = |label: &String| match label.as_str() {
         EXECUTOR_LEVEL => &*node.place.executor,
+        NETWORK_LEVEL => node.node.labels.get(label).map_or(&*node.place.executor, String::as_str),
         _ => node.node.labels.get(label).map_or("", String::as_str),
     };
     labels.iter().map(value).collect()

@@ -16,4 +16,5 @@ export function whyClosed(status: NodeStatus): string | undefined {
   if (status.executorCordoned) return "Its executor is cordoned";
   if (status.cordoned) return "Cordoned";
   if (status.node.unschedulable) return "Unschedulable";
+  if (status.leavesAt && Date.parse(status.leavesAt) <= Date.now()) return "Its time to leave has come";
 }

@@ -25,7 +25,7 @@ use super::timer::{RequeueTimer, stored_time};
 use crate::conditions::Conditions;
 use crate::keys;
 use crate::limits::MAX_MEMBERS;
-use crate::specs::job::{BatchJobSpec, PodFailureAction};
+use crate::specs::job::{BatchJobSpec, FailedPod, PodFailureAction};
 
 const MAX_BACKOFF_SECONDS: u32 = 600;
 
@@ -87,7 +87,11 @@ fn record_exit(
         return None;
     }
 
-    let rule = spec.failure_rule(&exit.exit_codes, exit.was_disrupted);
+    let rule = spec.failure_rule(&FailedPod {
+        exit_codes: &exit.exit_codes,
+        conditions: &exit.pod_conditions,
+        was_disrupted: exit.was_disrupted,
+    });
     let action = rule.map_or(PodFailureAction::Count, |(_, action)| action);
     let is_counted = action != PodFailureAction::Ignore;
     tally.failed += u64::from(is_counted);

@@ -54,7 +54,9 @@ pub fn launch_due_jobs(
             annotations.insert(keys::GROUP_SIZE.into(), gang_size.to_string());
         }
         // A gang ends with its last pod, so it cannot keep a later Job where the earlier ones were.
-        if let Some(cluster) = plan.state.clusters.keys().next().filter(|_| job_set.needs_one_cluster()) {
+        if let Some(cluster) =
+            plan.state.clusters.keys().next().filter(|_| plan.state.clusters.len() == 1 && job_set.needs_one_cluster())
+        {
             annotations.entry(keys::EXECUTOR.into()).or_insert_with(|| cluster.clone());
         }
         let key = JOB.key(&input.object.key.namespace, &job_set.job_name(job));

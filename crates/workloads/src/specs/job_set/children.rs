@@ -71,6 +71,13 @@ impl<'a> JobSetChildren<'a> {
         self.service().is_some() || self.spec.claim_templates().next().is_some()
     }
 
+    /// Returns the level of topology that stands for one cluster. Only a TrainJob's pods may be on several plain
+    /// machines, since others may put their peers' names together as they run, where no executor can translate them.
+    fn shared_level(&self) -> &'static str {
+        let is_train_job = self.metadata.owner_references.iter().any(|owner| owner.kind() == "TrainJob");
+        if is_train_job { gang::NETWORK_LEVEL } else { gang::EXECUTOR_LEVEL }
+    }
+
     /// Returns the values that any of the pod templates has for these annotations.
     pub fn topology_levels(&self, annotations: &[&str]) -> Vec<&str> {
         let templates = self.spec.replicated_jobs.iter().map(|job| &job.template.spec.template);
@@ -90,7 +97,7 @@ impl<'a> JobSetChildren<'a> {
         metadata.0.annotations.extend(keys::inherited_annotations(self.metadata));
 
         // All Jobs share one gang, which keeps the terms of whichever comes first. So each states them all.
-        let mut required = Vec::from_iter(self.needs_one_cluster().then_some(gang::EXECUTOR_LEVEL));
+        let mut required = Vec::from_iter(self.needs_one_cluster().then(|| self.shared_level()));
         required.extend(self.topology_levels(&[gang::REQUIRED_TOPOLOGY, keys::REQUIRED_TOPOLOGY]));
         let preferred = self.topology_levels(&[gang::PREFERRED_TOPOLOGY, keys::PREFERRED_TOPOLOGY]);
         let annotations = &mut spec.template.metadata_mut().annotations;
