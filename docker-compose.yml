@@ -3,7 +3,7 @@
 #
 #   docker compose up --detach --build
 #   export MUSTER_SERVER=127.0.0.1:50051,127.0.0.1:50052
-#   muster queue create default && muster run -- echo hello
+#   muster run --scratch --no-env -- echo hello
 x-replica: &replica
   image: muster
   # A replica ends while Kafka is still starting.

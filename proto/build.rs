@@ -60,7 +60,9 @@ fn generate(files: FileDescriptorSet, builder: tonic_prost_build::Builder) -> Re
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names();
     // These hold private values, so `redaction.rs` says how they are printed.
-    config.skip_debug([".k8s.io.api.core.v1.EnvVar", ".muster.v1.DataObject"]);
+    let ours = ["AttachedFiles", "AttachmentBundle", "Attachments", "Command", "DataObject", "RunCommandsRequest"];
+    let ours = ours.map(|name| format!(".muster.v1.{name}"));
+    config.skip_debug(ours.iter().map(String::as_str).chain([".k8s.io.api.core.v1.EnvVar"]));
     // Ordered maps make the encoding of a message a function of its content.
     Ok(builder.btree_map(".").compile_fds_with_config(files, config)?)
 }

@@ -20,7 +20,6 @@ def up(tmp_path):
 @pytest.fixture
 def server(tmp_path):
     with harness.Server(tmp_path / "data") as running:
-        running.run("queue", "create", "default")
         yield running
 
 

@@ -28,7 +28,7 @@ use muster_log::descriptors;
 use muster_scheduler::POLICY_VERSION;
 
 use crate::args::ConnectionArgs;
-use crate::commands::{IncompleteAudit, MusterCommand, SUPERVISOR_ARGUMENTS};
+use crate::commands::{IncompleteAudit, MusterCommand, RunExit, SUPERVISOR_ARGUMENTS};
 use crate::logging::LogFormat;
 use crate::output::{OutputFormat, Printer, StdoutClosed, print_note};
 
@@ -40,8 +40,8 @@ static VERSION: LazyLock<String> = LazyLock::new(|| {
     format!("{} (policy version {POLICY_VERSION}) (format level {NEWEST_LEVEL})", env!("CARGO_PKG_VERSION"))
 });
 
-const EXIT_STATUS_HELP: &str =
-    "Exit status: 0 for success, 1 for a failure, 2 for wrong usage, 3 for an audit that is incomplete.";
+const EXIT_STATUS_HELP: &str = "Exit status: 0 for success, 1 for a failure, 2 for wrong usage, \
+    3 for an audit that is incomplete. `muster run` exits as its job did.";
 
 /// A batch scheduler for many clusters and many teams.
 ///
@@ -92,6 +92,9 @@ async fn run_command() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<StdoutClosed>() => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(exit) = error.downcast_ref::<RunExit>() {
+                exit.end_process();
+            }
             print_note(format_args!("error: {}", printable(&format!("{error:#}"))));
             if error.is::<IncompleteAudit>() { IncompleteAudit::EXIT_STATUS.into() } else { ExitCode::FAILURE }
         }

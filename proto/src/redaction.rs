@@ -5,7 +5,7 @@ use std::fmt::{Debug, Formatter, Result};
 
 use crate::EncodedPod;
 use crate::core::EnvVar;
-use crate::v1::DataObject;
+use crate::v1::{AttachedFiles, AttachmentBundle, Attachments, Command, DataObject, RunCommandsRequest};
 
 impl Debug for EnvVar {
     fn fmt(&self, formatter: &mut Formatter) -> Result {
@@ -19,6 +19,19 @@ impl Debug for DataObject {
         formatter.debug_struct("DataObject").field("name", &self.name).finish_non_exhaustive()
     }
 }
+
+/// Prints nothing but the names of messages that may hold a caller's environment or files.
+macro_rules! debug_by_name {
+    ($($message:ident),*) => {$(
+        impl Debug for $message {
+            fn fmt(&self, formatter: &mut Formatter) -> Result {
+                formatter.debug_struct(stringify!($message)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+debug_by_name!(AttachedFiles, AttachmentBundle, Attachments, Command, RunCommandsRequest);
 
 impl Debug for EncodedPod {
     fn fmt(&self, formatter: &mut Formatter) -> Result {

@@ -179,7 +179,6 @@ def test_the_map_shows_stranded_gpus(tmp_path, page):
     with Server(tmp_path / "data") as server:
         visit(page, server, "nodes")
         expect(page.get_by_text("No nodes yet")).to_be_visible()
-        server.run("queue", "create", "default")
         server.spawn("executor", "simulated", "--nodes", tmp_path / "nodes")
         hungry = command_job("sleep", "600", cpu="8")
         hungry["podSpec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"] = 1

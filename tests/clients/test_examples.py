@@ -95,8 +95,6 @@ def start_cell(tmp_path):
             command, *flags = ["up", "--resource", "cpu=2"] if runs_jobs else ["serve"]
             server = Server(tmp_path / "data", "kafka", "--config", config, *flags, command=command)
             cleanup.enter_context(server)
-            if not runs_jobs:
-                server.run("queue", "create", "default")
             return Cell(server, language, tmp_path, cleanup)
 
         yield start

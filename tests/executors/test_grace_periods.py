@@ -40,7 +40,6 @@ def diary(tmp_path):
 @pytest.fixture
 def cell(tmp_path, diary):
     with configured(tmp_path, {"executorTimeoutSeconds": 8}, "embedded", "serve") as server:
-        server.run("queue", "create", "default")
         yield server
         diary.gate.touch()
 

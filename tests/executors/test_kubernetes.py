@@ -1,5 +1,6 @@
 """The Kubernetes executor, on a real API server and under the shipped access rules."""
 
+import base64
 import contextlib
 import json
 import re
@@ -351,7 +352,6 @@ def test_a_pod_that_appears_for_a_run_that_is_over_is_removed(server, node):
 
 def test_output_comes_from_the_kubelet_through_a_second_replica(tmp_path, node):
     with Server(tmp_path / "one", "kafka") as one, Server(tmp_path / "two", one.storage[3]) as two:
-        one.run("queue", "create", "default")
         node.start_executor(one, "--keep-succeeded", "4s")
         sent = job()
         sent["podSpec"]["containers"].append({**sent["podSpec"]["containers"][0], "name": "other"})
@@ -549,3 +549,21 @@ def test_a_pod_gets_its_own_copies_of_musters_secrets_and_keeps_the_clusters(clu
     node.status(job_id, "Failed", ended)
     assert "private" not in json.dumps(server.wait_for(job_id, "failed"))
     eventually(lambda: not of_job(cluster, "secrets,configmaps", job_id), "the copies to go")
+
+
+def test_a_commands_pod_gets_its_script_and_neither_the_callers_directory_nor_environment(cluster, server, node):
+    node.start_executor(server)
+    script, variable = (base64.b64encode(text).decode() for text in [b"#!/bin/bash -e\necho", b"MARKED=mine"])
+    command = {"image": "box", "script": script, "directory": "/home/ada", "cpu": "100m"}
+    body = {"jobSet": "set", "commands": [command], "environment": [variable]}
+    (job_id,) = server.rest("POST", "/v1/muster/commands", body).json()["commands"][0]["jobIds"]
+    pod = node.run(job_id)["spec"]
+    (main,) = pod["containers"]
+    assert main["command"] == ["/bin/bash", "-e", "$(MUSTER_FILES)/script"] and "workingDir" not in main
+    variables = {each["name"]: each["value"] for each in main["env"]}
+    assert "MARKED" not in variables and main["resources"]["limits"] == {"cpu": "100m"}
+    (mount,) = (each for each in main["volumeMounts"] if each["mountPath"] == variables["MUSTER_FILES"])
+    (volume,) = (each for each in pod["volumes"] if each["name"] == mount["name"])
+    (secret,) = eventually(lambda: of_job(cluster, "secrets", job_id), "the secret")
+    assert (secret["metadata"]["name"], secret["data"]) == (volume["secret"]["secretName"], {"script": script})
+    assert "names no image" in server.run("run", "true", status=125).stderr

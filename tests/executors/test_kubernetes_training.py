@@ -15,7 +15,6 @@ from rig import eventually
 @pytest.fixture
 def parts(cluster, tmp_path):
     with Server(tmp_path / "data") as server, Kubelet(cluster) as node:
-        server.run("queue", "create", "default")
         node.start_executor(server, "--cluster-domain", "example", "--helper-image", "helper")
         yield server, node
 

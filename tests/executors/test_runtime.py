@@ -57,7 +57,6 @@ def containers(podman):
 @pytest.fixture
 def server(tmp_path, podman):
     with Server(tmp_path / "data") as running:
-        running.run("queue", "create", "default")
         words = "executor", "local", "--data", tmp_path / "machine", "--runtime", "podman"
         running.executor = running.spawn(*words, env={**podman, "SECRET": "x", "http_proxy": "x"})
         yield running
@@ -113,7 +112,6 @@ def test_docker_gets_the_same_command_line(tmp_path, podman):
     """Podman stands in for it, since there is no Docker engine."""
     (tmp_path / "docker").symlink_to(shutil.which("podman"))
     with Server(tmp_path / "data") as server:
-        server.run("queue", "create", "default")
         words = "executor", "local", "--data", tmp_path / "machine", "--runtime", "docker"
         assert "`docker info` fails" in server.run(*words, env={"PATH": str(tmp_path / "absent")}, status=1).stderr
         server.spawn(*words, env={**podman, "PATH": f"{tmp_path}:{podman['PATH']}"})
@@ -127,3 +125,12 @@ def test_a_container_gets_secrets_as_variables_and_as_files_that_it_cannot_chang
     script = "echo $token; cat /etc/db/token; (echo x > /etc/db/token) 2>&- || echo"
     job = in_image("sh", "-c", script, container=container, volumes=[{"name": "db", "secret": {"secretName": "db"}}])
     assert server.run("logs", *submit(server, job, flags=["--wait"])).stdout == "private\nprivate\n"
+
+
+def test_a_command_goes_to_the_kind_of_node_that_it_needs_and_a_container_gets_only_its_script(server, tmp_path):
+    server.spawn("executor", "local", "--name", "plain", "--data", tmp_path / "plain")
+    eventually(lambda: len(server.json("nodes")) == 2, "both nodes")
+    script = "pwd; echo ${MARKED-unset} $1"
+    options = {"input": script, "cwd": tmp_path, "env": {"MARKED": "mine"}}
+    assert server.run("run", "--image", IMAGE, "--script", "-", "word", **options).stdout == "/\nunset word\n"
+    assert server.run("run", "--script", "-", **options).stdout == f"{tmp_path}\nmine\n"

@@ -41,7 +41,6 @@ def run(nodes_path: Path, pods_path: Path, data: Path) -> dict[str, float]:
     nodes = {node["sn"]: node for node in read(nodes_path)}
     pods = [requests_of(pod) for pod in read(pods_path)]
     with Server(data, "kafka") as server:
-        server.run("queue", "create", "default")
         executor = server.spawn("executor", "simulated", "--nodes", nodes_path)
         while len(server.json("nodes")) < len(nodes):
             assert executor.poll() is None, "the executor has ended"

@@ -48,7 +48,6 @@ def test_nearly_all_apply_and_the_others_are_refused_for_a_feature_by_name(tmp_p
     refusals = {}
     tried = 0
     with Server(tmp_path / "data") as server:
-        server.run("queue", "create", "default")
         rows = [line.split() for line in Kubectl(server)("api-resources", "--no-headers").splitlines()]
         served = {(row[-3].rpartition("/")[0], row[-1]) for row in rows}
         for file in files:

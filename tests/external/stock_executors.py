@@ -30,7 +30,6 @@ def serving(
     program: Path, checkout: Path, scratch: Path, settings: dict[str, Any], **variables: str
 ) -> Iterator[Server]:
     with Server(scratch / program.name) as server:
-        server.run("queue", "create", "default")
         metrics, health = (int(lasting_address().split(":")[1]) for _ in range(2))
         connection = {"armadaUrl": server.address, "forceNoTls": True}
         given = {"executorApiConnection": connection, "metric": {"port": metrics}, "httpPort": health, "task": QUICKLY}

@@ -99,7 +99,6 @@ def test_rest_warns_of_unknown_keys_and_a_file_names_the_line(up):
 def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_document(tmp_path, dialect):
     with Server(tmp_path / "data", "embedded", "--dialect", dialect) as server:
         server.spawn("executor", "simulated", "--nodes", ROOT / "examples" / "nodes.yaml")
-        server.run("queue", "create", "default")
         (job,) = submit(server, command_job("true"), flags=["--wait"])
         # These make some of the requests reach a job. A watch would never end.
         known = {"job_id": job, "queue_name": "default", "id": "absent", "path.queue": "absent"}

@@ -123,7 +123,6 @@ def test_state_from_another_journal_is_refused(tmp_path, log):
 
 def test_a_job_outlives_a_restart_of_its_server(tmp_path, log):
     with Server(tmp_path / "data", log) as server:
-        server.run("queue", "create", "default")
         server.spawn("executor", "local", "--data", tmp_path / "executor")
         script = f"echo started; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
         (job_id,) = submit(server, command_job("sh", "-c", script))

@@ -100,7 +100,6 @@ def test_a_corrupt_state_is_rebuilt(tmp_path, pattern, damage):
 
 def test_a_journal_that_was_deleted_is_restored_from_a_state(tmp_path, log):
     with Server(tmp_path / "data", log) as server:
-        server.run("queue", "create", "default")
         ids = submit(server, command_job("true"), command_job("true"))
         events = server.history()
         before = server.replay()
@@ -136,7 +135,6 @@ def test_a_journal_that_was_deleted_is_restored_from_a_state(tmp_path, log):
 
 def test_a_running_replica_stops_when_its_journal_is_made_again(tmp_path):
     with Server(tmp_path, "kafka") as server:
-        server.run("queue", "create", "default")
         ids = submit(server, command_job("true"))
         topics = Topics(server)
         topics.delete("journal")
@@ -153,7 +151,6 @@ def test_a_running_replica_stops_when_its_journal_is_made_again(tmp_path):
 def test_after_a_restore_from_a_checkpoint_the_submit_topic_gives_the_same_jobs_again(tmp_path):
     folder = tmp_path / "checkpoints"
     with Server(tmp_path / "data", "kafka", "--checkpoints", folder, "--checkpoint-interval", "100ms") as server:
-        server.run("queue", "create", "default")
         topics = Topics(server)
         position = server.status()["position"]
         eventually(lambda: list(folder.glob(f"*-{position:020}-*.checkpoint")), "a checkpoint")
@@ -175,7 +172,6 @@ def test_after_a_restore_from_a_checkpoint_the_submit_topic_gives_the_same_jobs_
 
 def test_a_record_of_a_newer_release_stops_a_replica_and_is_never_skipped(tmp_path):
     with Server(tmp_path, "kafka") as server:
-        server.run("queue", "create", "default")
         submit(server, command_job("true"))
         server.is_audited = False
         before = server.replay()

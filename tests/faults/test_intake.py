@@ -18,7 +18,6 @@ MB = 1_000_000
 @pytest.fixture
 def cell(tmp_path):
     with Server(tmp_path / "data", "kafka") as server:
-        server.run("queue", "create", "default")
         yield server, Topics(server)
 
 
@@ -133,7 +132,6 @@ def test_a_backlog_does_not_hold_up_a_message_on_another_partition_or_topic(tmp_
     with Server(tmp_path / "data", log, "--config", tmp_path / "config", "--roles", "api,intake") as server:
         server.is_audited = False
         topics = Topics(server)
-        server.run("queue", "create", "default")
         eventually(lambda: topics.exists("other"), "the further topic")
         server.stop()
         # The backlog looks as old as it would be after an outage.

@@ -18,7 +18,6 @@ JOBS = 40
 def killed(tmp_path_factory):
     """A data directory with half of its jobs in tables and half in the write-ahead log, each in its own job set."""
     with Server(tmp_path_factory.mktemp("killed") / "data") as server:
-        server.run("queue", "create", "default")
         for index in range(JOBS):
             assert post(server, job_set=f"set-{index}").ok
             if index == JOBS // 2 - 1:
@@ -144,7 +143,6 @@ def test_a_repair_says_first_what_it_costs_and_keeps_the_damaged_log(data):
 
 def test_damage_to_old_records_is_found_after_the_start_and_costs_only_history(tmp_path):
     with Server(tmp_path) as server:
-        server.run("queue", "create", "default")
         noise = random.Random(1)
         for _ in range(28):
             assert post(server, *(command_job("true", noise.randbytes(30_000).hex()) for _ in range(75))).ok

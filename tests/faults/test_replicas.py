@@ -12,7 +12,6 @@ from rig import eventually
 @pytest.fixture
 def pair(tmp_path):
     with Server(tmp_path / "one", "kafka") as one, Server(tmp_path / "two", one.storage[3]) as two:
-        one.run("queue", "create", "default")
         yield one, two
 
 

@@ -41,7 +41,6 @@ def published(topics, total):
 
 def test_the_events_topic_tells_what_ended_and_what_is_lost(tmp_path):
     with Server(tmp_path / "data", "kafka") as server:
-        server.run("queue", "create", "default")
         topics = Topics(server)
         submit(server, command_job("true"), job_set="ran")
         waiting = {name: submit(server, command_job("true", cpu="2"), job_set=name) for name in ["cancelled", "waits"]}
@@ -87,7 +86,6 @@ def test_an_executor_tells_what_it_has_run_and_keeps_what_it_still_runs(tmp_path
         return submit(server, command_job("sh", "-c", f"echo {name} >> {tmp_path}/runs; {then}"), job_set=name)[0]
 
     with Server(tmp_path / "data", log, "--roles", "api,executor-api,scheduler") as server:
-        server.run("queue", "create", "default")
         marked("done", "true")
         marked("failed", "false")
         running = marked("running", f"until [ -e {tmp_path}/go ]; do sleep 0.1; done")
@@ -112,7 +110,6 @@ def test_an_executor_tells_what_it_has_run_and_keeps_what_it_still_runs(tmp_path
 
 def test_an_armada_executor_keeps_its_pods_and_is_not_sent_a_lease_again(tmp_path):
     with Server(tmp_path / "data") as server:
-        server.run("queue", "create", "default")
         call = wire.Connection(server.address)
         jobs = JobSet(call, "default")
         executor = Executor(call, [node("n", 1)])
@@ -130,7 +127,6 @@ def test_an_armada_executor_keeps_its_pods_and_is_not_sent_a_lease_again(tmp_pat
 
 def test_a_copy_that_has_gone_stale_is_found_out_by_the_publishers_cursor(tmp_path):
     with Server(tmp_path / "data", "kafka") as server:
-        server.run("queue", "create", "default")
         server.stop()
         muster("log", "copy", *server.storage, "--to", "embedded", "--to-data", tmp_path / "backup")
         for lost in [1, 2]:
@@ -153,7 +149,6 @@ def test_a_restore_with_nothing_in_doubt_needs_no_operator(tmp_path, log):
 
 def test_a_backup_of_an_idle_cell_still_waits_for_what_its_executors_ran_since(tmp_path):
     with Server(tmp_path / "data") as server:
-        server.run("queue", "create", "default")
         server.spawn("executor", "local", "--name", "own", "--data", tmp_path / "executor", "--no-limits")
         submit(server, command_job("true"), flags=["--wait"])
         back_up(server, tmp_path)

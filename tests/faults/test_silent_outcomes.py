@@ -85,7 +85,6 @@ def test_a_history_or_a_dump_that_reaches_into_the_archive_says_so(up, tmp_path)
 @pytest.mark.parametrize("flags", [[], ["--since", "6"], ["--until", "6"], ["--kind", "claim"]])
 def test_a_dump_of_a_journal_that_was_altered_fails(tmp_path, flags):
     with Server(tmp_path, "kafka", "--roles", "api") as server:
-        server.run("queue", "create", "default")
         for index in range(6):
             submit(server, command_job("true"), job_set=f"set-{index}")
         server.stop()

@@ -36,7 +36,6 @@ def connect(server):
 def test_the_embedded_log_outlives_a_full_disk(tmp_path, largest_file):
     # SIGXFSZ stays ignored, as Python has it, so a write past the limit just fails.
     with Server(tmp_path, restore_signals=False, stderr=subprocess.DEVNULL) as server:
-        server.run("queue", "create", "default")
         assert post(server, bulky(), job_set="earlier").ok
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (largest_file, resource.RLIM_INFINITY))
         assert post(server, bulky()).status_code == 503
@@ -58,7 +57,6 @@ def test_the_embedded_log_outlives_a_full_disk(tmp_path, largest_file):
 
 def test_idle_connections_take_neither_the_logs_descriptors_nor_a_newcomers_place(tmp_path):
     with Server(tmp_path, through=["prlimit", "--nofile=256"]) as server:
-        server.run("queue", "create", "default")
         alerts = Alerts(server)
         user = web()
         assert post(server, session=user).ok
@@ -99,7 +97,6 @@ def test_a_jump_of_the_clock_neither_fires_deadlines_nor_stops_them(tmp_path, ju
             submit(server, {"queueTtlSeconds": 1, **command_job("true")}, job_set=when)
             eventually(lambda: count(server, queue="default", jobSet=when, states="CANCELLED"), f"a TTL {when}", 10)
 
-        server.run("queue", "create", "default")
         submit(server, {"queueTtlSeconds": 3600, **command_job("true")}, job_set="patient")
         alerts = Alerts(server)
         expires("before")
@@ -220,7 +217,6 @@ def test_a_missing_intake_or_publisher_shows_everywhere_with_how_far_behind_it_i
     (tmp_path / "config").write_text("finishedJobRetentionSeconds: 1")
     flags = ["--config", tmp_path / "config", "--roles"]
     with Server(tmp_path / "one", "kafka", *flags, "api,executor-api,scheduler") as one:
-        one.run("queue", "create", "default")
         with Server(tmp_path / "two", one.storage[3], *flags, "intake,publisher") as two:
             alerts = Alerts(one)
             topics = Topics(one)

@@ -37,7 +37,6 @@ def helper_image():
 def server(tmp_path):
     killed = {"name": "killed", "rules": [{"onExitCodes": {"operator": "In", "values": [137]}}]}
     with configured(tmp_path, {"errorCategories": [killed]}, "embedded", "serve") as running:
-        running.run("queue", "create", "default")
         yield running
 
 

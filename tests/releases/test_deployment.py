@@ -51,7 +51,6 @@ def test_the_compose_file(tmp_path):
             for name in ["muster-1", "muster-2", "executor"]
         )
         both = "--server", f"{addresses['muster-1', '50051']},{addresses['muster-2', '50051']}"
-        muster(*both, "queue", "create", "default")
         assert muster(*both, "run", "echo", "hello").stdout == "hello\n"
         first.kill()
         assert muster(*both, "run", "echo", "again").stdout == "again\n"

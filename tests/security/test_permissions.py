@@ -143,6 +143,16 @@ def table(job, run):
             "RemoveNode": ({"node": "absent"}, {"update_executor_settings"}),
             "WhoAmI": ({}, USERS),
         },
+        "muster.v1.Commands": {
+            "RunCommands": (
+                {
+                    "queue": QUEUE,
+                    "jobSet": "commands",
+                    "commands": [{"words": ["true"], "begin": "2999-01-01T00:00:00Z"}],
+                },
+                holders("submit"),
+            )
+        },
         "muster.v1.Insight": {
             "GetOverview": ({}, VIEWERS | WATCHERS, QUEUE),
             "GetTrends": ({}, VIEWERS | WATCHERS, QUEUE),

@@ -198,7 +198,6 @@ def test_replicas_share_secrets_and_rotate_their_key(tmp_path):
     (key := tmp_path / "key").write_text(old)
     flags = "--secrets", tmp_path / "vault", "--secrets-key", key
     with Server(tmp_path / "one", "kafka", *flags) as one, Server(tmp_path / "two", one.storage[3], *flags) as two:
-        one.run("queue", "create", "default")
         one.run("secret", "create", "db", "--from-literal", f"token={VALUE}")
         two.spawn("executor", "local", "--data", tmp_path / "executor", "--no-limits")
         key.write_text(new)

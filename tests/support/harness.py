@@ -140,8 +140,10 @@ class Server:
         return web().request(verb, f"http://{self.address}{path}", json=body, timeout=60, **options)
 
     def spawn(self, *words: Word, **options: Any) -> subprocess.Popen[str]:
+        """`through` is a command that the binary's own is appended to."""
         options["env"] = {**os.environ, **options.get("env", {})}
-        words = (BINARY, "--server", options.pop("via", self.address), *self.client_flags, *words)
+        program = *options.pop("through", []), BINARY
+        words = (*program, "--server", options.pop("via", self.address), *self.client_flags, *words)
         child = subprocess.Popen(list(map(str, words)), text=True, **options)
         self.children.append(child)
         return child

@@ -17,13 +17,6 @@ def test_the_demo_runs_jobs_and_shows_their_output():
     assert "Hello from job" in shown and "9592 primes below 100000" in shown
 
 
-def test_run_passes_words_as_typed_and_fails_with_its_job(up):
-    words = ["$(ARMADA_QUEUE)", "$$", "a b", "--flag"]
-    assert up.run("run", "--", "printf", "%s\n", *words).stdout.splitlines() == words
-    failed = up.run("run", "--env", "CODE=3", "--", "sh", "-c", "echo before; exit $CODE", status=1)
-    assert failed.stdout == "before\n" and "exited with code 3" in failed.stderr
-
-
 def test_output_larger_than_one_piece_arrives_whole(up):
     expected = "é" + "→" * 1_000_000
     script = "printf é; yes → | tr -d '\\n' | head -c 3000000"
@@ -36,7 +29,7 @@ def test_interrupting_run_cancels_its_job(up):
     running = up.spawn("run", "--", "sleep", "600")
     eventually(lambda: up.json("jobs", "--state", "running"), "the job to run")
     running.send_signal(signal.SIGINT)
-    assert running.wait(30) == 1
+    assert running.wait(30) == 130
     assert [job["state"] for job in up.json("jobs")] == ["CANCELLED"]
 
 

@@ -99,7 +99,7 @@ def test_a_job_waits_for_its_earliest_start_across_a_restart(tmp_path, log):
     with Server(tmp_path, log, command="up") as server:
         start = datetime.now(UTC) + timedelta(seconds=4)
         soon, past = submit(server, starting_at(start.isoformat()), starting_at("2001-01-01T00:00:00Z"))
-        flags = "--detach", "--job-set", "set", "--not-before", "2999-01-01T00:00:00+02:00"
+        flags = "--detach", "--job-set", "set", "--begin", "2999-01-01T00:00:00+02:00"
         (never,) = server.run("run", *flags, "true").stdout.split()
         server.wait_for(past, "succeeded")
         server.stop()

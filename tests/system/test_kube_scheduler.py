@@ -253,7 +253,6 @@ def test_a_pod_has_the_same_feasible_nodes(tmp_path, kubernetes):
     """The scenarios share one API server. Set `SEEDS=0..50` in the environment to try more."""
     for seed in range(*map(int, os.environ.get("SEEDS", "0..4").split(".."))):
         with Server(tmp_path / f"data-{seed}") as server:
-            server.run("queue", "create", "default")
             compare(Scenario(seed), server, kubernetes)
         kubernetes.clear()
 

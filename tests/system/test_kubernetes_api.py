@@ -24,7 +24,6 @@ def server(tmp_path):
     """Nothing runs, and it remembers few changes."""
     (tmp_path / "config").write_text("objectChangesKept: 12")
     with Server(tmp_path / "data", "embedded", "--config", tmp_path / "config") as running:
-        running.run("queue", "create", "default")
         yield running
 
 
@@ -302,7 +301,6 @@ def test_a_list_then_watch_cache_equals_the_server_across_restarts(tmp_path, log
     (tmp_path / "config").write_text("objectChangesKept: 60")
     (tmp_path / "nodes").write_text("nodes: [{name: n, allocatable: {cpu: 2, memory: 1Gi}}]")
     with Server(tmp_path / "data", log, "--config", tmp_path / "config") as server:
-        server.run("queue", "create", "default")
         server.spawn("executor", "simulated", "--nodes", tmp_path / "nodes")
 
         def change(times):

@@ -23,7 +23,6 @@ def cell(tmp_path, log, *flags, **settings):
     (tmp_path / "config.json").write_text(json.dumps({**CLASSES, **settings}))
     (tmp_path / "nodes.yaml").write_text("nodes: [{name: n, allocatable: {cpu: 2, memory: 1Gi}}]")
     server = Server(tmp_path / "data", log, "--config", tmp_path / "config.json", *flags)
-    server.run("queue", "create", "default")
     server.spawn("executor", "simulated", "--nodes", tmp_path / "nodes.yaml")
     return server
 

@@ -65,7 +65,6 @@ def test_roles_can_run_on_separate_replicas(tmp_path):
     with Server(tmp_path / "api", "kafka", "--roles", "api") as api:
         with Server(tmp_path / "rest", api.storage[3], "--roles", "scheduler,executor-api") as rest:
             rest.spawn("executor", "local", "--data", tmp_path / "executor")
-            api.run("queue", "create", "default")
             assert api.run("run", "echo", "relayed").stdout == "relayed\n"
             assert muster("--server", f"{rest.address},{api.address}", "run", "echo", "both").stdout == "both\n"
             assert "does not have that service" in rest.run("jobs", status=1).stderr

@@ -69,7 +69,6 @@ def test_each_filter_lists_what_it_counts(busy):
 def test_paging_skips_and_repeats_nothing_while_jobs_come_and_go(tmp_path):
     (tmp_path / "config").write_text("finishedJobRetentionSeconds: 1")
     with Server(tmp_path / "data", "embedded", "--config", tmp_path / "config") as server:
-        server.run("queue", "create", "default")
         sets = {name: submit(server, *[command_job("true")] * 3, job_set=name) for name in "bdf"}
         later = []
 

@@ -18,7 +18,6 @@ QUICK_TIMEOUTS = {"executorTimeoutSeconds": 3, "leaseTimeoutSeconds": 7}
 def configured(tmp_path, settings, log="embedded"):
     (tmp_path / "config.json").write_text(json.dumps(settings))
     server = Server(tmp_path / "data", log, "--config", tmp_path / "config.json")
-    server.run("queue", "create", "default")
     return server
 
 

@@ -15,7 +15,6 @@ from topics import Message, Topics, command, request
 def idle(tmp_path):
     """A cell without an executor, in which jobs wait."""
     with Server(tmp_path / "data", "kafka") as server:
-        server.run("queue", "create", "default")
         yield server, Topics(server)
 
 

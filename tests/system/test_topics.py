@@ -58,7 +58,6 @@ def test_protobuf_is_answered_in_protobuf_and_only_committed_messages_count(cell
 
 def test_messages_count_once_across_kills_new_partitions_and_a_new_topic(tmp_path):
     with Server(tmp_path, "kafka") as server:
-        server.run("queue", "create", "default")
         topics = Topics(server)
         for partition in range(4):
             topics.send(*[request()] * 50, partition=partition)
@@ -99,7 +98,6 @@ def test_a_further_topic_has_its_own_principal(tmp_path):
 
 def test_small_messages_share_records_and_keep_their_own_receipts_and_traces(tmp_path):
     with Server(tmp_path, "kafka") as server:
-        server.run("queue", "create", "default")
         topics = Topics(server)
         server.stop()
         jobs = [{**command_job("true", str(index % 3)), "clientId": f"job-{index % 150}"} for index in range(200)]

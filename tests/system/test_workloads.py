@@ -67,7 +67,6 @@ def test_two_training_jobs_on_one_machine_keep_apart_and_a_killed_worker_is_rest
 
 def test_an_indexed_job_goes_on_after_a_crash_and_runs_each_index_once(tmp_path, log):
     with Server(tmp_path / "data", log) as server:
-        server.run("queue", "create", "default")
         server.spawn("executor", "local", "--data", tmp_path / "executor", "--resource", "cpu=2")
         script = f"echo $JOB_COMPLETION_INDEX >> {tmp_path}/ran; sleep 0.3"
         apply(server, job("sweep", "sh", "-c", script, completions=12, parallelism=3, completionMode="Indexed"))
@@ -82,7 +81,6 @@ def test_an_indexed_job_goes_on_after_a_crash_and_runs_each_index_once(tmp_path,
 def test_a_job_on_two_executors_has_the_right_total_while_one_is_silent(tmp_path):
     (tmp_path / "config").write_text("executorTimeoutSeconds: 2\nleaseTimeoutSeconds: 600")
     with Server(tmp_path / "data", "embedded", "--config", tmp_path / "config") as server:
-        server.run("queue", "create", "default")
         flags = {name: ["--name", name, "--data", tmp_path / name, "--resource", "cpu=1"] for name in ("east", "west")}
         _, west = (server.spawn("executor", "local", *each) for each in flags.values())
         eventually(lambda: len(server.json("nodes")) == 2, "the executors")
@@ -218,7 +216,6 @@ def test_an_array_runs_each_index_and_fails_if_a_task_does(up, tmp_path):
 
 def test_a_million_tasks_can_be_listed_explained_and_cancelled(tmp_path):
     with Server(tmp_path / "data") as server:
-        server.run("queue", "create", "default")
         first = server.run("run", "--detach", "--job-set", "set", "--array", "1-1000000%5", "true").stdout.strip()
         assert server.json("job-sets", "--count")[0]["jobs"]["queued"] == 1_000_000
         listed = [each["jobId"] for each in server.json("jobs", "--limit", "70")]
@@ -237,5 +234,5 @@ def test_dependencies_by_flag_and_by_annotation(up, tmp_path):
     (tmp_path / "go").touch()
     up.wait_for(handler, "succeeded")
     assert "can no longer be met" in up.wait_for(doomed, "cancelled")["reason"]
-    assert "does not have" in up.run("run", "--after", "jobSet/absent", "true", status=1).stderr
-    assert "cycle" in up.run("run", "--job-set", "first", "--after", "jobSet/first", "true", status=1).stderr
+    assert "does not have" in up.run("run", "--after", "jobSet/absent", "true", status=125).stderr
+    assert "cycle" in up.run("run", "--job-set", "first", "--after", "jobSet/first", "true", status=125).stderr

@@ -10,8 +10,6 @@ mod storage;
 pub mod values;
 
 pub use connection::{ConnectionArgs, DEFAULT_ADDRESS};
+pub use muster_model::queue::DEFAULT_NAME as DEFAULT_QUEUE;
 pub use past::{AtArgs, PeriodArgs};
 pub use storage::{CheckpointArgs, StorageArgs, read_kafka_settings};
-
-/// The queue that `muster up` creates, and that jobs go to if they name none.
-pub const DEFAULT_QUEUE: &str = "default";

@@ -20,6 +20,7 @@ mod user;
 use anyhow::Result;
 pub use journal::IncompleteAudit;
 pub use server::SUPERVISOR_ARGUMENTS;
+pub use user::RunExit;
 
 use crate::args::ConnectionArgs;
 use crate::output::Printer;

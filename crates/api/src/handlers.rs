@@ -19,7 +19,9 @@ use crate::armada::{
 };
 use crate::call::{AccessControl, RecordWriter, StateReader};
 use crate::kubernetes::KubernetesHandler;
-use crate::muster::{AgentHandler, CellHandler, InsightHandler, JobSetsHandler, ObjectsHandler, QueryHandler};
+use crate::muster::{
+    AgentHandler, CellHandler, CommandsHandler, InsightHandler, JobSetsHandler, ObjectsHandler, QueryHandler,
+};
 use crate::objects::{ObjectReader, ObjectWriter, SecretStore};
 use crate::state::ApiState;
 
@@ -69,6 +71,7 @@ impl HandlerFactory {
                 serve!(v1::agent_server::AgentServer, AgentHandler { access: self.access.clone(), push })
             }
             "muster.v1.Cell" => serve!(v1::cell_server::CellServer, self.cell()),
+            "muster.v1.Commands" => serve!(v1::commands_server::CommandsServer, self.commands()),
             "muster.v1.Insight" => serve!(v1::insight_server::InsightServer, self.insight()),
             "muster.v1.JobSets" => serve!(v1::job_sets_server::JobSetsServer, self.job_sets()),
             "muster.v1.Objects" => serve!(v1::objects_server::ObjectsServer, self.objects()),
@@ -157,6 +160,10 @@ impl HandlerFactory {
             health: self.state.health.clone(),
             replica_levels: self.state.replica_levels.clone(),
         }
+    }
+
+    fn commands(&self) -> CommandsHandler {
+        CommandsHandler { jobs: self.submit(), secrets: self.secrets() }
     }
 
     fn insight(&self) -> InsightHandler {

@@ -128,6 +128,9 @@ const SERVICES: &[(&str, MethodRows)] = &[
         ("RemoveNode", Global(UpdateExecutorSettings), Present),
         ("WhoAmI", Anyone, Present),
     ]),
+    ("muster.v1.Commands", &[
+        ("RunCommands", InMethod, Present),
+    ]),
     ("muster.v1.Insight", &[
         ("GetOverview", InMethod, Any),
         ("GetTrends", InMethod, Present),

@@ -1,7 +1,6 @@
 //! Who somebody is, before any permission has been worked out.
 
-/// The name of every caller who has not signed in.
-pub(crate) const ANONYMOUS: &str = "anonymous";
+pub(crate) use muster_model::privacy::ANONYMOUS;
 
 /// Every caller is in this group.
 pub(crate) const EVERYONE: &str = "everyone";

@@ -81,6 +81,11 @@ impl Lease {
         Ok(value.map(Vec::as_slice))
     }
 
+    /// Returns the files that came with a command, if it has any.
+    pub(crate) fn attached_files(&self) -> Option<&BTreeMap<String, Vec<u8>>> {
+        self.spec.attachments.as_ref().map(|attachments| &attachments.files).filter(|files| !files.is_empty())
+    }
+
     /// A pod is named after its job, except that a member of a training job has the name by which its peers find it.
     pub(crate) fn pod_name(&self) -> String {
         let membership = self.job().membership.as_ref();

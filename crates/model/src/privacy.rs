@@ -12,6 +12,9 @@ use serde_json::Value;
 
 use crate::JobId;
 
+/// The name of every caller who has not signed in, and so the owner of their jobs.
+pub const ANONYMOUS: &str = "anonymous";
+
 /// The annotation in which kubectl keeps a copy of the whole manifest, private values included.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 

@@ -11,8 +11,17 @@ use crate::{Invalid, check_name, config, excerpt, require};
 /// The largest queue definition, as protobuf.
 pub const MAX_QUEUE_BYTES: usize = 1 << 20;
 
+/// The queue that a new cell has, and that jobs go to if they name none.
+pub const DEFAULT_NAME: &str = "default";
+
 /// What an owner of a queue may do.
 const ALL_VERBS: [&str; 5] = ["submit", "cancel", "preempt", "reprioritize", "watch"];
+
+/// Returns the default queue as a server makes it. It has no owner and gives nobody a right, so only those may use it
+/// who may use every queue.
+pub fn initial() -> Queue {
+    Queue { name: DEFAULT_NAME.into(), priority_factor: 1.0, ..Default::default() }
+}
 
 /// Checks a queue that a client has sent, and returns it as it is stored. Its lists of owners become its first
 /// permission, which allows them everything.

@@ -17,6 +17,12 @@ use crate::Error;
 /// The first byte of each encrypted file. The nonce and the ciphertext with its tag follow.
 const FORMAT_VERSION: u8 = 1;
 
+type KeyBytes = [u8; 32];
+
+fn cipher(key: &KeyBytes) -> RandomizedNonceKey {
+    RandomizedNonceKey::new(&AES_256_GCM, key).expect("the key has the right length")
+}
+
 /// Makes up a key, as a line for the key file.
 pub fn new_key() -> String {
     hex::encode(rand::random::<[u8; 32]>())
@@ -43,30 +49,42 @@ impl KeyFile {
 
     /// Returns the contents for the file called `name`. The name is authenticated too, so that one secret's file cannot
     /// stand in for another's.
-    pub(crate) fn encrypt(&self, name: &str, text: &Private<String>) -> Result<Vec<u8>, Error> {
-        if self.is_created_on_demand && !self.path.exists() {
-            self.create().map_err(|error| self.error(error))?;
-        }
-        let mut bytes = text.expose().clone().into_bytes();
-        let nonce = self.read_keys()?[0].seal_in_place_append_tag(Aad::from(name), &mut bytes);
+    pub(crate) fn encrypt(&self, name: &str, plain: &[u8]) -> Result<Vec<u8>, Error> {
+        let mut bytes = plain.to_vec();
+        let nonce = cipher(&self.first_key()?).seal_in_place_append_tag(Aad::from(name), &mut bytes);
         let nonce = nonce.map_err(|error| self.error(error))?;
         Ok([&[FORMAT_VERSION], &nonce.as_ref()[..], &bytes].concat())
     }
 
     /// Decrypts the contents of the file called `name`, with whichever key fits.
-    pub(crate) fn decrypt(&self, name: &str, contents: &[u8]) -> Result<Private<String>, Error> {
+    pub(crate) fn decrypt(&self, name: &str, contents: &[u8]) -> Result<Private<Vec<u8>>, Error> {
         let parts = contents.strip_prefix(&[FORMAT_VERSION]).and_then(|rest| rest.split_first_chunk::<NONCE_LEN>());
         let (nonce, ciphertext) = parts.ok_or(Error::Undecipherable)?;
-        let decrypt_with = |key: &RandomizedNonceKey| {
+        let decrypt_with = |key: &KeyBytes| {
             let mut bytes = ciphertext.to_vec();
-            let text = key.open_in_place(Nonce::from(nonce), Aad::from(name), &mut bytes).ok()?;
-            Some(str::from_utf8(text).ok()?.to_owned().into())
+            let length = cipher(key).open_in_place(Nonce::from(nonce), Aad::from(name), &mut bytes).ok()?.len();
+            bytes.truncate(length);
+            Some(bytes.into())
         };
         self.read_keys()?.iter().find_map(decrypt_with).ok_or(Error::Undecipherable)
     }
 
+    /// Returns a hash of what `owner` has stored. Without the key, it does not even confirm a guess at those bytes.
+    pub(crate) fn digest(&self, owner: &str, plain: &[u8]) -> Result<u128, Error> {
+        let key = blake3::derive_key("Muster: digests of attachments", &self.first_key()?);
+        let hash = blake3::Hasher::new_keyed(&key).update(owner.as_bytes()).update(&[0]).update(plain).finalize();
+        Ok(u128::from_be_bytes(*hash.as_bytes().first_chunk().expect("a hash has 32 bytes")))
+    }
+
+    fn first_key(&self) -> Result<KeyBytes, Error> {
+        if self.is_created_on_demand && !self.path.exists() {
+            self.create().map_err(|error| self.error(error))?;
+        }
+        Ok(self.read_keys()?[0])
+    }
+
     /// Returns at least one key. Empty lines and comments are passed over.
-    fn read_keys(&self) -> Result<Vec<RandomizedNonceKey>, Error> {
+    fn read_keys(&self) -> Result<Vec<KeyBytes>, Error> {
         let bytes = fs::read(&self.path).map_err(|error| self.error(error))?;
         let text = files::decode(&bytes).map_err(|error| self.error(error))?;
         let mut keys = Vec::new();
@@ -74,7 +92,7 @@ impl KeyFile {
             if line.is_empty() || line.starts_with('#') {
                 continue;
             }
-            let key = hex::decode(line).ok().and_then(|bytes| RandomizedNonceKey::new(&AES_256_GCM, &bytes).ok());
+            let key = hex::decode(line).ok().and_then(|bytes| KeyBytes::try_from(bytes).ok());
             keys.push(key.ok_or_else(|| {
                 self.error(format!("line {number} is not 64 hexadecimal digits; `muster secret new-key` makes a key"))
             })?);
@@ -112,9 +130,8 @@ mod tests {
     fn only_the_same_name_and_bytes_decrypt() {
         let directory = tempfile::tempdir().unwrap();
         let keys = KeyFile::created_on_demand(directory.path().join("key"));
-        let text = Private::from("value".to_owned());
-        let file = keys.encrypt("one", &text).unwrap();
-        assert_eq!(keys.decrypt("one", &file).unwrap(), text);
+        let file = keys.encrypt("one", b"value").unwrap();
+        assert_eq!(keys.decrypt("one", &file).unwrap().expose(), b"value");
         assert!(keys.decrypt("other", &file).is_err());
         for index in 0..file.len() {
             let mut damaged = file.clone();

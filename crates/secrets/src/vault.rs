@@ -22,7 +22,8 @@ use muster_workloads::kinds::SECRET;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
-use crate::{Error, KeyFile};
+use crate::attachments::LatestBundle;
+use crate::{AttachmentStore, Error, KeyFile};
 
 /// A file that no record has named after this long is abandoned, since no write takes so long between the two.
 const SECONDS_UNTIL_ABANDONED: i64 = 600;
@@ -32,7 +33,8 @@ pub struct Vault {
     /// The folder is opened when it is first needed.
     folder: OnceLock<BlobStore>,
     location: String,
-    keys: KeyFile,
+    pub(crate) keys: KeyFile,
+    pub(crate) latest_bundle: LatestBundle,
 }
 
 impl Vault {
@@ -46,7 +48,13 @@ impl Vault {
     /// Returns a vault whose directory is created when it is first needed, so that a server without secrets never
     /// depends on it.
     pub fn in_directory(directory: &str, keys: KeyFile) -> Self {
-        Self { folder: OnceLock::new(), location: directory.into(), keys }
+        Self { folder: OnceLock::new(), location: directory.into(), keys, latest_bundle: LatestBundle::default() }
+    }
+
+    /// Returns the part of the vault that has the attachments of this journal's commands.
+    pub fn attachments<'a>(&'a self, journal: &'a Journal) -> AttachmentStore<'a> {
+        let folder = format!("{}-attachments", folder_of_journal(&journal.snapshot()));
+        AttachmentStore { vault: self, journal, folder }
     }
 
     fn folder(&self) -> Result<&BlobStore, Error> {
@@ -75,18 +83,30 @@ impl Vault {
         let folder = folder_of_secret(seen, key);
         let position = seen.progress.position;
         let name = format!("{folder}/{position}-{:016x}", rand::random::<u64>());
-        self.write(&name, manifest).await?;
+        self.write(&name, manifest.expose().as_bytes()).await?;
         Ok(name)
     }
 
-    async fn write(&self, name: &str, manifest: &Private<String>) -> Result<(), Error> {
-        let file = self.keys.encrypt(name, manifest)?;
+    pub(crate) async fn write(&self, name: &str, plain: &[u8]) -> Result<(), Error> {
+        let file = self.keys.encrypt(name, plain)?;
         self.folder()?.store.put(&self.path(name)?, file.into()).await.map_err(|error| self.store_error(error))?;
         Ok(())
     }
 
     /// Returns the manifest in the file of this name, decrypted.
     pub async fn read(&self, name: &str) -> Result<Private<String>, Error> {
+        let bytes = std::mem::take(self.read_bytes(name).await?.expose_mut());
+        Ok(String::from_utf8(bytes).map_err(|_| Error::Undecipherable)?.into())
+    }
+
+    pub(crate) async fn has(&self, name: &str) -> Result<bool, Error> {
+        match self.folder()?.store.head(&self.path(name)?).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => found.map(|_| true).map_err(|error| self.store_error(error)),
+        }
+    }
+
+    pub(crate) async fn read_bytes(&self, name: &str) -> Result<Private<Vec<u8>>, Error> {
         let store = &self.folder()?.store;
         let path = self.path(name)?;
         let file = async { store.get(&path).await?.bytes().await };
@@ -110,7 +130,11 @@ impl Vault {
         }
     }
 
-    async fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>, Error> {
+    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<ObjectMeta>, Error> {
+        // A look must not create the directory.
+        if self.folder.get().is_none() && !std::path::Path::new(&self.location).exists() {
+            return Ok(Vec::new());
+        }
         self.folder()?
             .store
             .list(Some(&self.path(folder)?))
@@ -140,12 +164,8 @@ impl Vault {
 
     /// Erases the files that a crash has left behind.
     pub async fn sweep(&self, journal: &Journal) -> Result<(), Error> {
-        if self.folder.get().is_none() && !std::path::Path::new(&self.location).exists() {
-            return Ok(());
-        }
         let mut files = self.list(&folder_of_journal(&journal.snapshot())).await?;
-        let abandoned_before = Time::now().plus_seconds(-SECONDS_UNTIL_ABANDONED);
-        files.retain(|file| file.last_modified.timestamp_millis() < abandoned_before.0);
+        files.retain(is_past_its_write);
         if files.is_empty() {
             return Ok(());
         }
@@ -161,7 +181,7 @@ impl Vault {
         Ok(())
     }
 
-    /// Encrypts every secret again with the first key, and returns their number.
+    /// Encrypts every secret and attachment again with the first key, and returns the number of secrets.
     pub async fn encrypt_again(&self, journal: &Journal) -> Result<u64, Error> {
         let mut written = 0;
         for name in files_in_use(&*journal.catch_up().await?)? {
@@ -169,7 +189,7 @@ impl Vault {
                 Err(Error::Missing) => continue,
                 read => read?,
             };
-            self.write(&name, &manifest).await?;
+            self.write(&name, manifest.expose().as_bytes()).await?;
             written += 1;
             // If the secret was deleted meanwhile, this write has brought its value back.
             let key = data::key_of_secret(&manifest)?;
@@ -178,8 +198,14 @@ impl Vault {
                 self.erase(&name).await?;
             }
         }
+        self.attachments(journal).encrypt_again().await?;
         Ok(written)
     }
+}
+
+/// Whether the record for which this file was written has reached the journal by now, if it ever will.
+pub(crate) fn is_past_its_write(file: &ObjectMeta) -> bool {
+    file.last_modified.timestamp_millis() < Time::now().plus_seconds(-SECONDS_UNTIL_ABANDONED).0
 }
 
 fn position_seen_by_writer(file: &Path) -> Option<Position> {

@@ -9,7 +9,6 @@ use muster_ingester::{Error as StateError, Journal, NEWEST_LEVEL, Refusal};
 use muster_log::AccessMode;
 use muster_log::kafka::{KafkaCluster, Topic, TopicAdmin};
 use muster_model::queue;
-use muster_proto::api::Queue;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::{Config, PutQueue, Upgrade};
 use muster_streams::{recovery, topics};
@@ -73,13 +72,12 @@ pub async fn raise_format_level(journal: &Journal) -> Result<(), StateError> {
     Ok(())
 }
 
-/// Creates a queue with the default settings, unless it exists.
-pub async fn ensure_queue(journal: &Journal, name: &str) -> Result<(), StateError> {
-    if journal.snapshot().queue(name)?.is_some() {
+/// Creates the default queue, unless it exists.
+pub async fn ensure_default_queue(journal: &Journal) -> Result<(), StateError> {
+    if journal.snapshot().queue(queue::DEFAULT_NAME)?.is_some() {
         return Ok(());
     }
-    let queue = queue::admit(Queue { name: name.into(), priority_factor: 1.0, ..Default::default() })?;
-    match journal.write(Body::PutQueue(PutQueue { queue: Some(queue), only_if_absent: true })).await {
+    match journal.write(Body::PutQueue(PutQueue { queue: Some(queue::initial()), only_if_absent: true })).await {
         Ok(_) | Err(StateError::Refused(Refusal::Exists(_))) => Ok(()),
         Err(error) => Err(error),
     }

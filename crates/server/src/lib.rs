@@ -109,12 +109,17 @@ impl Server {
         bootstrap::recover(journal.clone(), kafka.clone(), authenticator.clone()).await?;
 
         // Bring the journal in line with this replica's release and flags.
+        let is_new_cell = journal.snapshot().progress.position == 0;
         let author = bootstrap::author(&address);
         if kafka.is_none() {
             bootstrap::raise_format_level(journal).await?;
         }
         settings::apply_config_file(journal, options.config.as_ref(), &author).await?;
         sign_in::record_and_watch(tasks, journal, options, author).await?;
+        // A later start must not bring back a queue that an operator has deleted, except in `muster up`.
+        if is_new_cell || options.has_own_executor {
+            bootstrap::ensure_default_queue(journal).await?;
+        }
 
         // Start what the roles rely on.
         let vault = secrets::open_vault(options)?;
@@ -195,11 +200,6 @@ impl Server {
         let mut security = Security::default();
         security.credentials = Some(Credentials::Token(self.authenticator.own_token().into()));
         Client::connect_lazy_with(&self.own_executor_address.to_string(), &security)
-    }
-
-    /// Creates a queue with the default settings, unless it exists.
-    pub async fn ensure_queue(&self, name: &str) -> Result<(), Error> {
-        Ok(bootstrap::ensure_queue(&self.journal, name).await?)
     }
 
     /// Serves until `stop` completes or a part of the replica ends, and then stops all parts.

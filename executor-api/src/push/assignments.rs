@@ -169,6 +169,7 @@ fn next_message(
                 priority_class_name_override: config.priority_class_name_override().into(),
                 data_objects: data.by_run.get(&run.id).map(|objects| objects.to_vec()).unwrap_or_default(),
                 peers: run.gang.and_then(|gang| peers.get(&gang)).cloned().unwrap_or_default(),
+                attachments: data.attachments.get(&run.id).map(|attachments| (**attachments).clone()),
             };
             bytes += spec.encoded_len();
             message.specs.push(spec);

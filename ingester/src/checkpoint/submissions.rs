@@ -220,6 +220,9 @@ impl SubmissionImporter {
         for key in IndexTerm::submission_keys(&submit.queue, &submit.job_set, owner, position) {
             batch.put(&key, &(id, array::job_count(submit)));
         }
+        for key in Table::bundle_uses(id, owner, submit) {
+            batch.put(&key, &());
+        }
         Ok(())
     }
 

@@ -125,6 +125,9 @@ impl PruneHandler<'_> {
         for key in IndexTerm::submission_keys(queue, job_set, &submission.owner, *position) {
             batch.delete(&key);
         }
+        for key in Table::bundle_uses(record, &submission.owner, &submission.submit) {
+            batch.delete(&key);
+        }
         batch.delete(&SubmissionRow::key(record));
         stored.database().submissions().remove(record);
         Ok(())

@@ -336,6 +336,9 @@ impl SubmitHandler<'_> {
             for key in &IndexTerm::submission_keys(&new.queue, &new.job_set, owner, position) {
                 self.tx.batch.put(key, &row);
             }
+            for key in Table::bundle_uses(new.record, owner, new.submit) {
+                self.tx.batch.put(&key, &());
+            }
         } else {
             let row = FinishedSubmission { queue: new.queue.clone(), job_set: new.job_set.clone(), position, pages: 0 };
             self.tx.batch.put(&FinishedSubmission::key(position, new.record), &row);

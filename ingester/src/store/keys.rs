@@ -3,9 +3,11 @@
 //! A key is its table's byte followed by its parts. Numbers are big-endian, and a zero byte ends a name, so keys sort
 //! as their parts do.
 
+use muster_model::command::attachments::BundleId;
 use muster_model::job::ShapeId;
 use muster_model::object::ObjectRef;
 use muster_model::{Position, RecordId, Time};
+use muster_proto::v1::Submit;
 use muster_proto::v1::quota_change::Kind as QuotaKind;
 use smallvec::SmallVec;
 
@@ -124,6 +126,8 @@ pub enum Table {
     ClientIds = b'D',
     /// Queue, job set, hash of the external URI, job → nothing.
     ExternalUris = b'U',
+    /// A bundle of attachments, the id of a record whose jobs name it → nothing.
+    BundleUses = b'B',
 
     // Events.
     /// Queue, job set, position → `FactBlock`.
@@ -191,6 +195,11 @@ impl Table {
     /// The prefix of the rows of the jobs that have this external URI.
     pub(crate) fn external_uri(queue: &str, job_set: &str, uri: &str) -> RowKey {
         Self::ExternalUris.key().name(queue).name(job_set).bytes(&blake3::hash(uri.as_bytes()).as_bytes()[..16])
+    }
+
+    /// The keys of the rows that say which bundles of attachments a submission names.
+    pub(crate) fn bundle_uses(record: RecordId, owner: &str, submit: &Submit) -> impl Iterator<Item = RowKey> {
+        BundleId::all_of(owner, submit).map(move |bundle| Self::BundleUses.key().id(bundle.0).id(record.0))
     }
 
     pub(crate) fn quota(kind: QuotaKind, name: &str) -> RowKey {

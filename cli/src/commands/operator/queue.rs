@@ -146,6 +146,8 @@ impl QueueDefinitionArgs {
         let queues = self.into_queues(Queue { priority_factor: 1.0, ..Default::default() })?;
         for queue in &queues {
             match client.queue(&queue.name).await {
+                // The queue that the server made itself gives way, as long as nobody has changed it.
+                Ok(existing) if existing == queue::initial() => {}
                 Ok(_) => bail!("queue {:?} already exists; \"muster queue update\" changes it", queue.name),
                 Err(error) if error.code() == Some(Code::NotFound) => {}
                 Err(error) => return Err(error.into()),

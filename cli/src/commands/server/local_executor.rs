@@ -40,9 +40,15 @@ pub struct LocalExecutorArgs {
     /// Run jobs as this user. The executor must be root for that.
     #[arg(long)]
     user: Option<String>,
+    /// Run each job under the account that has the name with which its submitter signed in.
+    ///
+    /// The executor must be root. A job fails if its submitter has not signed in, has no account here, or is root.
+    #[arg(long, conflicts_with = "user")]
+    as_submitter: bool,
     /// Run jobs' images with `podman` or `docker`.
     ///
-    /// Without this, each container's command runs as a plain process, and its image is ignored.
+    /// Without this, each container's command runs as a plain process. A job file's image is then ignored, and a
+    /// job of `muster run --image` does not come here.
     #[arg(long)]
     runtime: Option<ContainerRuntime>,
     /// Pass this environment variable of the executor's on to jobs' processes.
@@ -83,6 +89,7 @@ impl LocalExecutorArgs {
         let mut settings = LocalSettings::new(data.join("executor"), supervisor);
         settings.resources = self.resources.into_iter().collect();
         settings.user = self.user;
+        settings.as_submitter = self.as_submitter;
         settings.runtime = self.runtime;
         settings.passed_variables = self.passed_variables;
         settings.address = self.address;

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::local_executor::LocalExecutorArgs;
 use super::replica::ReplicaArgs;
-use crate::args::{ConnectionArgs, DEFAULT_QUEUE};
+use crate::args::ConnectionArgs;
 use crate::output::Printer;
 use crate::signal::stop_signal;
 
@@ -17,6 +17,8 @@ use crate::signal::stop_signal;
 ///
 /// On Kafka, any number of servers can share one journal as replicas, each with its own --data. A server prints
 /// "listening on HOST:PORT" once it has read the whole journal. SIGTERM and Ctrl-C stop it cleanly.
+///
+/// A new journal gets a queue named "default", which gives no rights to anybody.
 #[derive(clap::Args)]
 pub struct ServeArgs {
     /// The parts that this replica runs, with commas between them.
@@ -60,7 +62,6 @@ impl UpArgs {
         options.has_own_executor = true;
         let data = options.data.clone();
         let server = start_server(options).await?;
-        server.ensure_queue(DEFAULT_QUEUE).await?;
         let agent = self.executor.into_agent(server.own_client()?, Some("local".into()), &data)?;
         let stop = stop_signal()?;
         announce_addresses(&server, printer);

@@ -1,30 +1,35 @@
-//! `muster run`, which makes a job of one command, submits it, and follows it as if it ran here.
+//! `muster run`, which submits one command and follows it as if it ran here.
+//!
+//! This file has the flags, and gathers what only the caller's side knows: its directory, its environment and its files.
+//! The server makes the job of that. `run_job` and `run_array` follow it.
 
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use muster_client::{Client, Event, Job, JobSet, Kind, printable, unique_id};
-use muster_model::resources::{CPU, MEMORY, STORAGE};
-use muster_model::{Invalid, array, dependency, quantity, spec};
+use anyhow::{Context, Result, anyhow};
+use muster_client::v1::{Command, RunCommandsRequest, RunCommandsResponse, SubmittedCommand};
+use muster_client::{Client, JobSet, printable, unique_id};
+use muster_executor::local::own_account_name;
+use muster_model::command::attachments;
+use muster_model::run_options::FilePattern;
+use muster_model::{Invalid, Time, array, gang, quantity, require};
 use serde_json::json;
-use tokio::sync::Notify;
 
-use super::logs::OutputFollower;
-use super::run_array::{cancel_interrupted, follow_array};
+use super::run_array::follow_array;
+use super::run_job::{JobFollower, RunExit};
 use crate::args::values::{parse_amount, parse_pair, parse_resource};
-use crate::args::{ConnectionArgs, DEFAULT_QUEUE};
-use crate::output::{Printer, StdoutClosed, print_note};
+use crate::args::{ConnectionArgs, DEFAULT_QUEUE, moment};
+use crate::input::read_file;
+use crate::output::{Printer, print_note};
 use crate::signal::stop_signal;
 
-/// The disk space that a job asks for unless `--resource` says otherwise, in thousandths of a byte.
-// All amounts are counted in thousandths, also bytes, and `UNIT` is a thousand.
-const DEFAULT_STORAGE: i64 = (256 << 20) * quantity::UNIT;
-
-/// Run one command as a job, and show its output.
+/// Run one command as a job, as it would run in this shell.
 ///
-/// The job's output goes to standard output. Its events go to standard error, unless --output is json. Ctrl-C cancels
-/// the job. `muster run` fails unless the job succeeded.
+/// On a plain machine the job runs in this directory, and with this environment if it runs under your account. Ctrl-C
+/// cancels it. The exit status is the job's, or 128 plus the number of the signal that ended it. It is 125 if Muster
+/// failed, or if the job ended without an exit code, as when it was cancelled or could not start.
 #[derive(clap::Args)]
 pub struct RunArgs {
     /// The queue to submit the job to.
@@ -33,29 +38,92 @@ pub struct RunArgs {
     /// The job set to put the job in. Without this, it gets a new one.
     #[arg(long)]
     job_set: Option<String>,
-    /// How many cores the job asks for, such as 4 or 500m.
-    #[arg(long, default_value = "1", value_parser = parse_amount, value_name = "QUANTITY")]
-    cpu: i64,
-    /// How much memory the job asks for.
-    #[arg(long, default_value = "256Mi", value_parser = parse_amount, value_name = "QUANTITY")]
-    memory: i64,
-    /// Ask for another resource, such as nvidia.com/gpu=1.
+    /// Print the job's id and return, without waiting for the job.
+    #[arg(short, long)]
+    detach: bool,
+    /// Show all of the job's events on standard error.
+    #[arg(short, long)]
+    verbose: bool,
+    /// Copy this script now, and run the copy. The words after the flags are its arguments.
     ///
-    /// The job asks for 256Mi of disk, unless this gives an amount of ephemeral-storage.
-    #[arg(long = "resource", value_parser = parse_resource, value_name = "NAME=QUANTITY")]
-    resources: Vec<(String, i64)>,
-    /// Give the job this environment variable.
-    #[arg(short, long, value_parser = parse_pair, value_name = "NAME=VALUE")]
-    env: Vec<(String, String)>,
-    /// The job's working directory on the executor.
-    ///
-    /// Without this, the local executor gives the job an empty directory, and deletes it afterwards.
+    /// Its `#!` line names its interpreter, which is /bin/sh without one.
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// The program to run, and its arguments.
+    #[arg(required_unless_present = "script", trailing_var_arg = true)]
+    command: Vec<String>,
+    #[command(flatten)]
+    surroundings: SurroundingArgs,
+    #[command(flatten)]
+    resources: ResourceArgs,
+    #[command(flatten)]
+    schedule: ScheduleArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Directory, environment and output")]
+struct SurroundingArgs {
+    /// Run in this directory, also in a container.
     #[arg(long, value_name = "DIR")]
     workdir: Option<PathBuf>,
-    /// The container image, for executors that run containers.
+    /// Run in an empty directory, which is deleted afterwards. Use this if the node does not share your files.
+    #[arg(long, conflicts_with = "workdir")]
+    scratch: bool,
+    /// Give the job this environment variable, wherever it runs.
+    ///
+    /// Unlike the rest of your environment, it is part of the job, and stays in the journal.
+    #[arg(short, long, value_parser = parse_pair, value_name = "NAME=VALUE")]
+    env: Vec<(String, String)>,
+    /// Do not send this shell's environment.
     #[arg(long)]
+    no_env: bool,
+    /// Run in this container image. The job then goes only to a node that runs containers.
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
     image: Option<String>,
-    /// The job's priority. Within a queue, a lower number goes first.
+    /// Write the job's standard output to this file on its node, such as logs/%j.out.
+    ///
+    /// `%j` stands for the job's id, `%A` for its array's id, `%a` for its index, `%x` for its job set, `%N` for its
+    /// node and `%r` for its attempt.
+    #[arg(long, value_parser = check_pattern, value_name = "PATTERN")]
+    stdout: Option<String>,
+    /// Write the job's standard error to this file, which may be that of --stdout.
+    #[arg(long, value_parser = check_pattern, value_name = "PATTERN")]
+    stderr: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Resources")]
+struct ResourceArgs {
+    /// How many cores the job gets, such as 4 or 500m. Without this, it gets one.
+    #[arg(long, value_parser = parse_amount, value_name = "QUANTITY")]
+    cpu: Option<i64>,
+    /// How much memory is set aside for the job, such as 4Gi. It is stopped if it uses more.
+    ///
+    /// Without this, the job's share of its node's memory is its share of the cores, and it may use more while that is free.
+    #[arg(long, value_parser = parse_amount, value_name = "QUANTITY")]
+    memory: Option<i64>,
+    /// Ask for another resource, such as nvidia.com/gpu=1.
+    #[arg(long = "resource", value_parser = parse_resource, value_name = "NAME=QUANTITY")]
+    others: Vec<(String, i64)>,
+    /// Run only on a node that has this label.
+    #[arg(long, value_parser = parse_pair, value_name = "NAME=VALUE")]
+    node_selector: Vec<(String, String)>,
+    /// Run this many copies, which start together or not at all. Each gets the resources that the flags ask for.
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(gang::MAX_MEMBERS)))]
+    #[arg(value_name = "MEMBERS", conflicts_with = "array")]
+    gang: Option<u32>,
+    /// Run the command once for each index of a range, such as 1-100.
+    ///
+    /// Each task is a job, and finds its index in `MUSTER_ARRAY_INDEX`. `MAX_RUNNING` limits how many tasks are under
+    /// way at once. The tasks' output is not shown, and `muster logs` fetches it. The exit status is 1 unless all succeed.
+    #[arg(long, value_name = "FIRST-LAST[:STEP][%MAX_RUNNING]", value_parser = check_array)]
+    array: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Starting and stopping")]
+struct ScheduleArgs {
+    /// The job's priority. Within a queue, a lower number goes first, and it may be negative.
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     priority: i64,
     /// The job's priority class, which says how urgent it is and whether it may be preempted.
@@ -63,153 +131,167 @@ pub struct RunArgs {
     /// Without this, the job gets the class of the setting `defaultPriorityClassName`.
     #[arg(long)]
     priority_class: Option<String>,
-    /// Stop the job after it has run this long, such as 90s or 2h.
-    ///
-    /// A job with a short deadline may start sooner, because it can use room that is reserved for a gang.
-    #[arg(long, value_parser = humantime::parse_duration, value_name = "DURATION")]
-    deadline: Option<Duration>,
-    /// Run the command once for each index of a range, such as 1-100.
-    ///
-    /// Each task is a job, and finds its index in `MUSTER_ARRAY_INDEX`. `MAX_RUNNING` limits how many tasks are under
-    /// way at once. The tasks' output is not shown, and `muster logs` fetches it.
-    #[arg(long, value_name = "FIRST-LAST[:STEP][%MAX_RUNNING]", value_parser = check_array)]
-    array: Option<String>,
     /// Start only after another job or a job set has succeeded.
     ///
-    /// Write a job's id, `job/ID`, `clientId/NAME` or `jobSet/NAME`. With `failed:` or `ended:` in front of the last
-    /// three, the job waits for that outcome instead.
+    /// Write a job's id, `clientId/NAME` or `jobSet/NAME`. With `failed:` or `ended:` in front, the job waits for that
+    /// outcome instead.
     #[arg(long, value_name = "DEPENDENCY")]
     after: Vec<String>,
-    /// Start no earlier than this time, such as 2030-01-31T18:00:00+01:00.
-    #[arg(long, value_name = "TIME")]
-    not_before: Option<String>,
-    /// Print the job's id and return, without waiting for the job.
-    #[arg(short, long)]
-    detach: bool,
-    /// The program to run, and its arguments.
-    #[arg(required = true, trailing_var_arg = true)]
-    command: Vec<String>,
+    /// Start no earlier than this time, such as +1h, 18:00 or "2030-01-31 18:00".
+    #[arg(long, alias = "not-before", value_parser = parse_begin, value_name = "TIME")]
+    begin: Option<Time>,
+    /// Stop the job after it has run this long, such as 90s or 2h. Without this, it has no deadline.
+    ///
+    /// A job with a short deadline may start sooner, because it can use room that is reserved for a gang.
+    #[arg(long, value_parser = parse_deadline, value_name = "DURATION")]
+    deadline: Option<u32>,
+    /// Send the job a signal before its deadline, such as USR1@5m. Without a duration, it comes a minute before.
+    #[arg(long, value_parser = parse_warning, value_name = "SIGNAL[@DURATION]", requires = "deadline")]
+    signal: Option<(String, u32)>,
+    /// How long the job has between SIGTERM and SIGKILL when it is stopped. Without this, it has 30s.
+    #[arg(long, value_parser = parse_seconds, value_name = "DURATION")]
+    grace: Option<u32>,
 }
 
 impl RunArgs {
     pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
-        let client = connection.connect().await?;
-        let set = JobSet::new(&self.queue, self.job_set.clone().unwrap_or_else(|| format!("run-{}", unique_id())));
-        let detach = self.detach;
+        let (is_detached, is_verbose) = (self.detach, self.verbose);
+        let request = self.into_request().map_err(RunExit::from_error)?;
+        let client = connection.connect().await.map_err(RunExit::from_error)?;
         // Signals are caught before the job exists, so that Ctrl-C never leaves it behind.
-        let stop = stop_signal()?;
-        let task_count = self.array.as_deref().map(array::parse).transpose()?.map(|array| array.tasks);
-        let ids = client.submit(&set, [self.into_job()?]).await?;
-        let id = ids.first().context("the server gave no job id")?;
-        if detach {
-            return printer.result(id, json!({"jobId": id, "queue": set.queue, "jobSetId": set.name}));
-        }
-        match task_count {
-            Some(task_count) => follow_array(&client, &set, id.parse()?, task_count, stop, printer).await,
-            None => follow_job(&client, &set, id, stop, printer).await,
+        let stop = stop_signal().map_err(RunExit::from_error)?;
+        let (set, SubmittedCommand { job_ids, task_count }) =
+            submit(&client, request).await.map_err(RunExit::from_error)?;
+        if is_detached {
+            let print =
+                |id: &String| printer.result(id, json!({"jobId": id, "queue": set.queue, "jobSetId": set.name}));
+            job_ids.iter().try_for_each(print)
+        } else if task_count > 0 {
+            follow_array(&client, &set, job_ids[0].parse()?, task_count, stop, printer).await
+        } else {
+            let follower = JobFollower { client: &client, set: &set, ids: &job_ids, is_verbose, printer };
+            Ok(follower.follow(stop).await?)
         }
     }
 
-    fn into_job(self) -> Result<Job> {
-        // The words are meant as they were typed, but an executor would expand $(NAME) and $$ in them.
-        let escape = |text: &str| text.replace('$', "$$");
-        let command = self.command.iter().map(|word| escape(word));
-        let mut job = Job::command(command).client_id(unique_id()).priority(self.priority);
-        let usual = [(CPU.into(), self.cpu), (MEMORY.into(), self.memory), (STORAGE.into(), DEFAULT_STORAGE)];
-        for (name, amount) in usual.into_iter().chain(self.resources) {
-            job = job.resource(&name, &quantity::format(amount));
-        }
-        for (name, value) in self.env {
-            job = job.env(name, escape(&value));
-        }
-        if let Some(directory) = self.workdir {
-            job = job.working_directory(std::path::absolute(directory)?.to_string_lossy());
-        }
-        if let Some(image) = self.image {
-            job = job.image(image);
-        }
-        if let Some(array) = self.array {
-            job = job.annotation(array::ANNOTATION, array);
-        }
-        if let Some(time) = self.not_before {
-            job = job.annotation(spec::NOT_BEFORE, time);
-        }
-        if !self.after.is_empty() {
-            let qualify = |entry: &String| if entry.contains('/') { entry.clone() } else { format!("job/{entry}") };
-            job = job.annotation(dependency::ANNOTATION, self.after.iter().map(qualify).collect::<Vec<_>>().join(","));
-        }
-        let deadline_seconds = self.deadline.map(|deadline| deadline.as_secs_f64().ceil().max(1.0) as i64);
-        Ok(job.pod(|pod| {
-            pod.priority_class_name = self.priority_class;
-            pod.active_deadline_seconds = deadline_seconds;
-        }))
+    fn into_request(self) -> Result<RunCommandsRequest> {
+        let Self { surroundings, resources, schedule, .. } = self;
+        // A container gets neither the directory nor the environment, so those need not even leave this machine.
+        let is_process = surroundings.image.is_none();
+        let runs_here = is_process && !surroundings.scratch && surroundings.workdir.is_none();
+        let workdir = surroundings.workdir.map(std::path::absolute).transpose()?;
+        let (warning_signal, warning_seconds) = schedule.signal.unwrap_or_default();
+        let command = Command {
+            client_id: unique_id(),
+            words: self.command,
+            script: self.script.as_deref().map(read_script).transpose()?,
+            script_name: self.script.as_deref().and_then(script_name).unwrap_or_default(),
+            directory: if runs_here { path_as_text(current_directory()?)? } else { String::new() },
+            working_directory: workdir.map(path_as_text).transpose()?.unwrap_or_default(),
+            variables: surroundings.env.into_iter().collect(),
+            image: surroundings.image.unwrap_or_default(),
+            stdout: surroundings.stdout.unwrap_or_default(),
+            stderr: surroundings.stderr.unwrap_or_default(),
+            cpu: resources.cpu.map(quantity::format).unwrap_or_default(),
+            memory: resources.memory.map(quantity::format).unwrap_or_default(),
+            resources: resources.others.into_iter().map(|(name, amount)| (name, quantity::format(amount))).collect(),
+            node_selector: resources.node_selector.into_iter().collect(),
+            gang_size: resources.gang.unwrap_or(0),
+            array: resources.array.unwrap_or_default(),
+            priority: schedule.priority,
+            priority_class: schedule.priority_class.unwrap_or_default(),
+            after: schedule.after,
+            begin: schedule.begin.map(Time::to_exact_text).unwrap_or_default(),
+            deadline_seconds: schedule.deadline.unwrap_or(0),
+            warning_signal,
+            warning_seconds,
+            grace_seconds: schedule.grace,
+            ..Default::default()
+        };
+        let variables = std::env::vars_os().filter(|_| is_process && !surroundings.no_env);
+        Ok(RunCommandsRequest {
+            queue: self.queue,
+            job_set: self.job_set.unwrap_or_default(),
+            commands: vec![command],
+            environment: variables.map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()).collect(),
+            account: own_account_name(),
+        })
     }
 }
 
-/// Refuses a malformed `--array` early. The server gets the text itself, as an annotation.
+/// Submits the request's one command. A cell that cannot keep the environment runs the command without it.
+async fn submit(client: &Client, request: RunCommandsRequest) -> Result<(JobSet, SubmittedCommand)> {
+    let needs_secrets = request.commands.iter().any(|command| command.script.is_some());
+    let answer = match client.run_commands(request.clone()).await {
+        Err(error) if !needs_secrets && error.to_string().starts_with(attachments::NOT_KEPT) => {
+            let cause = error.to_string();
+            print_note(format_args!("warning: the job runs as with --no-env, since {}", printable(&cause)));
+            client.run_commands(RunCommandsRequest { environment: Vec::new(), ..request }).await
+        }
+        answer => answer,
+    };
+    let RunCommandsResponse { queue, job_set, mut commands } = answer?;
+    let submitted = commands.pop().filter(|command| !command.job_ids.is_empty());
+    Ok((JobSet::new(queue, job_set), submitted.context("the server gave no job id")?))
+}
+
+/// Returns the directory by the path that the shell knows. Another machine is more likely to have that than the path
+/// to which its links lead here.
+fn current_directory() -> Result<PathBuf> {
+    let identity = |path: &Path| path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()));
+    let actual = std::env::current_dir().context("cannot find the current directory; give --workdir or --scratch")?;
+    let of_shell = std::env::var_os("PWD").map(PathBuf::from);
+    let is_the_same =
+        |path: &PathBuf| path.is_absolute() && identity(path).is_some() && identity(path) == identity(&actual);
+    Ok(of_shell.filter(is_the_same).unwrap_or(actual))
+}
+
+fn path_as_text(path: PathBuf) -> Result<String> {
+    path.into_os_string().into_string().map_err(|path| anyhow!("a job cannot run in {path:?}, which is not UTF-8"))
+}
+
+fn read_script(path: &Path) -> Result<Vec<u8>> {
+    read_file(path, |bytes| {
+        require!(bytes.len() <= attachments::MAX_BYTES, "a script may have {} MiB", attachments::MAX_BYTES >> 20);
+        Ok(bytes.to_vec())
+    })
+}
+
+/// The copy keeps the script's name where it can.
+fn script_name(path: &Path) -> Option<String> {
+    path.file_name()?.to_str().filter(|name| *name != "-" && attachments::is_file_name(name)).map(String::from)
+}
+
+/// Refuses a malformed `--array` early. The server gets the text itself.
 fn check_array(text: &str) -> Result<String, Invalid> {
     array::parse(text).map(|_| text.into())
 }
 
-/// Shows the job's events and output until it ends. The job is cancelled if `stop` completes first, or if nobody reads
-/// the output any more.
-async fn follow_job(
-    client: &Client,
-    set: &JobSet,
-    id: &String,
-    stop: impl Future<Output = ()>,
-    printer: Printer,
-) -> Result<()> {
-    let job_changed = Notify::new();
-    let following = async {
-        tokio::try_join!(
-            show_events(client, set, id, &job_changed, printer),
-            show_output(client, id, &job_changed, printer)
-        )
-    };
-    let cause = tokio::select! {
-        () = stop => anyhow!("interrupted"),
-        followed = following => match followed {
-            Ok((last, ())) => {
-                ensure!(last.kind() == Kind::Succeeded, "job {id} {}: {}", last.kind().name(), last.detail());
-                return Ok(());
-            }
-            Err(error) if error.is::<StdoutClosed>() => error,
-            Err(error) => return Err(error),
-        },
-    };
-    cancel_interrupted(client, set, std::slice::from_ref(id)).await?;
-    bail!("{cause}; job {id} is cancelled")
+fn check_pattern(text: &str) -> Result<String, Invalid> {
+    text.parse::<FilePattern>().map(|_| text.into())
 }
 
-/// Prints each of the job's events and notifies `job_changed` of it. Returns the job's final event.
-async fn show_events(client: &Client, set: &JobSet, id: &str, job_changed: &Notify, printer: Printer) -> Result<Event> {
-    let mut watch = client.watch(set);
-    while let Some(event) = watch.next().await? {
-        if event.job_id() != id {
-            continue;
-        }
-        if printer.is_json() {
-            printer.event(&event)?;
-        } else {
-            print_note(&event);
-        }
-        job_changed.notify_one();
-        if event.is_final() {
-            return Ok(event);
-        }
-    }
-    bail!("the watch ended before the job did")
+/// A program may compute a time that has passed by now, and that holds nothing back. In a looser form it is a slip.
+fn parse_begin(text: &str) -> Result<Time, String> {
+    text.parse::<jiff::Timestamp>().map(|exact| Time(exact.as_millisecond())).or_else(|_| moment::parse_future(text))
 }
 
-/// Prints the job's output. If the executor cannot give it, that is only noted, since the job may still succeed.
-async fn show_output(client: &Client, id: &str, job_changed: &Notify, printer: Printer) -> Result<()> {
-    match OutputFollower::new(client, id, printer).follow(job_changed).await {
-        Err(error) if error.is::<muster_client::Error>() => {
-            // `printable` escapes control characters, since the text may come from an executor.
-            print_note(format_args!("no output: {}", printable(&error.to_string())));
-            Ok(())
-        }
-        printed => printed,
-    }
+/// Parses a duration into whole seconds, rounded up.
+fn parse_seconds(text: &str) -> Result<u32, String> {
+    let duration: Duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
+    u32::try_from(duration.as_nanos().div_ceil(1_000_000_000)).map_err(|_| "it is too long".into())
+}
+
+/// To the server, zero would mean no deadline.
+fn parse_deadline(text: &str) -> Result<u32, String> {
+    parse_seconds(text).map(|seconds| seconds.max(1))
+}
+
+/// Parses `SIGNAL[@DURATION]`, where a bare number counts seconds, as in Slurm. Zero seconds stand for the default.
+fn parse_warning(text: &str) -> Result<(String, u32), String> {
+    let (signal, seconds) = match text.split_once('@') {
+        Some((signal, before)) => (signal, before.parse::<u32>().or_else(|_| parse_seconds(before))?.max(1)),
+        None => (text, 0),
+    };
+    if signal.is_empty() { Err("expected a signal, such as USR1".into()) } else { Ok((signal.into(), seconds)) }
 }

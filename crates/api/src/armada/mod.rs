@@ -23,4 +23,4 @@ pub use jobs::{JobsHandler, run_details};
 pub use queues::QueueHandler;
 pub use reports::SchedulerReportingHandler;
 pub use retry_policies::RetryPolicyHandler;
-pub use submit::SubmitServiceHandler;
+pub use submit::{SubmitServiceHandler, trace_of};

@@ -49,10 +49,22 @@ impl SubmitServiceHandler {
         request: JobSubmitRequest,
         trace: Option<v1::Trace>,
     ) -> Result<Vec<JobSubmitResponseItem>, Status> {
-        self.reader.existing_queue(&request.queue).await.map_err(deny_if_queue_is_missing)?;
-        self.access.require(Verb::Submit, &request.queue).await?;
-        let count = request.job_request_items.len();
-        let mut submit = self.validate(request).await?;
+        self.authorize(&request.queue).await?;
+        self.append(self.validate(request).await?, trace).await
+    }
+
+    pub async fn authorize(&self, queue: &str) -> Result<(), Status> {
+        self.reader.existing_queue(queue).await.map_err(deny_if_queue_is_missing)?;
+        self.access.require(Verb::Submit, queue).await
+    }
+
+    /// Appends a request that has been authorised and validated.
+    pub async fn append(
+        &self,
+        mut submit: v1::Submit,
+        trace: Option<v1::Trace>,
+    ) -> Result<Vec<JobSubmitResponseItem>, Status> {
+        let count = submit.jobs.len();
         if count == 0 {
             return Ok(Vec::new());
         }
@@ -89,7 +101,7 @@ impl SubmitServiceHandler {
     }
 
     /// Checks the request and fills in its defaults, which makes the body of its record.
-    async fn validate(&self, request: JobSubmitRequest) -> Result<v1::Submit, Status> {
+    pub async fn validate(&self, request: JobSubmitRequest) -> Result<v1::Submit, Status> {
         let config = self.reader.journal().snapshot().config.clone().ok_or_else(|| to_status(Error::Behind))?;
         let is_large = request.job_request_items.len() > JOBS_CHECKED_IN_PLACE;
         let caller = self.access.caller().clone();
@@ -140,6 +152,13 @@ impl SubmitServiceHandler {
     }
 }
 
+/// Returns the trace context in a call's headers.
+pub fn trace_of<T>(request: &Request<T>) -> Option<v1::Trace> {
+    let metadata = request.metadata();
+    let states = metadata.get_all(trace::STATE_HEADER).into_iter().map(|state| state.as_bytes());
+    metadata.get(trace::PARENT_HEADER).and_then(|parent| trace::from_headers(parent.as_bytes(), states))
+}
+
 /// Armada's clients expect `PERMISSION_DENIED` when they submit to a queue that does not exist.
 fn deny_if_queue_is_missing(status: Status) -> Status {
     if status.code() == Code::NotFound { Status::permission_denied(status.message()) } else { status }
@@ -177,10 +196,7 @@ impl Submit for SubmitServiceHandler {
     type GetQueuesStream = QueueStream;
 
     async fn submit_jobs(&self, request: Request<JobSubmitRequest>) -> Reply<JobSubmitResponse> {
-        let metadata = request.metadata();
-        let states = metadata.get_all(trace::STATE_HEADER).into_iter().map(|state| state.as_bytes());
-        let trace =
-            metadata.get(trace::PARENT_HEADER).and_then(|parent| trace::from_headers(parent.as_bytes(), states));
+        let trace = trace_of(&request);
         reply(JobSubmitResponse { job_response_items: self.submit(request.into_inner(), trace).await? })
     }
 

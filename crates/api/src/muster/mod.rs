@@ -3,12 +3,14 @@
 //!
 //! - `query` answers questions about jobs, job sets and nodes. `dry_run` and `job_set_status` are two of its answers.
 //! - `insight` gives the web page its overview and trends, and a `job_description`.
+//! - `commands` submits commands, as `muster run` does.
 //! - `objects` reads and writes workloads and settings.
 //! - `cell` is for operating the installation as a whole, which includes an `upgrade` of its journal.
 //! - `agent` is the executors' push stream.
 
 mod agent;
 mod cell;
+mod commands;
 mod dry_run;
 mod insight;
 mod job_description;
@@ -20,6 +22,7 @@ mod upgrade;
 
 pub use agent::AgentHandler;
 pub use cell::CellHandler;
+pub use commands::CommandsHandler;
 pub use insight::InsightHandler;
 pub use job_sets::JobSetsHandler;
 pub use objects::ObjectsHandler;

@@ -4,6 +4,7 @@
 //! the call while that is away. A method that must not arrive twice passes `send_once`, and says so in its comment.
 
 mod cell;
+mod commands;
 mod job_sets;
 mod jobs;
 mod nodes;

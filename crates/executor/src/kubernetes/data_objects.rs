@@ -1,12 +1,14 @@
-//! Gives a run its own copies of the secrets and config maps that Muster holds, its *data objects*.
+//! Gives a run its own copies of the secrets and config maps that Muster holds, its *data objects*, and of the
+//! files that came with a command. A command's environment is not for containers, and never reaches the cluster.
 //!
 //! The values arrive with the lease. The copies are named after the run, belong to its pod, and go with it.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::{self as k8s, ConfigMap, Secret};
 use kube::api::ObjectMeta;
+use muster_model::command::attachments::{FILES_IN_CONTAINER, FILES_VARIABLE};
 use muster_model::references;
 use muster_proto::core::PodSpec;
 use muster_proto::v1::DataObject;
@@ -32,6 +34,12 @@ impl DataCopies {
                 copies.config_maps.push(config_map(metadata, object));
             }
         }
+        if let Some(files) = lease.attached_files() {
+            let name = Some(name_of_files(lease));
+            let metadata = ObjectMeta { name, namespace: Some(lease.job().namespace.clone()), ..Default::default() };
+            let object = DataObject { data: files.clone(), secret_type: "Opaque".into(), ..Default::default() };
+            copies.secrets.push(secret(metadata, &object));
+        }
         copies
     }
 }
@@ -51,6 +59,29 @@ pub fn refer_to_copies(pod: &mut PodSpec, lease: &Lease) {
             *optional = None;
         }
     }
+}
+
+/// Mounts the secret that has a command's files in each container, and tells the container where.
+pub fn mount_attached_files(pod: &mut k8s::PodSpec, lease: &Lease) {
+    if lease.attached_files().is_none() {
+        return;
+    }
+    let name = "muster-files".to_owned();
+    let secret = k8s::SecretVolumeSource { secret_name: Some(name_of_files(lease)), ..Default::default() };
+    let volume = k8s::Volume { name: name.clone(), secret: Some(secret), ..Default::default() };
+    pod.volumes.get_or_insert_default().push(volume);
+    let mount =
+        k8s::VolumeMount { name, mount_path: FILES_IN_CONTAINER.into(), read_only: Some(true), ..Default::default() };
+    let variable =
+        k8s::EnvVar { name: FILES_VARIABLE.into(), value: Some(FILES_IN_CONTAINER.into()), value_from: None };
+    for container in &mut pod.containers {
+        container.volume_mounts.get_or_insert_default().push(mount.clone());
+        container.env.get_or_insert_default().insert(0, variable.clone());
+    }
+}
+
+fn name_of_files(lease: &Lease) -> String {
+    format!("muster-{}-files", lease.run)
 }
 
 fn name_of_copy(lease: &Lease, index: usize) -> String {

@@ -187,6 +187,7 @@ fn pod_spec(lease: &Lease, node: &Node, settings: &KubernetesSettings) -> Result
     if pod.scheduler_name.as_ref().is_none_or(String::is_empty) {
         pod.scheduler_name.clone_from(&settings.scheduler_name);
     }
+    data_objects::mount_attached_files(&mut pod, lease);
     let variables = lease.variables();
     for container in pod.containers.iter_mut().chain(pod.init_containers.iter_mut().flatten()) {
         add_variables(container, &variables);

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 use k8s_openapi::api::core::v1::{self as k8s, Container, Pod, PodSpec, ResourceRequirements};
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use muster_model::command::runtime;
 use muster_model::quantity::{self, UNIT};
 use muster_model::resources::{self, Amounts, PODS, PodTotal};
 use muster_model::{Invalid, node, spec};
@@ -180,7 +181,8 @@ pub fn convert(source: k8s::Node, default_pool: &str) -> Result<Node, Invalid> {
             taints.push(Taint { key: taint.key, value: taint.value.unwrap_or_default(), effect: taint.effect });
         }
     }
-    let labels = source.metadata.labels.unwrap_or_default();
+    let mut labels = source.metadata.labels.unwrap_or_default();
+    labels.insert(runtime::LABEL.into(), runtime::KUBERNETES.into());
     let pool = labels.get(spec::POOL).map(String::as_str).filter(|pool| !pool.is_empty()).unwrap_or(default_pool);
     let node = Node {
         name: source.metadata.name.unwrap_or_default(),

@@ -3,6 +3,7 @@
 //! A variable's value may be literal, come from a secret or config map, or describe the pod itself (Kubernetes'
 //! *downward API*). Literal values and arguments may refer to earlier variables as `$(NAME)`.
 
+use muster_model::command::attachments::FILES_VARIABLE;
 use muster_model::quantity::{self, UNIT};
 use muster_model::resources::{self, Amounts};
 use muster_proto::core::{Container, EnvFromSource, EnvVar, PodSpec, ResourceFieldSelector};
@@ -24,6 +25,8 @@ pub struct VariableResolver<'a> {
     pub address: &'a str,
     /// What the node offers, which is the limit of a container that has none.
     pub capacity: &'a Amounts,
+    /// Where the container finds the files that came with a command, if there are any.
+    pub files_directory: Option<String>,
 }
 
 impl VariableResolver<'_> {
@@ -31,6 +34,7 @@ impl VariableResolver<'_> {
     pub fn resolve(&self, container: &Container, budget: &mut ExpansionBudget) -> Result<StringMap, String> {
         let mut variables = self.lease.variables();
         variables.extend(super::peers::gang_variables(self.lease));
+        variables.extend(self.files_directory.clone().map(|directory| (FILES_VARIABLE.into(), directory)));
         for source in &container.env_from {
             for reference in data_references(source) {
                 let Some(object) = self.lease.data_object(reference)? else { continue };
@@ -223,7 +227,13 @@ mod tests {
         let lease = Lease { run: RunId(1), node: String::new(), device: 0, spec: Default::default() };
         let pod = PodSpec::default();
         let container = Container { env, ..Default::default() };
-        let resolver = VariableResolver { lease: &lease, pod: &pod, address: "", capacity: &Amounts::new() };
+        let resolver = VariableResolver {
+            lease: &lease,
+            pod: &pod,
+            address: "",
+            capacity: &Amounts::new(),
+            files_directory: None,
+        };
         assert!(resolver.resolve(&container, &mut ExpansionBudget::default()).is_err());
     }
 }

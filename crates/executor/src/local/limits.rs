@@ -46,3 +46,16 @@ fn stated(requirements: Option<&ResourceRequirements>) -> Amounts {
 pub fn on_resource(limits: &Amounts, resource: &str) -> Option<i64> {
     Some(resources::amount(limits, resource)).filter(|&amount| amount > 0)
 }
+
+/// Returns how readily the kernel is to kill a container when the whole machine runs out of memory, from 500 to 1000.
+///
+/// Memory that was asked for is safest. Without a limit, a container's share of the memory is its share of the cores,
+/// and the larger that is, the more it may use before it is chosen.
+pub fn oom_score(limits: &Amounts, capacity: &Amounts) -> u16 {
+    let share = match (on_resource(limits, MEMORY), on_resource(limits, CPU), on_resource(capacity, CPU)) {
+        (Some(_), ..) => 1.0,
+        (None, Some(cores), Some(all_cores)) => (cores as f64 / all_cores as f64).min(1.0),
+        _ => 0.0,
+    };
+    1000 - (500.0 * share) as u16
+}

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 use std::path::Path;
 use std::thread::available_parallelism;
 
+use muster_model::command::runtime::{LABEL as RUNTIME_LABEL, PROCESS};
 use muster_model::files::nodes::{self, GPU_MODEL_LABEL};
 use muster_model::quantity::{MAX_AMOUNT, UNIT};
 use muster_model::resources::{Amounts, CPU, GPU, MEMORY, STORAGE};
@@ -14,11 +15,17 @@ use sysinfo::System;
 
 use super::cgroups::OwnCgroups;
 use super::gpus::Gpu;
+use super::runtime::ContainerRuntime;
 
 /// Describes this machine as a node, with its cores, its memory, its GPUs, and the size of the file system that holds
 /// `directory`. It has no more cores or memory than the executor's own cgroup allows. `overrides` replaces those amounts
 /// and adds others.
-pub fn as_node(directory: &Path, gpus: &[Gpu], overrides: Amounts) -> io::Result<Node> {
+pub fn as_node(
+    directory: &Path,
+    gpus: &[Gpu],
+    overrides: Amounts,
+    runtime: Option<ContainerRuntime>,
+) -> io::Result<Node> {
     let mut system = System::new().map_err(io::Error::other)?;
     system.refresh_memory();
     let memory_limit_bytes = OwnCgroups::find().ok().and_then(|own| own.memory_limit_bytes());
@@ -36,6 +43,7 @@ pub fn as_node(directory: &Path, gpus: &[Gpu], overrides: Amounts) -> io::Result
     capacity.extend(overrides);
     let name = System::host_name().ok().filter(|name| !name.is_empty()).unwrap_or_else(|| "localhost".into());
     let mut node = nodes::new_node(name, capacity);
+    node.labels.insert(RUNTIME_LABEL.into(), runtime.map_or(PROCESS, ContainerRuntime::program).into());
     if let Some(first) = gpus.first()
         && gpus.iter().all(|gpu| gpu.model == first.model)
     {

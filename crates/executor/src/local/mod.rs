@@ -4,11 +4,13 @@
 //! container of its image. Start reading in `run.rs`, which takes one run through these parts:
 //!
 //! - `gpus` gives the run its devices, and `peers` and `training` give a member of a gang its addresses.
-//! - `plan` turns the pod into a list of processes, with the help of `environment`, `users`, `volumes` and `runtime`.
+//! - `plan` turns the pod into a list of processes, with the help of `environment`, `caller`, `users`, `volumes` and
+//!   `runtime`.
 //! - `supervisor_pool` hands that list to a *supervisor*, a small process that starts the job's processes and sees to
 //!   it that none outlives the run. The module `supervisor` is that process's own code, and `cgroups` sets its limits.
 //! - `output_store` keeps what the job prints, and `failure` describes how the job failed.
 
+mod caller;
 mod cgroups;
 mod data_directory;
 mod environment;
@@ -33,3 +35,4 @@ mod volumes;
 pub use runner::LocalRunner;
 pub use runtime::ContainerRuntime;
 pub use settings::{LocalSettings, SupervisorCommand};
+pub use users::own_account_name;

@@ -7,22 +7,22 @@ use std::path::Path;
 use std::time::Duration;
 
 use muster_model::admission::is_sidecar;
+use muster_model::command::{self, attachments::FILES_IN_CONTAINER};
 use muster_model::resources::Amounts;
 use muster_proto::core::{Container, PodSpec};
-use nix::unistd::User;
 
 use super::environment::{ExpansionBudget, VariableResolver, expand_references};
 use super::gpus::VISIBLE_DEVICES;
 use super::runtime::{ContainerRuntime, ImageLaunch};
 use super::supervisor::protocol::{BindMount, ContainerExit, ContainerRole, ProcessSpec, RunPlan};
-use super::users;
+use super::users::{self, AccountPolicy, JobAccount};
 use super::volumes::PodVolumes;
+use super::{caller, limits};
 use crate::lease::{Lease, StringMap};
 
 /// The executor's settings that apply to the processes of every job.
 pub struct LaunchSettings {
-    /// The account that jobs run as, if the executor was given one.
-    pub user: Option<User>,
+    pub accounts: AccountPolicy,
     /// If set, containers run from their images. Otherwise their commands run as plain processes.
     pub runtime: Option<ContainerRuntime>,
     /// The executor's own environment variables that plain processes get.
@@ -80,30 +80,39 @@ impl PodPlanner<'_> {
         if let Some(feature) = self.unsupported_feature(container) {
             return Err(format!("{feature} needs Kubernetes"));
         }
+        let LaunchSettings { accounts, runtime, .. } = self.settings;
+        let account = accounts.account_for(&self.lease.spec.owner)?;
+        let volumes = PodVolumes { lease: self.lease, pod: self.pod, run_directory: self.run_directory };
         let resolver = VariableResolver {
             lease: self.lease,
             pod: self.pod,
             address: self.address,
             capacity: &self.settings.capacity,
+            files_directory: self.lease.attached_files().map(|_| match runtime {
+                Some(_) => FILES_IN_CONTAINER.into(),
+                None => volumes.attached_files_directory(index).display().to_string(),
+            }),
         };
         let variables = resolver.resolve(container, budget)?;
         let mut command_line = Vec::new();
         for word in container.command.iter().chain(&container.args) {
             command_line.push(budget.spend(expand_references(word, &variables))?);
         }
-        let LaunchSettings { user, runtime, .. } = self.settings;
+        let user = account.as_ref().map(|account| &account.user);
         let mut process = ProcessSpec {
             name: container.name().into(),
             role,
             program: container.command.first().cloned().unwrap_or_default(),
             command_line: command_line.into(),
             variables: variables.into(),
+            byte_variables: Vec::new().into(),
             mounts: Vec::new(),
             directory: self.run_directory.join(container.working_dir()),
-            run_as: users::choose_ids(container, self.pod, user.as_ref(), runtime.is_some())?,
+            run_as: users::choose_ids(container, self.pod, user, runtime.is_some())?,
+            groups: account.as_ref().map(|account| account.supplementary_groups.clone()).unwrap_or_default(),
+            oom_score: limits::oom_score(&limits::of_container(container, self.pod), &self.settings.capacity),
             runtime_commands: None,
         };
-        let volumes = PodVolumes { lease: self.lease, pod: self.pod, run_directory: self.run_directory };
         if let Some(runtime) = *runtime {
             let launch = ImageLaunch {
                 runtime,
@@ -117,7 +126,7 @@ impl PodPlanner<'_> {
             };
             launch.wrap(&mut process, &volumes)?;
         } else {
-            self.complete_plain_process(&mut process, index, container, &volumes)?;
+            self.complete_plain_process(&mut process, index, container, &volumes, account.as_ref())?;
         }
         Ok(process)
     }
@@ -143,14 +152,19 @@ impl PodPlanner<'_> {
         features.into_iter().find(|&(_, is_asked_for)| is_asked_for).map(|(feature, _)| feature)
     }
 
-    /// Adds the mounts and the variables that a container needs when its command runs directly on this machine.
+    /// Adds the mounts, the directory and the variables that a container needs when its command runs as a plain process.
     fn complete_plain_process(
         &self,
         process: &mut ProcessSpec,
         index: usize,
         container: &Container,
         volumes: &PodVolumes,
+        account: Option<&JobAccount>,
     ) -> Result<(), String> {
+        let annotations = &self.lease.job().annotations;
+        if command::is_command(annotations) && !container.image().is_empty() {
+            return Err("it must run in its image, and this executor has no --runtime".into());
+        }
         if container.command.is_empty() {
             return Err("it has no command, so it needs its image, and this executor has no --runtime".into());
         }
@@ -164,17 +178,39 @@ impl PodPlanner<'_> {
         // An outer mount would hide an inner one that came before it.
         process.mounts.sort_by(|left, right| left.target.cmp(&right.target));
 
-        // Later variables replace earlier ones, so a job can set its own HOME or PATH, and cannot choose its GPUs.
+        volumes.write_attached_files(index, process.run_as)?;
+        if let Some(directory) = annotations.get(command::DIRECTORY).filter(|_| container.working_dir().is_empty()) {
+            process.directory = self.run_directory.join(directory);
+        }
+        self.complete_variables(process, account);
+        Ok(())
+    }
+
+    /// Later variables replace earlier ones, so a job can set its own HOME or PATH, and cannot choose its GPUs.
+    fn complete_variables(&self, process: &mut ProcessSpec, account: Option<&JobAccount>) {
         let mut variables = StringMap::from([("HOME".into(), self.run_directory.display().to_string())]);
-        if let Some(user) = &self.settings.user {
+        if let Some(JobAccount { user, .. }) = account {
             variables.insert("USER".into(), user.name.clone());
+            if matches!(self.settings.accounts, AccountPolicy::Submitter) {
+                variables.insert("HOME".into(), user.dir.display().to_string());
+            }
         }
         variables.extend(self.settings.variables.clone());
-        variables.append(process.variables.expose_mut());
+        let mut own = std::mem::replace(process.variables.expose_mut(), variables);
+
+        let account_name = match (&self.settings.accounts, process.run_as) {
+            (AccountPolicy::Executor(name), None) => Some(name),
+            _ => account.map(|account| &account.user.name),
+        };
+        if let Some(environment) = account_name.and_then(|name| caller::environment(self.lease, name)) {
+            caller::set_variables(process, environment);
+            // The job's directory need not be the caller's.
+            process.variables.expose_mut().insert("PWD".into(), process.directory.display().to_string());
+        }
+        let variables = process.variables.expose_mut();
+        variables.append(&mut own);
         if let Some(gpus) = &self.gpus {
             variables.insert(VISIBLE_DEVICES.into(), gpus.join(","));
         }
-        process.variables = variables.into();
-        Ok(())
     }
 }

@@ -46,7 +46,7 @@ impl LocalRunner {
         let root = std::path::absolute(&settings.directory)?;
         let unusable = |error: io::Error| io::Error::other(format!("cannot use {}: {error}", root.display()));
         let directory = DataDirectory::open(&root).map_err(unusable)?;
-        let user = settings.user.as_deref().map(users::find_account).transpose()?;
+        let accounts = users::AccountPolicy::new(settings.user.as_deref(), settings.as_submitter)?;
         if let Some(runtime) = settings.runtime {
             runtime.check_available()?;
         }
@@ -54,14 +54,14 @@ impl LocalRunner {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
 
         let found_gpus = gpus::discover();
-        let mut node = machine::as_node(&root, &found_gpus, settings.resources).map_err(unusable)?;
+        let mut node = machine::as_node(&root, &found_gpus, settings.resources, settings.runtime).map_err(unusable)?;
         let address = settings.address.unwrap_or_else(|| machine::ip_address(&node.name));
         super::peers::label_node(&mut node, &address);
         // A container runtime enforces limits itself.
         let cgroups = if settings.use_cgroups && settings.runtime.is_none() { create_cgroup_roots() } else { None };
         let variables = passed_variables(&settings.passed_variables);
         let shared = SharedResources {
-            launch: LaunchSettings { user, runtime: settings.runtime, variables, capacity: node.capacity.clone() },
+            launch: LaunchSettings { accounts, runtime: settings.runtime, variables, capacity: node.capacity.clone() },
             address,
             gpus: GpuPools::new(&found_gpus, &node.capacity),
             training_jobs: TrainingJobs::default(),

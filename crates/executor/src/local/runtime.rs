@@ -9,6 +9,7 @@ use std::process::Command;
 use std::str::FromStr;
 
 use muster_model::RunId;
+use muster_model::command::attachments::FILES_IN_CONTAINER;
 use muster_model::quantity::UNIT;
 use muster_model::resources::{CPU, GPU, MEMORY};
 use muster_proto::core::{Container, PodSpec, VolumeMount};
@@ -47,7 +48,7 @@ impl FromStr for ContainerRuntime {
 }
 
 impl ContainerRuntime {
-    fn program(self) -> &'static str {
+    pub(super) fn program(self) -> &'static str {
         match self {
             Self::Podman => "podman",
             Self::Docker => "docker",
@@ -107,6 +108,10 @@ impl ImageLaunch<'_> {
         words.extend(self.resource_flags());
         if let Some(UserIds { uid, gid }) = run_as {
             words.push(format!("--user={uid}:{gid}"));
+        }
+        words.extend(std::mem::take(&mut process.groups).iter().map(|group| format!("--group-add={group}")));
+        if let Some(directory) = volumes.write_attached_files(self.index, run_as)? {
+            words.push(format!("--volume={}:{FILES_IN_CONTAINER}:ro", directory.display()));
         }
         if !container.working_dir().is_empty() {
             words.push(format!("--workdir={}", container.working_dir()));

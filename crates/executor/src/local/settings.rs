@@ -17,6 +17,8 @@ pub struct LocalSettings {
     pub resources: Amounts,
     /// The name or number of the account that jobs run as. Only root can choose another account than its own.
     pub user: Option<String>,
+    /// Whether each job runs under the account that has its owner's name. That takes root.
+    pub as_submitter: bool,
     /// If set, containers run from their images. Otherwise their commands run as plain processes.
     pub runtime: Option<ContainerRuntime>,
     /// The executor's environment variables that plain processes get, besides `PATH`, `LANG` and `TZ`.
@@ -47,6 +49,7 @@ impl LocalSettings {
             supervisor: SupervisorCommand { program, arguments },
             resources: Amounts::new(),
             user: None,
+            as_submitter: false,
             runtime: None,
             passed_variables: Vec::new(),
             address: None,

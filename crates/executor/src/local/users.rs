@@ -1,17 +1,86 @@
 //! Decides which user and group a local job's processes run as.
 //!
-//! The executor's `--user` always holds. Without it, a pod may choose with `runAsUser` and `runAsGroup`, provided that
-//! the executor can grant the choice: it must be root, or use a container runtime.
+//! The executor's `--user` or `--as-submitter` always holds. Without those, a pod may choose with `runAsUser` and
+//! `runAsGroup`, provided that the executor can grant the choice: it must be root, or use a container runtime.
 
+use std::ffi::CString;
 use std::io;
 
+use muster_model::excerpt;
+use muster_model::privacy::ANONYMOUS;
 use muster_proto::core::{Container, PodSpec};
-use nix::unistd::{Gid, Uid, User};
+use nix::unistd::{Gid, Uid, User, getgrouplist};
 
 use super::supervisor::protocol::UserIds;
 
+/// Which account the executor runs jobs under.
+pub enum AccountPolicy {
+    /// Its own, which has this name.
+    Executor(String),
+    /// That of `--user`.
+    Fixed(User),
+    /// The one that has the name under which the job's owner signed in.
+    Submitter,
+}
+
+/// The account of one job, where the executor chooses it.
+pub struct JobAccount {
+    pub user: User,
+    pub supplementary_groups: Vec<u32>,
+}
+
+impl AccountPolicy {
+    /// Takes the executor's `--user` and `--as-submitter`, and checks that this process can do as they say.
+    pub fn new(user: Option<&str>, as_submitter: bool) -> io::Result<Self> {
+        match (user, as_submitter) {
+            (Some(name), false) => find_account(name).map(Self::Fixed),
+            (None, false) => Ok(Self::Executor(own_account_name())),
+            (None, true) if Uid::effective().is_root() => Ok(Self::Submitter),
+            (None, true) => Err(io::Error::other("only root can run jobs as their submitters")),
+            (Some(_), true) => Err(io::Error::other("jobs cannot run both as one user and as their submitters")),
+        }
+    }
+
+    /// Returns the account for a job of `owner`, or `None` if the job keeps the executor's.
+    pub fn account_for(&self, owner: &str) -> Result<Option<JobAccount>, String> {
+        match self {
+            Self::Executor(_) => Ok(None),
+            Self::Fixed(user) => Ok(Some(JobAccount { user: user.clone(), supplementary_groups: Vec::new() })),
+            Self::Submitter => {
+                let refusal = |cause| format!("jobs here run as their submitters, and {cause}");
+                find_submitter(owner).map(Some).map_err(refusal)
+            }
+        }
+    }
+}
+
+/// Returns the name of this process's account, or its number if it has no name.
+pub fn own_account_name() -> String {
+    let uid = Uid::effective();
+    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+/// Unlike `--user`, an owner's name is never read as a number.
+fn find_submitter(owner: &str) -> Result<JobAccount, String> {
+    if owner == ANONYMOUS {
+        return Err("this one has not signed in; the server needs --auth".into());
+    }
+    let shown = excerpt(owner);
+    let unreadable = |error: nix::Error| format!("the account {shown:?} cannot be looked up: {error}");
+    // Some directories of users take a name in any case, under which another person may have signed in.
+    let user = User::from_name(owner).map_err(unreadable)?.filter(|user| user.name == owner);
+    let (user, name) =
+        user.zip(CString::new(owner).ok()).ok_or_else(|| format!("this machine has no user {shown:?}"))?;
+    if user.uid.is_root() {
+        return Err(format!("never as root, which {shown:?} is"));
+    }
+    let groups = getgrouplist(&name, user.gid).map_err(unreadable)?;
+    let supplementary_groups = groups.into_iter().filter(|&group| group != user.gid).map(Gid::as_raw).collect();
+    Ok(JobAccount { user, supplementary_groups })
+}
+
 /// Looks up the account that `--user` gives by name or number, and checks that this process can run jobs as it.
-pub fn find_account(name: &str) -> io::Result<User> {
+fn find_account(name: &str) -> io::Result<User> {
     let found = match name.parse() {
         Ok(uid) => User::from_uid(Uid::from_raw(uid))?,
         Err(_) => User::from_name(name)?,
@@ -25,7 +94,7 @@ pub fn find_account(name: &str) -> io::Result<User> {
 }
 
 /// Returns the ids that a container is to run as. `None` leaves them as they are: the executor's for a plain process,
-/// and the image's under a container runtime. `account` is the executor's `--user`.
+/// and the image's under a container runtime. `account` is the one that the executor has chosen.
 pub fn choose_ids(
     container: &Container,
     pod: &PodSpec,

@@ -17,6 +17,9 @@ use crate::lease::{DataObjectName, Lease};
 /// Kubernetes' default for the files of a data volume.
 const DEFAULT_MODE: i32 = 0o644;
 
+/// A script may run itself again by its path.
+const ATTACHED_FILE_MODE: i32 = 0o555;
+
 /// The volumes of one run's pod.
 pub struct PodVolumes<'a> {
     pub lease: &'a Lease,
@@ -39,25 +42,56 @@ impl PodVolumes<'_> {
         if !mount.sub_path_expr().is_empty() {
             return Ok(None);
         }
-        let container_directory = self.run_directory.join(format!(".volumes-{container_index}"));
-        let root = container_directory.join(volume_index.to_string());
+        let root = self.container_directory(container_index).join(volume_index.to_string());
         // A container may mount one volume several times.
         if !root.exists() {
-            // Only root can give files away. Under another user's runtime, the ids are those within the container.
-            let owner = run_as.filter(|_| geteuid().is_root());
-            let failed = |error: io::Error| format!("cannot write volume {:?}: {error}", mount.name());
-            fs::create_dir_all(&root).map_err(failed)?;
-            set_access(&container_directory, 0o700, owner).map_err(failed)?;
-            set_access(&root, 0o755, owner).map_err(failed)?;
-            for file in volume.files(self.lease)? {
-                file.write(&join_within(&root, file.path)?, &root, owner).map_err(failed)?;
-            }
+            let what = format!("volume {:?}", mount.name());
+            self.write_files(&what, container_index, &root, volume.files(self.lease)?, run_as)?;
         }
         let mounted = if mount.sub_path().is_empty() { root } else { join_within(&root, mount.sub_path())? };
         if !mounted.exists() {
             return Err(format!("volume {:?} has no {:?}", mount.name(), mount.sub_path()));
         }
         Ok(Some(mounted))
+    }
+
+    /// Returns the directory that has a container's copy of a command's files, once they are written.
+    pub fn attached_files_directory(&self, container_index: usize) -> PathBuf {
+        self.container_directory(container_index).join("files")
+    }
+
+    /// Writes the files that came with a command, and returns their directory, or `None` if there are none.
+    pub fn write_attached_files(
+        &self,
+        container_index: usize,
+        run_as: Option<UserIds>,
+    ) -> Result<Option<PathBuf>, String> {
+        let Some(files) = self.lease.attached_files() else { return Ok(None) };
+        let root = self.attached_files_directory(container_index);
+        let files = files.iter().map(|(path, content)| VolumeFile { path, content, mode: ATTACHED_FILE_MODE });
+        self.write_files("the command's files", container_index, &root, files.collect(), run_as)?;
+        Ok(Some(root))
+    }
+
+    fn write_files(
+        &self,
+        what: &str,
+        container_index: usize,
+        root: &Path,
+        files: Vec<VolumeFile>,
+        run_as: Option<UserIds>,
+    ) -> Result<(), String> {
+        // Only root can give files away. Under another user's runtime, the ids are those within the container.
+        let owner = run_as.filter(|_| geteuid().is_root());
+        let failed = |error: io::Error| format!("cannot write {what}: {error}");
+        fs::create_dir_all(root).map_err(failed)?;
+        set_access(&self.container_directory(container_index), 0o700, owner).map_err(failed)?;
+        set_access(root, 0o755, owner).map_err(failed)?;
+        files.iter().try_for_each(|file| file.write(&join_within(root, file.path)?, root, owner).map_err(failed))
+    }
+
+    fn container_directory(&self, container_index: usize) -> PathBuf {
+        self.run_directory.join(format!(".volumes-{container_index}"))
     }
 
     /// Returns the directory of the `emptyDir` volume that `mount` names, which all containers share. Any other kind of

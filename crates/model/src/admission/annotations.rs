@@ -5,19 +5,30 @@ use std::collections::BTreeMap;
 
 use muster_proto::v1::{Config, GangTerms, Shape};
 
-use crate::{Invalid, Time, array, check_name, dependency, excerpt, gang, require, spec};
+use crate::command::{self, attachments};
+use crate::{Invalid, Time, array, check_name, dependency, excerpt, gang, require, run_options, spec};
 
 const PRICE_BAND: &str = "armadaproject.io/priceBand";
 
 const OWN_PREFIX: &str = "muster/";
 
 /// Every annotation that starts with [`OWN_PREFIX`] and that a job may have.
-const OWN_ANNOTATIONS: [&str; 7] = [
+const OWN_ANNOTATIONS: &[&str] = &[
     array::ANNOTATION,
+    attachments::ANNOTATION,
+    command::ANNOTATION,
+    command::DIRECTORY,
     dependency::ANNOTATION,
     gang::PREFERRED_TOPOLOGY,
     gang::REQUIRED_TOPOLOGY,
     gang::TIMEOUT,
+    run_options::ATTACHED,
+    run_options::SPLIT_OUTPUT,
+    run_options::STDERR_FILE,
+    run_options::STDIN,
+    run_options::STDOUT_FILE,
+    run_options::WARNING_SECONDS,
+    run_options::WARNING_SIGNAL,
     spec::NOT_BEFORE,
     spec::REQUEUE_ON_PREEMPTION,
 ];

@@ -10,6 +10,7 @@ use prost::Message;
 
 use super::rules::PodRules;
 use super::{annotations, pod};
+use crate::command::{self, attachments::AttachmentRef};
 use crate::resources::{self, Amounts};
 use crate::{Invalid, MAX_NAME_BYTES, array, check_name, dependency, excerpt, gang, job, network, require, spec};
 
@@ -202,7 +203,10 @@ impl<C: Deref<Target = Config>> SubmitBuilder<C> {
         let mut pods = item.pod_spec.into_iter().chain(item.pod_specs);
         let mut pod = pods.next().ok_or_else(|| Invalid("it has no podSpec".into()))?;
         require!(pods.next().is_none(), "it has more than one pod; give podSpec or one entry in podSpecs");
-        let mut shape = pod::admit(&mut pod, item.required_node_labels, &self.config, &self.min_requests, self.rules)?;
+        let is_command = annotations::read_flag(&item.annotations, command::ANNOTATION)?;
+        let rules = if is_command && self.rules == PodRules::Armada { PodRules::Command } else { self.rules };
+        AttachmentRef::read(&item.annotations)?;
+        let mut shape = pod::admit(&mut pod, item.required_node_labels, &self.config, &self.min_requests, rules)?;
         pod::check_ingress(&item.ingress)?;
         network::check_size(&pod, &item.namespace, &item.services, &item.ingress)?;
         annotations::check_all_known(&item.annotations)?;

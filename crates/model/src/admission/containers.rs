@@ -13,8 +13,9 @@ const HUGE_PAGES_PREFIX: &str = "hugepages-";
 /// What Armada's rules add to Kubernetes'.
 #[derive(Clone, Copy)]
 pub struct ArmadaResources<'a> {
-    /// The request and the limit of a container that states neither.
-    pub defaults: &'a Quantities,
+    /// The request and the limit of a container that states neither. A command has `None`, and then a request alone is
+    /// no limit either.
+    pub defaults: Option<&'a Quantities>,
     /// The least that a main container must request.
     pub min_requests: &'a Amounts,
 }
@@ -76,7 +77,8 @@ fn resolve_resources(
     let given = container.resources.as_ref().unwrap_or(&empty);
     let of_pod = pod.resources.as_ref().unwrap_or(&empty);
     // A default could be more than the pod as a whole is allowed.
-    let defaults = (armada.iter().flat_map(|armada| armada.defaults))
+    let configured = armada.and_then(|armada| armada.defaults);
+    let defaults = (configured.into_iter().flatten())
         .filter(|(name, _)| !of_pod.requests.contains_key(*name) && !of_pod.limits.contains_key(*name));
     let mut missing = ResourceRequirements::default();
     let mut requests = Amounts::new();
@@ -98,7 +100,7 @@ fn resolve_resources(
         let is_exclusive = is_extended(name) || name.starts_with(HUGE_PAGES_PREFIX);
         let is_strict = armada.is_some() && is_main;
         match given.limits.get(name) {
-            None if armada.is_some() || is_exclusive => drop(missing.limits.insert(name.clone(), text.clone())),
+            None if configured.is_some() || is_exclusive => drop(missing.limits.insert(name.clone(), text.clone())),
             Some(limit) if limit != text => {
                 let amount = read_amount("limits", name, limit.string())?;
                 let limit = excerpt(limit.string());

@@ -28,6 +28,7 @@ mod rules;
 use muster_proto::api::JobSubmitRequest;
 use muster_proto::v1::{Config, Submit};
 
+pub(crate) use self::annotations::read_flag;
 pub use self::builder::{MAX_CLIENT_ID_BYTES, MAX_JOBS_PER_REQUEST, SubmitBuilder, check_job_count, refuse_request};
 pub use self::constraints::tolerations;
 pub use self::containers::is_sidecar;

@@ -32,8 +32,8 @@ pub fn admit(
     rules: PodRules,
 ) -> Result<Shape, Invalid> {
     let mut pod = decode_and_check(encoded, config, rules)?;
-    let armada =
-        (rules == PodRules::Armada).then_some(ArmadaResources { defaults: &config.default_job_limits, min_requests });
+    let defaults = (rules == PodRules::Armada).then_some(&config.default_job_limits);
+    let armada = (rules != PodRules::Kubernetes).then_some(ArmadaResources { defaults, min_requests });
     let mut requests = containers::apply_resource_defaults(encoded, &pod, armada)?;
     check_total_requests(&requests)?;
     let constraints =
@@ -84,7 +84,7 @@ fn decode_and_check(encoded: &EncodedPod, config: &Config, rules: PodRules) -> R
     require!(size <= limit as usize, "the pod spec has {size} bytes; the limit is {limit}");
     let pod = encoded.to_pod_spec().map_err(|error| Invalid(format!("the pod spec is malformed: {error}")))?;
     require!(!pod.containers.is_empty(), "containers: the pod has no container");
-    if rules == PodRules::Armada {
+    if rules != PodRules::Kubernetes {
         check_ports(&pod)?;
         require!(
             pod.scheduling_gates.is_empty(),
@@ -151,7 +151,7 @@ fn missing_tolerations(
 /// Returns how long a pod that sets no deadline may run, or 0 for no limit. The longest default for any resource that
 /// it requests takes precedence over the general one.
 fn default_deadline_seconds(config: &Config, requests: &Amounts, rules: PodRules) -> i64 {
-    if rules == PodRules::Kubernetes {
+    if rules != PodRules::Armada {
         return 0;
     }
     let by_resource = resource_defaults(config, requests).map(|defaults| defaults.active_deadline_seconds).max();
@@ -169,6 +169,14 @@ fn default_grace_period(pod: &PodSpec, config: &Config, rules: PodRules) -> Resu
     }
     let min = i64::from(config.min_termination_grace_period_seconds());
     let max = i64::from(config.max_termination_grace_period_seconds());
+    if rules == PodRules::Command {
+        let Some(given) = pod.termination_grace_period_seconds else {
+            return Ok(Some(KUBERNETES_GRACE_PERIOD_SECONDS.min(max).max(min)));
+        };
+        let settings = "minTerminationGracePeriodSeconds and maxTerminationGracePeriodSeconds";
+        require!((min..=max).contains(&given), "the grace period is {given} s; {settings} allow {min} to {max}");
+        return Ok(None);
+    }
     let given = pod.termination_grace_period_seconds();
     require!(
         given == 0 || (min..=max).contains(&given),

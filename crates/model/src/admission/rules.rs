@@ -1,4 +1,4 @@
-//! The two sets of rules under which a pod can be admitted.
+//! The sets of rules under which a pod can be admitted.
 
 use muster_proto::v1::shape::Rules;
 
@@ -9,6 +9,9 @@ pub enum PodRules {
     /// gets the configured resources, grace period and deadline where it states none. A main container's requests must
     /// equal its limits, and reach the configured minimums.
     Armada,
+    /// The rules for a job that says it is a [command](crate::command). They are Armada's, except that the job gets no
+    /// resource, limit or deadline that it does not state, and a grace period of 30 seconds.
+    Command,
     /// The rules for a pod of a Kubernetes-style workload, such as a Deployment. The pod gets no limit and no deadline
     /// that it does not state, and a gang is open to members that come later.
     Kubernetes,
@@ -17,7 +20,7 @@ pub enum PodRules {
 impl From<PodRules> for Rules {
     fn from(rules: PodRules) -> Self {
         match rules {
-            PodRules::Armada => Self::Armada,
+            PodRules::Armada | PodRules::Command => Self::Armada,
             PodRules::Kubernetes => Self::Kubernetes,
         }
     }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use muster_model::change::QueueEntry;
+use muster_model::command::attachments::BundleId;
 use muster_model::job::Job;
 use muster_model::{JobId, Name, Position, RecordId};
 use muster_proto::v1::{Record, Submit, record::Body};
@@ -186,6 +187,11 @@ impl Snapshot {
     /// The job that has taken a client id, the name by which a user keeps a job from being submitted twice.
     pub fn job_with_client_id(&self, queue: &str, client_id: &str) -> Result<Option<JobId>, Error> {
         self.get(&Table::client_id(queue, client_id))
+    }
+
+    /// Whether a job that has not been pruned names this bundle of attachments.
+    pub fn uses_bundle(&self, bundle: BundleId) -> Result<bool, Error> {
+        Ok(self.scan(&Table::BundleUses.key().id(bundle.0)).next::<()>()?.is_some())
     }
 
     pub fn jobs_with_external_uri(&self, queue: &str, job_set: &str, uri: &str) -> Result<Vec<JobId>, Error> {

@@ -1,6 +1,7 @@
 //! The one row that every batch writes: how far the fold has come, and the state's few global values.
 
 use muster_model::change::FleetHistory;
+use muster_model::command::attachments;
 use muster_model::{EventId, Name, Position, Time, config, matching, spec};
 use muster_proto::v1::{Config, RecoveryState, Restore, Submit, claim::Duty};
 use serde::{Deserialize, Serialize};
@@ -108,6 +109,9 @@ impl Progress {
         }
         if self.level == 1 && submit.jobs.iter().any(|job| job.priority < 0) {
             return self.require_level(2, "a negative priority");
+        }
+        if self.level == 1 && submit.specs.iter().any(|spec| spec.annotations.contains_key(attachments::ANNOTATION)) {
+            return self.require_level(2, &format!("the annotation {}", attachments::ANNOTATION));
         }
         if self.level == 1 && submit.object.is_none() && submit.shapes.iter().any(matching::has_pod_rules) {
             return self.require_level(2, "required pod affinity, pod anti-affinity or topology spread");

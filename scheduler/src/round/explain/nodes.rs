@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use muster_model::command::runtime::describe_affinity;
 use muster_model::matching::{self, NodeMismatch};
 use muster_model::resources::{self, PODS};
 use muster_model::{JobId, quantity};
@@ -160,7 +161,7 @@ fn describe(NodeObstacle { code, subject }: &NodeObstacle, spec: &Shape) -> Stri
     let requested = || quantity::format(resources::amount(&spec.requests, subject));
     match code {
         Code::NodeSelector => format!("the selector {subject}={}", spec.node_selector[subject]),
-        Code::NodeAffinity if subject.is_empty() => "its node affinity".into(),
+        Code::NodeAffinity if subject.is_empty() => describe_affinity(spec).unwrap_or("its node affinity").into(),
         Code::NodeAffinity => format!("its tie to executor {subject:?}"),
         Code::NodeTaint => format!("the taint {subject}, which it does not tolerate"),
         Code::NodeAvoided => "its earlier failure there".into(),

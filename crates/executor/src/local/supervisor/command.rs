@@ -1,6 +1,7 @@
 //! Builds the operating system's command for one process of a local job.
 
 use std::env::split_paths;
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -14,12 +15,22 @@ pub fn build(process: &ProcessSpec, command_line: &[String]) -> Command {
     let program = &command_line[0];
     let mut command = Command::new(find_in_path(program, process).unwrap_or_else(|| program.into()));
     command.arg0(program).args(&command_line[1..]);
-    command.env_clear().envs(process.variables.expose());
+    command.env_clear().envs(process.byte_variables.expose().iter().cloned()).envs(process.variables.expose());
     command.current_dir(&process.directory).stdin(Stdio::null()).process_group(0);
     if let Some(ids) = process.run_as {
         command.uid(ids.uid).gid(ids.gid);
     }
     command
+}
+
+/// Says why the command did not start. The operating system gives the same error for a directory that the user may not
+/// enter as for a program that the user may not run.
+pub fn describe_failure(process: &ProcessSpec, error: &io::Error) -> String {
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        format!("cannot run {:?} in the directory {}: {error}", process.program, process.directory.display())
+    } else {
+        format!("cannot run {:?}: {error}", process.program)
+    }
 }
 
 /// Looks a bare name up in the job's own `PATH`. The standard library could do that too, but it would then fork, which

@@ -2,7 +2,8 @@
 //!
 //! The supervisor, which starts a run's processes, starts a second copy of its own binary as a *helper*. The helper
 //! makes the mounts, and then replaces itself with the job's program. It becomes the job's user before it makes or
-//! mounts anything, so a `mountPath` gives a job no power over the machine's files.
+//! mounts anything, so a `mountPath` gives a job no power over the machine's files. A process with supplementary
+//! groups starts through the helper too, since the standard library cannot set those.
 
 use std::convert::Infallible;
 use std::fs::{self, File};
@@ -45,20 +46,22 @@ pub fn mount_and_exec() -> Result<Infallible, String> {
     let mut process: ProcessSpec =
         serde_json::from_reader(io::stdin().lock()).map_err(|_| "its step cannot be read")?;
     if let Some(ids) = process.run_as.take() {
-        become_user(ids).map_err(|error| format!("cannot become its user: {error}"))?;
+        become_user(ids, &process.groups).map_err(|error| format!("cannot become its user: {error}"))?;
     }
-    enter_mount_namespace()
-        .map_err(|error| format!("a process needs a mount namespace for its volumes, and gets none: {error}"))?;
+    if !process.mounts.is_empty() {
+        enter_mount_namespace()
+            .map_err(|error| format!("a process needs a mount namespace for its volumes, and gets none: {error}"))?;
+    }
     for volume in &process.mounts {
         bind(volume).map_err(|error| format!("cannot mount a volume at {}: {error}", volume.target.display()))?;
     }
     let error = command::build(&process, process.command_line.expose()).exec();
-    Err(format!("cannot run {:?}: {error}", process.program))
+    Err(command::describe_failure(&process, &error))
 }
 
-fn become_user(ids: UserIds) -> io::Result<()> {
+fn become_user(ids: UserIds, groups: &[u32]) -> io::Result<()> {
     if Uid::effective().is_root() {
-        setgroups(&[])?;
+        setgroups(&groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
     }
     setgid(Gid::from_raw(ids.gid))?;
     setuid(Uid::from_raw(ids.uid))?;

@@ -129,17 +129,17 @@ impl Drop for ProcessTree<'_> {
 
 fn spawn(spec: &ProcessSpec) -> Result<Pid, String> {
     if !spec.directory.is_dir() {
-        return Err(format!("the working directory {} does not exist", spec.directory.display()));
+        return Err(format!("the working directory {} does not exist on this node", spec.directory.display()));
     }
     // The child inherits the score, so when memory runs out, the kernel kills the job and not its supervisor.
-    set_oom_score("1000");
+    set_oom_score(&spec.oom_score.to_string());
     let child = spawn_child(spec);
     set_oom_score("0");
-    child.map(|child| Pid::from_child(&child)).map_err(|error| format!("cannot run {:?}: {error}", spec.program))
+    child.map(|child| Pid::from_child(&child)).map_err(|error| command::describe_failure(spec, &error))
 }
 
 fn spawn_child(spec: &ProcessSpec) -> io::Result<Child> {
-    let mut command = if spec.mounts.is_empty() {
+    let mut command = if spec.mounts.is_empty() && spec.groups.is_empty() {
         command::build(spec, spec.command_line.expose())
     } else {
         mounts::helper_command(spec)?

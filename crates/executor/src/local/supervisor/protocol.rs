@@ -3,6 +3,7 @@
 //! A supervisor is the child process that starts and ends a run's processes. It is the same binary as its executor and
 //! ends with it, so this format never has to work between two releases.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -63,12 +64,19 @@ pub struct ProcessSpec {
     /// The program, and then its arguments. `Private` keeps these and the variables out of debug output.
     pub command_line: Private<Vec<String>>,
     pub variables: Private<StringMap>,
+    /// Variables that are not UTF-8. One of the same name in `variables` goes before them.
+    pub byte_variables: Private<Vec<(OsString, OsString)>>,
     /// The volumes of a plain process. A container runtime gets them among its arguments instead.
     pub mounts: Vec<BindMount>,
     /// The working directory.
     pub directory: PathBuf,
     /// If this is `None`, the process runs as the supervisor does.
     pub run_as: Option<UserIds>,
+    /// The supplementary groups that go with `run_as`.
+    pub groups: Vec<u32>,
+    /// When the machine runs out of memory, the kernel adds this to the thousandths of it that a process uses, and kills
+    /// the process with the highest sum.
+    pub oom_score: u16,
     /// Present if the program is a container runtime, whose container does not end when the process does.
     pub runtime_commands: Option<RuntimeCommands>,
 }
