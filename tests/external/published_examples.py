@@ -26,8 +26,9 @@ UNSUPPORTED = [
 ]
 # These fields name an object of a kind that Muster does not serve, which the example keeps in another file.
 NEEDS_OTHER_KIND = ["admissionChecks", "schedulingGroup"]
-# Kubernetes refuses these too: a name with a placeholder, a fragment, and a template with fields of a whole Pod.
-MALFORMED = ["$ITEM", "has no metadata", "template.apiVersion"]
+# Kubernetes refuses these too: a name with a placeholder, a fragment, a template with fields of a whole Pod, and a
+# version that it has removed.
+MALFORMED = ["$ITEM", "has no metadata", "template.apiVersion", "batch/v1beta1"]
 
 
 def documents_in(file: Path) -> list[dict[str, Any]]:

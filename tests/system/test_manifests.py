@@ -43,9 +43,10 @@ else:
 """
 
 
-def simulate(server, cpu=8):
+def simulate(server, cpu=8, count=None):
     nodes = server.data.parent / "nodes"
-    nodes.write_text(json.dumps({"nodes": [{"name": "node", "allocatable": {"cpu": cpu, "memory": "64Gi"}}]}))
+    group = {"name": "node", "allocatable": {"cpu": cpu, "memory": "64Gi"}, **({"count": count} if count else {})}
+    nodes.write_text(json.dumps({"nodes": [group]}))
     server.spawn("executor", "simulated", "--nodes", nodes)
 
 
@@ -90,6 +91,52 @@ def test_a_suspended_job_in_a_local_queue_is_admitted_whole_and_kubectl_shows_th
     assert "only spec.active" in kubectl("patch", holder, "--type=merge", "-p", '{"spec": {"priority": 9}}', status=1)
     server.run("delete", "job", "holder")
     eventually(lambda: workloads(kubectl) == {"trio": ["team", "team", "True", "True"]}, "one finished Workload")
+
+
+def test_a_queue_label_on_the_pods_alone_counts_and_a_workload_shows_how_many_are_admitted(server):
+    simulate(server)
+    give_quota(server, "1500m")
+    sent = job("part", *LONG, parallelism=5)
+    sent["metadata"]["annotations"] = {"kueue.x-k8s.io/job-min-parallelism": "2"}
+    sent["spec"]["template"]["metadata"] = {"labels": IN_TEAM}
+    apply(server, sent, job("other", *LONG, labels=IN_TEAM, parallelism=9))
+    wait_for_states(server, "part", *["QUEUED"] * 2, *["RUNNING"] * 3)
+
+    def admitted():
+        admissions = (each["status"].get("admission", {}) for each in server.json("get", "workloads"))
+        return [part["count"] for admission in admissions for part in admission.get("podSetAssignments", [])]
+
+    eventually(lambda: admitted() == [3], "three admitted pods")
+    # The Workloads go with their Jobs, before their own turn comes.
+    server.run("delete", "all", "--all")
+
+
+def test_placement_sees_the_labels_that_a_job_and_an_mpi_job_give_their_pods(server):
+    simulate(server, count=3)
+
+    def keep_apart(pod, **term):
+        required = [{"topologyKey": "kubernetes.io/hostname", **term}]
+        pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+
+    jobs = [job(name, *LONG, parallelism=3) for name in ("one", "two")]
+    for each in jobs:
+        of_a_job = {"matchExpressions": [{"key": "job-name", "operator": "Exists"}]}
+        own = ["batch.kubernetes.io/controller-uid"]
+        keep_apart(each["spec"]["template"]["spec"], labelSelector=of_a_job, matchLabelKeys=own)
+    mpi = {**training("MPIJob", "mpi", Launcher=(1, LONG), Worker=(3, LONG)), "apiVersion": "kubeflow.org/v2beta1"}
+    workers = {"matchLabels": {"training.kubeflow.org/job-role": "worker"}}
+    keep_apart(mpi["spec"]["mpiReplicaSpecs"]["Worker"]["template"]["spec"], labelSelector=workers)
+    apply(server, *jobs, mpi)
+    for name, count in (("one", 3), ("two", 3), ("mpi", 4)):
+        wait_for_states(server, name, *["RUNNING"] * count)
+        assert len({each["node"] for each in server.json("jobs") if each["jobSet"].endswith(name)}) == 3, name
+
+
+def test_a_plain_machine_has_the_label_of_its_system(up):
+    sent = job("linux", "true")
+    sent["spec"]["template"]["spec"]["nodeSelector"] = {"kubernetes.io/os": "linux"}
+    apply(up, sent)
+    assert ending(up, "job/linux") == "Complete"
 
 
 def test_a_job_is_stopped_at_its_maximum_execution_time_and_fails_at_its_deadline(server):

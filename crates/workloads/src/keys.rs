@@ -69,6 +69,10 @@ pub fn check_values(metadata: &ObjectMeta) -> Result<(), Invalid> {
         }
     }
     require!(
+        metadata.labels.contains_key(KUEUE_QUEUE) || !metadata.annotations.contains_key(KUEUE_QUEUE),
+        "metadata.annotations.{KUEUE_QUEUE} must be a label, as it must for Kueue"
+    );
+    require!(
         value(metadata, GROUP_NAME).is_some() == value(metadata, GROUP_SIZE).is_some(),
         "metadata.annotations: {GROUP_NAME} and {GROUP_SIZE} need each other"
     );

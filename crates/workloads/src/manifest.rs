@@ -114,16 +114,19 @@ impl Manifest {
         }
     }
 
-    /// Returns the queue or LocalQueue that the workload asks for: by a label of its own, by one in the template where
-    /// Kueue looks for it, or in a training job's `schedulingPolicy`.
+    /// Returns the queue or LocalQueue that the workload asks for: by a label of its own, in a training job's
+    /// `schedulingPolicy`, or by a label in a template, where Kueue would find it on the Jobs or the pods.
     pub fn named_queue(&self) -> Option<&str> {
         let in_spec = match &self.spec {
             ObjectSpec::Training(spec) => spec.queue(),
             ObjectSpec::CronJob(spec) => queue_label(&spec.job_template.metadata.0),
-            ObjectSpec::Deployment(spec) => queue_label(spec.template.metadata()),
+            ObjectSpec::JobSet(spec) => {
+                spec.replicated_jobs.iter().find_map(|job| queue_label(&job.template.metadata.0))
+            }
             _ => None,
         };
-        queue_label(&self.metadata).or(in_spec).filter(|name| !name.is_empty())
+        let of_pods = || self.spec.pod_templates().into_iter().find_map(|template| queue_label(template.metadata()));
+        queue_label(&self.metadata).or(in_spec).or_else(of_pods).filter(|name| !name.is_empty())
     }
 
     /// Returns the name of the PodGroup that the workload's members join. A training job joins none, because it is a

@@ -55,8 +55,13 @@ impl DeleteArgs {
                 Err(error) => return Err(error.into()),
             }
         }
-        ensure!(missing.is_empty() || self.ignore_not_found, "{}", missing.join("; "));
+        // An object that was listed may have gone with its owner since.
+        ensure!(missing.is_empty() || self.ignore_not_found || self.is_by_listing(), "{}", missing.join("; "));
         Ok(())
+    }
+
+    fn is_by_listing(&self) -> bool {
+        self.all || self.selection.selector.is_some()
     }
 
     /// Returns each object's kind and key. The key has an empty name if the user named nothing but a kind.
@@ -68,7 +73,7 @@ impl DeleteArgs {
         if !self.files.is_empty() {
             return Ok(read_manifests(&self.files, namespace)?.iter().map(|found| identify(&found.manifest)).collect());
         }
-        if self.all || self.selection.selector.is_some() {
+        if self.is_by_listing() {
             return Ok(self.selection.fetch(client).await?.iter().map(identify).collect());
         }
         let namespace = namespace.unwrap_or(DEFAULT_NAMESPACE);

@@ -3,9 +3,9 @@
 //! It follows from the Job's uid, so it is not stored. It is added to what a client reads, and taken out of what the
 //! client writes back.
 
-use muster_query::pods::UID_LABEL;
 use muster_workloads::ObjectKind;
 use muster_workloads::kinds::KindFamily;
+use muster_workloads::member::UID_LABEL;
 use serde_json::{Value, json};
 
 pub fn add(kind: &ObjectKind, document: &mut Value) {

@@ -223,8 +223,9 @@ fn list_running_workers_command(membership: &Membership) -> String {
     format!(
         "{KUBECTL_DIRECTORY}/kubectl get pods --no-headers -o custom-columns=:metadata.name \
          --field-selector status.phase=Running \
-         -l {LABEL_PREFIX}job-name={},{LABEL_PREFIX}replica-type=worker,{LABEL_PREFIX}operator-name=mpijob-controller",
-        membership.name
+         -l {LABEL_PREFIX}job-name={},{LABEL_PREFIX}replica-type=worker,{LABEL_PREFIX}operator-name={}",
+        membership.name,
+        member::operator_name(membership)
     )
 }
 

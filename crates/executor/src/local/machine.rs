@@ -44,6 +44,14 @@ pub fn as_node(
     let name = System::host_name().ok().filter(|name| !name.is_empty()).unwrap_or_else(|| "localhost".into());
     let mut node = nodes::new_node(name, capacity);
     node.labels.insert(RUNTIME_LABEL.into(), runtime.map_or(PROCESS, ContainerRuntime::program).into());
+    // A kubelet sets these, with Go's names for the processors, and many manifests select by them.
+    let processor = match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    node.labels.insert("kubernetes.io/arch".into(), processor.into());
+    node.labels.insert("kubernetes.io/os".into(), std::env::consts::OS.into());
     if let Some(first) = gpus.first()
         && gpus.iter().all(|gpu| gpu.model == first.model)
     {

@@ -18,9 +18,6 @@ use super::status::pod_status;
 use crate::listing::current_place;
 use crate::spec::own_spec;
 
-/// The label by which a Job's selector finds its Pods.
-pub const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
-
 /// How much of a Pod's spec a reader needs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum PodDetail {
@@ -86,9 +83,6 @@ impl MemberPod {
         };
         member::specialize_member(&mut own, self.index());
         own.labels.insert(JOB_ID_LABEL.into(), self.listed.id.text());
-        if self.workload_kind.family == KindFamily::Job {
-            own.labels.insert(UID_LABEL.into(), self.membership().uid.clone());
-        }
         own
     }
 

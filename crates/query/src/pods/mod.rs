@@ -12,6 +12,6 @@ mod reader;
 mod status;
 mod workload;
 
-pub use member::{MemberPod, PodDetail, UID_LABEL};
+pub use member::{MemberPod, PodDetail};
 pub use reader::{ObjectUpdate, PodListPosition, PodReader, UpdateKind};
 pub use workload::{earlier_job, find_member};

@@ -18,14 +18,14 @@ use muster_workloads::selector::Selector;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::member::{MemberPod, PodDetail, UID_LABEL};
+use super::member::{MemberPod, PodDetail};
 use super::workload::{WorkloadPods, kinds_with_member_pods};
 use crate::listing::QueueVisibility;
 
 /// The labels by which tools ask for one workload's Pods. All of a workload's members agree in them, so one member
 /// can rule out the rest.
 const WORKLOAD_LABELS: [&str; 5] = [
-    UID_LABEL,
+    muster_workloads::member::UID_LABEL,
     "batch.kubernetes.io/job-name",
     "job-name",
     "jobset.sigs.k8s.io/jobset-name",

@@ -27,11 +27,13 @@ use self::edit::edit_pod;
 use self::host_name::host_name;
 pub use self::network::{MemberNetwork, ServiceNetwork};
 use self::variables::{env_var, receiving_containers, training_variables};
-use crate::kinds::{Framework, KINDS, KindFamily};
+use crate::kinds::{Framework, JOB, KINDS, KindFamily};
 use crate::specs::training::FrameworkProfile;
 
 /// The label and annotation that hold the index of an Indexed Job's pod.
 pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
+/// The label by which a Job's selector finds its pods.
+pub const UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 const COMPLETION_INDEX_VARIABLE: &str = "JOB_COMPLETION_INDEX";
 /// The prefix of the labels that Kubeflow puts on a training job's pods.
 pub const LABEL_PREFIX: &str = "training.kubeflow.org/";
@@ -80,20 +82,39 @@ pub fn specialize_member(spec: &mut JobSpec, index: u32) {
 /// affinity against the result, so every such label must be added here.
 pub fn add_own_labels(labels: &mut BTreeMap<String, String>, membership: &Membership, index: u32) {
     slices::add_label(labels, index);
+    if membership.kind == JOB.name {
+        labels.extend([UID_LABEL, "controller-uid"].map(|key| (key.into(), membership.uid.clone())));
+    }
     if membership.indexed {
         labels.insert(COMPLETION_INDEX.into(), index.to_string());
     } else if let Some(framework) = framework_of(membership) {
         let mut add_label = |key, value: String| labels.insert(format!("{LABEL_PREFIX}{key}"), value);
         add_label("job-name", membership.name.clone());
         add_label("replica-type", membership.role.clone());
-        add_label("operator-name", format!("{}-controller", membership.kind.to_lowercase()));
-        if framework != Framework::Mpi || !membership.mpi_implementation.is_empty() {
+        add_label("operator-name", operator_name(membership));
+        if framework != Framework::Mpi || is_of_mpi_operator(membership) {
             add_label("replica-index", index.to_string());
         }
-        if is_master(membership, index, framework) {
+        if is_of_mpi_operator(membership) {
+            add_label("job-role", membership.role.clone());
+        } else if is_master(membership, index, framework) {
             add_label("job-role", "master".into());
         }
     }
+}
+
+/// Returns the value of the label `operator-name` for a member of a training job.
+pub fn operator_name(membership: &Membership) -> String {
+    if is_of_mpi_operator(membership) {
+        "mpi-operator".into()
+    } else {
+        format!("{}-controller", membership.kind.to_lowercase())
+    }
+}
+
+/// Returns whether the member's workload is an MPIJob of `v2beta1`, which alone names an implementation.
+fn is_of_mpi_operator(membership: &Membership) -> bool {
+    !membership.mpi_implementation.is_empty()
 }
 
 /// Returns whether the member knows its peers by addresses that hold only on Kubernetes.
@@ -141,7 +162,7 @@ fn specialize_replica(spec: &mut JobSpec, framework: Framework) {
     edit_pod(pod, |pod| {
         if framework != Framework::Mpi {
             services.push(headless_service(host.clone(), pod, framework));
-        } else if !membership.mpi_implementation.is_empty() {
+        } else if is_of_mpi_operator(membership) {
             // Images for the MPI operator expect every host's name to resolve. The port only makes the Service valid.
             services.push(ServiceConfig { name: host.clone(), ports: vec![22], r#type: ServiceType::Headless.into() });
         }

@@ -39,7 +39,7 @@ impl KueueAdmission {
     /// Brings the times in `state` up to date with what the members have done.
     pub fn begin(input: &ReconcileInput, state: &mut WorkloadMemory, timer: &mut RequeueTimer) -> Self {
         let manifest = input.manifest;
-        let is_labelled = keys::value(&manifest.metadata, keys::KUEUE_QUEUE).is_some();
+        let is_labelled = manifest.metadata.labels.get(keys::KUEUE_QUEUE).is_some_and(|name| !name.is_empty());
         let is_managed = input.level >= 2
             && !matches!(manifest.kind.family, KindFamily::CronJob | KindFamily::PodGroup)
             && (is_labelled || input.has_local_queue || input.has_quota);
@@ -187,6 +187,11 @@ impl KueueAdmission {
         let mut status = json!({"conditions": conditions.to_json()});
         if state.admitted != 0 {
             status["admission"] = json!({"clusterQueue": queue, "podSetAssignments": spec.pod_sets});
+            if keys::count(&input.manifest.metadata, keys::MIN_PARALLELISM).is_some()
+                && let Some(assignment) = status["admission"]["podSetAssignments"].get_mut(0)
+            {
+                assignment["count"] = input.jobs.values().filter(|job| job.state.has_live_run()).count().into();
+            }
         }
         if state.admitted_before != 0 {
             status["accumulatedPastExecutionTimeSeconds"] = (state.admitted_before / 1000).into();

@@ -71,7 +71,7 @@ impl CronJobSpec {
         };
         // Kubernetes takes `5/15` for every fifteenth minute from the fifth, which the parser calls a sloppy range.
         let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
-        Ok(CronSchedule::Calendar(parser.build().parse(text).map_err(|_| malformed())?.into(), zone))
+        Ok(CronSchedule::Calendar(parser.build().parse(&with_plain_stars(text)).map_err(|_| malformed())?.into(), zone))
     }
 
     /// Checks the spec of a CronJob called `name`.
@@ -83,6 +83,13 @@ impl CronJobSpec {
         self.schedule()?;
         self.job_template.check("spec.jobTemplate", &job_name(name, Time(2_000_000_000_000)), warnings)
     }
+}
+
+/// Writes `*` for each field that Kubernetes takes for one. The spelling matters: a day and a weekday must both match if
+/// either is a star, and otherwise only one of them.
+fn with_plain_stars(schedule: &str) -> String {
+    let has_star = |field: &str| field.split(',').any(|part| matches!(part, "*" | "?" | "*/1" | "?/1"));
+    schedule.split_whitespace().map(|field| if has_star(field) { "*" } else { field }).collect::<Vec<_>>().join(" ")
 }
 
 /// Returns the name of the Job that is due at `time`. As in Kubernetes, it ends with the minutes since 1970.
@@ -113,6 +120,22 @@ impl CronSchedule {
                 let now = Timestamp::from_second(now.0 / 1000).ok()?.to_zoned_datetime(zone.clone());
                 Some(Time(cron.find_next_occurrence(&now, false).ok()?.timestamp().as_millisecond()))
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_day_and_a_weekday_must_both_match_if_either_is_a_star() {
+        const DAY: i64 = 86_400_000;
+        // The first of January 1970 was a Thursday.
+        let cases = [("*", "TUE", 5), ("*/1", "TUE", 5), ("?", "2", 5), ("15", "*/1", 14), ("*/2", "TUE", 2)];
+        for (day, weekday, days_later) in cases {
+            let spec = CronJobSpec { schedule: format!("0 0 {day} * {weekday}"), ..Default::default() };
+            assert_eq!(spec.schedule().unwrap().next_after(Time(0), Time(0)), Some(Time(days_later * DAY)), "{spec:?}");
         }
     }
 }

@@ -108,6 +108,17 @@ impl PodTemplate {
                 require!(!container.image().is_empty(), "{path}: container {name:?} has no image");
             }
         }
+        for (index, toleration) in pod.tolerations.iter().enumerate() {
+            let path = format!("{path}spec.tolerations[{index}]");
+            require!(
+                matches!(toleration.operator(), "" | "Equal" | "Exists"),
+                "{path}.operator must be Equal or Exists"
+            );
+            require!(
+                matches!(toleration.effect(), "" | "NoSchedule" | "PreferNoSchedule" | "NoExecute"),
+                "{path}.effect must be NoSchedule, PreferNoSchedule or NoExecute"
+            );
+        }
         let policy = pod.restart_policy();
         require!(
             matches!(policy, "" | "Always" | "OnFailure" | "Never"),

@@ -167,6 +167,8 @@ fn a_field_that_cannot_be_honoured_is_refused_with_its_path() {
             annotated("kueue.x-k8s.io/max-exec-time-seconds: soon"),
             "metadata.annotations.kueue.x-k8s.io/max-exec-time-seconds ",
         ),
+        (annotated("kueue.x-k8s.io/queue-name: q"), "metadata.annotations.kueue.x-k8s.io/queue-name "),
+        (with_pod_field(&job(""), "tolerations: [{operator: exists}]"), "spec.template.spec.tolerations[0].operator "),
         (annotated("muster/dependsOn: job/1"), "metadata.annotations.muster/dependsOn "),
         (
             training_job("PyTorchJob", "Worker:2", "elasticPolicy: {metrics: [{type: Resource}]}"),
