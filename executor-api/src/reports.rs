@@ -44,6 +44,7 @@ pub fn accept(
                 detail.pod_conditions.clear();
                 detail.set_obstacle(Obstacle::NoObstacle);
                 detail.disrupted = false;
+                detail.usage = None;
             }
         }
         if matches!(report.kind(), Kind::Failed | Kind::Returned) {

@@ -129,6 +129,7 @@ def table(job, run):
         "muster.v1.Agent": {
             "Attach": ({"hello": {"executor": "pushed"}}, {"execute_jobs"}),
             "RelayOutput": ({"executor": "local", "query": {"run": {"high": high, "low": low}}}, READERS),
+            "RelayInput": ({"executor": "local", "piece": {"run": {"high": high, "low": low}}}, {"submit"}),
         },
         "muster.v1.Cell": {
             "GetStatus": ({}, VIEWERS),
@@ -182,6 +183,7 @@ def table(job, run):
             "ListDemand": ({"queue": QUEUE}, VIEWERS | WATCHERS),
             "ListNodes": ({}, VIEWERS),
             "GetOutput": ({"jobId": job}, READERS),
+            "WriteInput": ({"jobId": job, "runId": run}, {"submit"}),
             "Explain": ({"jobId": job}, READERS),
             "ListUnits": (in_set, WATCHERS),
             "GetUnit": ({"key": f"SinglePodUnit/{QUEUE}/{job}"}, WATCHERS),

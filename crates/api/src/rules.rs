@@ -114,6 +114,7 @@ const SERVICES: &[(&str, MethodRows)] = &[
     ("muster.v1.Agent", &[
         ("Attach", Global(ExecuteJobs), Present),
         ("RelayOutput", InMethod, Present),
+        ("RelayInput", InMethod, Present),
     ]),
     ("muster.v1.Cell", &[
         ("GetStatus", Global(ViewCluster), Any),
@@ -160,6 +161,7 @@ const SERVICES: &[(&str, MethodRows)] = &[
         ("ListDemand", InMethod, Any),
         ("ListNodes", Global(ViewCluster), Any),
         ("GetOutput", InMethod, Present),
+        ("WriteInput", InMethod, Present),
         ("Explain", InMethod, Any),
         ("ListUnits", InMethod, Any),
         ("GetUnit", InMethod, Any),

@@ -27,20 +27,20 @@ use muster_proto::v1::from_agent::Message as Outbound;
 use muster_proto::v1::run_report::Kind;
 use muster_proto::v1::to_agent::Message as Inbound;
 use muster_proto::v1::{
-    Acknowledgement, Assignments, FromAgent, Hello, Node, NodeUpdate, OutputQuery, OutputReply, Reports, RunDetail,
+    Acknowledgement, Assignments, FromAgent, Hello, Node, NodeUpdate, OutputReply, Reports, RunDetail,
 };
 use muster_proto::{MAX_MESSAGE_BYTES, RECOVERING_KEY};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::held_runs::HeldRuns;
 use crate::lease::Lease;
 use crate::offered_nodes::OfferedNodes;
 use crate::reconnect::ReconnectPolicy;
 use crate::report_queue::ReportQueue;
-use crate::runner::{Adopted, Reporter, Runner};
+use crate::runner::{Adopted, OutputFuture, Reporter, Runner};
 use crate::silence_limits::SilenceLimits;
 
 /// Connects a [`Runner`] to a Muster server.
@@ -92,6 +92,9 @@ impl<R: Runner + 'static> Agent<R> {
             refusal = self.stay_connected() => Err(refusal),
             () = stop => Ok(()),
         };
+        if outcome.as_ref().is_err_and(|refusal| refusal.code() == Some(Code::Aborted)) {
+            self.runner.record_replacement();
+        }
         self.runner.shut_down().await;
         outcome
     }
@@ -204,15 +207,6 @@ impl<R: Runner + 'static> Agent<R> {
         }
     }
 
-    /// Reading a run's output can be slow, so a task of its own sends the answer.
-    fn handle_output_query(&self, query: OutputQuery, server: ServerSender) {
-        let output = self.runner.output(query.run.unwrap_or_default().into(), query);
-        tokio::spawn(async move {
-            let reply = output.await.unwrap_or_else(|error| OutputReply { error, ..Default::default() });
-            server.send(Outbound::Output(OutputReply { request: query.request, ..reply }));
-        });
-    }
-
     // The connection.
 
     /// Opens one stream after another. Returns the first error that another try cannot mend.
@@ -266,10 +260,16 @@ impl<R: Runner + 'static> Agent<R> {
                     match message?.ok_or_else(|| Status::unavailable("the server ended the stream"))?.message {
                         Some(Inbound::Assignments(assignments)) => self.handle_assignments(assignments),
                         Some(Inbound::Acknowledgement(acknowledgement)) => self.handle_acknowledgement(acknowledgement),
-                        Some(Inbound::Output(query)) => self.handle_output_query(query, server.clone()),
+                        Some(Inbound::Output(query)) => {
+                            server.answer(query.request, self.runner.output(query.run.unwrap_or_default().into(), query));
+                        }
+                        Some(Inbound::Input(piece)) => {
+                            server.answer(piece.request, self.runner.input(piece.run.unwrap_or_default().into(), piece));
+                        }
                         Some(Inbound::Keepalive(keepalive)) => {
                             self.reconnect.record_keepalive(&keepalive);
                             self.silence_limits.record_keepalive();
+                            self.runner.record_keepalive();
                             silence.as_mut().reset(Instant::now() + self.reconnect.keepalive_timeout());
                             server.send(Outbound::Keepalive(keepalive));
                         }
@@ -294,7 +294,7 @@ impl<R: Runner + 'static> Agent<R> {
             instance: Some(self.instance.into()),
             inventory: is_recovering.then(|| self.held.inventory()),
             takes_leases_up: true,
-            adopts_runs: R::ADOPTS_RUNS,
+            runs_outlive_machine: R::RUNS_OUTLIVE_MACHINE,
         }));
         for put in node_chunks {
             server.send(Outbound::Nodes(NodeUpdate { put, removed: Vec::new() }));
@@ -313,5 +313,14 @@ impl ServerSender {
     /// A send fails only when the stream is broken, and the receiving half reports that.
     fn send(&self, message: Outbound) {
         let _ = self.0.send(FromAgent { message: Some(message) });
+    }
+
+    /// Reading a run's output or writing its input can be slow, so a task of its own sends the answer.
+    fn answer(&self, request: u64, reply: OutputFuture) {
+        let server = self.clone();
+        tokio::spawn(async move {
+            let reply = reply.await.unwrap_or_else(|error| OutputReply { error, ..Default::default() });
+            server.send(Outbound::Output(OutputReply { request, ..reply }));
+        });
     }
 }

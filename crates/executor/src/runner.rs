@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use muster_model::RunId;
 use muster_proto::v1::run_report::Kind;
-use muster_proto::v1::{NodeUpdate, OutputQuery, OutputReply, RunDetail, RunReport};
+use muster_proto::v1::{InputPiece, NodeUpdate, OutputQuery, OutputReply, RunDetail, RunReport};
 use tokio::sync::mpsc;
 
 use crate::lease::Lease;
@@ -32,8 +32,8 @@ pub trait Runner: Send {
     /// journal.
     const HAS_EFFECTS: bool = true;
 
-    /// Whether runs go on when the process ends, so that the next one finds them in [`Self::begin`].
-    const ADOPTS_RUNS: bool = false;
+    /// Whether a cluster keeps the runs, so that one which is missing after a restart has been removed by somebody.
+    const RUNS_OUTLIVE_MACHINE: bool = false;
 
     /// Prepares the runner, and returns the runs that it found still going. The agent calls this before any other
     /// method, and counts those runs as started.
@@ -51,6 +51,17 @@ pub trait Runner: Send {
 
     /// Reads a piece of what the run has printed.
     fn output(&self, run: RunId, query: OutputQuery) -> OutputFuture;
+
+    /// Passes on a piece of the run's standard input.
+    fn input(&self, _run: RunId, _piece: InputPiece) -> OutputFuture {
+        Box::pin(async { Err("the job's executor cannot pass on standard input; only a local one can".into()) })
+    }
+
+    /// The server has shown that it is in touch.
+    fn record_keepalive(&mut self) {}
+
+    /// Another process has taken this executor's name. [`Self::shut_down`] follows.
+    fn record_replacement(&mut self) {}
 
     /// Stops the runs that no later process could adopt, and waits until they are gone.
     fn shut_down(self) -> impl Future<Output = ()> + Send;

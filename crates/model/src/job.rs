@@ -9,7 +9,7 @@
 use std::sync::Arc;
 
 use muster_proto::api;
-use muster_proto::v1::{cancel::Scope, lease};
+use muster_proto::v1::{self, cancel::Scope, lease};
 use serde::{Deserialize, Serialize};
 
 use crate::gang::GangId;
@@ -210,6 +210,27 @@ pub struct Run {
     pub notes: Option<Box<RunNotes>>,
     /// Whether the executor may have started the run, even though it has not reported so yet.
     pub is_taken_up: bool,
+    /// What the run used, if its executor measured that and said so in the report that ended the run.
+    pub usage: Option<RunUsage>,
+}
+
+/// What all processes of a run have used between them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RunUsage {
+    pub peak_memory_bytes: u64,
+    pub cpu_milliseconds: u64,
+}
+
+impl From<v1::RunUsage> for RunUsage {
+    fn from(v1::RunUsage { peak_memory_bytes, cpu_milliseconds }: v1::RunUsage) -> Self {
+        Self { peak_memory_bytes, cpu_milliseconds }
+    }
+}
+
+impl From<RunUsage> for v1::RunUsage {
+    fn from(RunUsage { peak_memory_bytes, cpu_milliseconds }: RunUsage) -> Self {
+        Self { peak_memory_bytes, cpu_milliseconds }
+    }
 }
 
 /// The details that only some runs have. They are kept apart so that the others stay small.
@@ -258,6 +279,7 @@ impl Run {
             reason: reason as u8,
             notes: None,
             is_taken_up: false,
+            usage: None,
         }
     }
 

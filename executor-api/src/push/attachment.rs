@@ -71,11 +71,11 @@ impl Attachment {
     ///
     /// Returns a report for each lost run: one that the executor had started, and no longer has. A run that started
     /// after `before_hello` is not lost, since the Hello may be old and the executor may have gone on through another
-    /// replica. `adopts_runs` says that the executor's runs outlive its process.
+    /// replica. `runs_outlive_machine` says that a cluster keeps the executor's runs, so that no reboot loses them.
     pub fn register(
         &self,
         mut held: HashSet<RunId>,
-        adopts_runs: bool,
+        runs_outlive_machine: bool,
         before_hello: &Snapshot,
     ) -> Result<Vec<RunReport>, Error> {
         let mut registry = self.registry.lock();
@@ -95,7 +95,7 @@ impl Attachment {
         for listed in before_hello.jobs(unsent_leases.iter().map(|run| run.job()).collect())? {
             let run = listed.id.run(listed.job.attempts());
             if listed.job.unanswered_lease().is_none() && unsent_leases.remove(&run) {
-                let was_removed = adopts_runs && listed.job.state == JobState::Running;
+                let was_removed = runs_outlive_machine && listed.job.state == JobState::Running;
                 lost_runs.push(report_lost_run(&snapshot, run, was_removed)?);
             }
         }
@@ -209,7 +209,7 @@ impl Drop for Attachment {
 }
 
 /// A run that `was_removed` by somebody else while it ran fails, as it would have under the executor's eyes. Any other
-/// ended with its executor or never began, and is given back.
+/// ended with its machine or never began. That is not the job's doing, so it is given back as untried and costs no retry.
 fn report_lost_run(snapshot: &Snapshot, run: RunId, was_removed: bool) -> Result<RunReport, Error> {
     let mut report = run.report(if was_removed { Kind::Failed } else { Kind::Returned });
     let detail = report.detail.get_or_insert_default();
@@ -219,7 +219,6 @@ fn report_lost_run(snapshot: &Snapshot, run: RunId, was_removed: bool) -> Result
         detail.failure_subcategory = POD_MISSING.into();
     } else {
         detail.message = "The executor came back without the run".into();
-        detail.attempted = true;
     }
     // Nothing speaks against the node, so the job may run there again.
     retries::decide(snapshot, &mut report, None)?;

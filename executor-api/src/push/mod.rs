@@ -17,5 +17,5 @@ mod keepalive;
 mod output_queries;
 mod service;
 
-pub(crate) use output_queries::{OUTPUT_TIMEOUT, ask_for_output, no_push_stream};
+pub(crate) use output_queries::{OUTPUT_TIMEOUT, StreamRequest, ask_executor, no_push_stream};
 pub use service::PushService;

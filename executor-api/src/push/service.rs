@@ -7,7 +7,7 @@ use muster_ingester::{Error, Snapshot};
 use muster_model::{RecordId, RunId};
 use muster_proto::RECOVERING_KEY;
 use muster_proto::v1::agent_server::Agent;
-use muster_proto::v1::{FromAgent, Hello, Id, OutputReply, RelayOutputRequest, ToAgent};
+use muster_proto::v1::{FromAgent, Hello, Id, OutputReply, RelayInputRequest, RelayOutputRequest, ToAgent};
 use muster_secrets::Vault;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -19,7 +19,7 @@ use super::attachment::Attachment;
 use super::hello::{inventory_from_held_runs, read_hello};
 use super::inbound::InboundHandler;
 use super::keepalive::KeepaliveSender;
-use super::output_queries::ask_for_output;
+use super::output_queries::{StreamRequest, ask_executor};
 use crate::liveness::Heartbeats;
 use crate::registry::{SharedRegistry, StreamSender};
 use crate::writer::ExecutorWriter;
@@ -69,7 +69,14 @@ impl Agent for PushService {
 
     async fn relay_output(&self, request: Request<RelayOutputRequest>) -> Result<Response<OutputReply>, Status> {
         let RelayOutputRequest { executor, query } = request.into_inner();
-        ask_for_output(&self.registry, &executor, query.unwrap_or_default()).await.map(Response::new)
+        let request = StreamRequest::Output(query.unwrap_or_default());
+        ask_executor(&self.registry, &executor, request).await.map(Response::new)
+    }
+
+    async fn relay_input(&self, request: Request<RelayInputRequest>) -> Result<Response<OutputReply>, Status> {
+        let RelayInputRequest { executor, piece } = request.into_inner();
+        let request = StreamRequest::Input(piece.unwrap_or_default());
+        ask_executor(&self.registry, &executor, request).await.map(Response::new)
     }
 }
 
@@ -126,7 +133,7 @@ impl PushService {
             before_hello = self.registry.journal().snapshot();
         }
         let held = hello.held.into_iter().map(RunId::from).collect();
-        let lost_runs = attachment.register(held, hello.adopts_runs, &before_hello)?;
+        let lost_runs = attachment.register(held, hello.runs_outlive_machine, &before_hello)?;
         reports::append(&self.writer, executor, lost_runs).await
     }
 }

@@ -54,6 +54,11 @@ impl ReportHandler<'_> {
     fn apply_report(&mut self, id: JobId, state: JobState, report: RunReport) -> Result<(), Error> {
         let kind = report.kind();
         let RunReport { pod_uid, detail, .. } = report;
+        if let Some(usage) = detail.as_ref().and_then(|detail| detail.usage)
+            && self.tx.level.is_at_least(2)
+        {
+            latest_run(self.jobs.edit(id)).usage = Some(usage.into());
+        }
         // Most reports need no detail, so it is allocated only on demand.
         let detail = move || Arc::<RunDetail>::from(detail.unwrap_or_default());
         match kind {

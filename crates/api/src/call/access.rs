@@ -91,6 +91,21 @@ impl AccessControl {
         self.find_readable_job(id).await?.ok_or_else(|| job_not_found(id))
     }
 
+    /// Looks up a job, and requires that the caller submitted it. No permission stands in for that, since whoever writes
+    /// a job's input may act as its owner. Anonymous callers cannot be told apart, so they need the right to submit.
+    pub async fn own_job(&self, id: JobId) -> Result<ListedJob, Status> {
+        let state = self.reader.latest().await?;
+        let listed = state.job(id).map_err(to_status)?.ok_or_else(|| job_not_found(id))?;
+        let principal = &self.caller.principal;
+        if state.submission(id).map_err(to_status)?.owner != *principal {
+            return Err(Status::permission_denied(format!("{principal:?} does not own job {id}")));
+        }
+        if self.caller.is_anonymous() {
+            self.require(Verb::Submit, &listed.queue).await?;
+        }
+        Ok(listed)
+    }
+
     /// Checks the names of a job set, and requires the right to watch its queue.
     pub async fn watchable_job_set(&self, queue: String, job_set: String) -> Result<JobScope, Status> {
         let scope = JobScope::job_set(&self.reader, queue, job_set).await?;

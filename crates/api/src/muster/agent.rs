@@ -1,13 +1,14 @@
-//! `muster.v1.Agent`, the executors' push stream. The crate `executor-api` serves it, and this file adds the one
-//! permission check that depends on a job.
+//! `muster.v1.Agent`, the executors' push stream. The crate `executor-api` serves it, and this file adds the
+//! permission checks that depend on a job.
 
 use muster_executor_api::PushService;
 use muster_model::RunId;
 use muster_proto::v1::agent_server::Agent;
-use muster_proto::v1::{FromAgent, OutputReply, RelayOutputRequest};
+use muster_proto::v1::{FromAgent, OutputReply, RelayInputRequest, RelayOutputRequest};
 use tonic::{Request, Streaming};
 
 use crate::call::{AccessControl, Reply};
+use crate::operations::output::check_input_size;
 
 /// Serves `muster.v1.Agent` for one call.
 pub struct AgentHandler {
@@ -25,8 +26,20 @@ impl Agent for AgentHandler {
 
     /// Another replica makes this call with the credentials of a user who wants a job's output.
     async fn relay_output(&self, request: Request<RelayOutputRequest>) -> Reply<OutputReply> {
-        let job = RunId::from(request.get_ref().query.and_then(|query| query.run).unwrap_or_default()).job();
-        self.access.readable_job(job).await?;
+        let query = request.get_ref().query.unwrap_or_default();
+        let job = RunId::from(query.run.unwrap_or_default()).job();
+        if query.attached {
+            self.access.own_job(job).await?;
+        } else {
+            self.access.readable_job(job).await?;
+        }
         self.push.relay_output(request).await
+    }
+
+    async fn relay_input(&self, request: Request<RelayInputRequest>) -> Reply<OutputReply> {
+        let piece = request.get_ref().piece.as_ref();
+        self.access.own_job(RunId::from(piece.and_then(|piece| piece.run).unwrap_or_default()).job()).await?;
+        check_input_size(piece.map_or(0, |piece| piece.data.len()))?;
+        self.push.relay_input(request).await
     }
 }

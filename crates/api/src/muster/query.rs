@@ -27,7 +27,7 @@ use crate::call::{
 };
 use crate::monitoring::{NodeLoad, node_loads};
 use crate::operations::explain::{explain_job, explain_shares};
-use crate::operations::output::fetch_output;
+use crate::operations::output::{fetch_output, send_input};
 
 /// Serves `muster.v1.Query` for one call.
 pub struct QueryHandler {
@@ -185,9 +185,9 @@ impl Query for QueryHandler {
 
     /// Gives a piece of the output of the named run, or else of the job's latest run.
     async fn get_output(&self, request: Request<GetOutputRequest>) -> Reply<GetOutputResponse> {
-        let GetOutputRequest { job_id, offset, run_id, follow } = request.get_ref();
+        let GetOutputRequest { job_id, offset, run_id, follow, attached } = request.get_ref();
         let id = job_id.parse().map_err(invalid_argument)?;
-        let job = self.access.readable_job(id).await?.job;
+        let job = if *attached { self.access.own_job(id).await? } else { self.access.readable_job(id).await? }.job;
         let wanted: RunId =
             if run_id.is_empty() { id.run(job.attempts()) } else { run_id.parse().map_err(invalid_argument)? };
         let Some(run) = job.run(wanted.attempt()).filter(|_| wanted.job() == id) else {
@@ -196,8 +196,14 @@ impl Query for QueryHandler {
             }
             return reply(GetOutputResponse { finished: job.state.is_finished(), ..Default::default() });
         };
-        let query = OutputQuery { run: Some(wanted.into()), offset: *offset, follow: *follow, ..Default::default() };
-        let OutputReply { data, next_offset, dropped_bytes, may_grow, gaps, .. } =
+        let query = OutputQuery {
+            run: Some(wanted.into()),
+            offset: *offset,
+            follow: *follow,
+            attached: *attached,
+            ..Default::default()
+        };
+        let OutputReply { data, next_offset, dropped_bytes, may_grow, gaps, stderr_ranges, .. } =
             fetch_output(&self.outputs, self.reader.journal(), request.metadata(), run, query).await?;
         reply(GetOutputResponse {
             data,
@@ -206,7 +212,19 @@ impl Query for QueryHandler {
             next_offset,
             dropped_bytes,
             gaps,
+            stderr_ranges,
         })
+    }
+
+    async fn write_input(&self, request: Request<WriteInputRequest>) -> Reply<WriteInputResponse> {
+        let (metadata, _, WriteInputRequest { job_id, run_id, offset, data, end }) = request.into_parts();
+        let id = job_id.parse().map_err(invalid_argument)?;
+        let job = self.access.own_job(id).await?.job;
+        let wanted: RunId = run_id.parse().map_err(invalid_argument)?;
+        let run = job.run(wanted.attempt()).filter(|_| wanted.job() == id);
+        let run = run.ok_or_else(|| Status::not_found(format!("job {id} has no run {wanted}")))?;
+        let piece = InputPiece { request: 0, run: Some(wanted.into()), offset, data, end };
+        reply(send_input(&self.outputs, self.reader.journal(), &metadata, run, piece).await?)
     }
 }
 

@@ -1,9 +1,10 @@
-//! Fetches a run's output (what it has printed) from the executor that holds it.
+//! Fetches a run's output (what it has printed) from the executor that holds it, and passes its input there.
 
 use muster_executor_api::OutputRouter;
 use muster_ingester::Journal;
 use muster_model::job::Run;
-use muster_proto::v1::{OutputQuery, OutputReply};
+use muster_model::run_options::MAX_INPUT_PIECE_BYTES;
+use muster_proto::v1::{InputPiece, OutputQuery, OutputReply, WriteInputResponse};
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
@@ -28,4 +29,29 @@ pub async fn fetch_output(
         }
         answer => answer,
     }
+}
+
+/// Passes one piece on. Like [`fetch_output`], this checks no permission.
+pub async fn send_input(
+    outputs: &OutputRouter,
+    journal: &Journal,
+    metadata: &MetadataMap,
+    run: &Run,
+    piece: InputPiece,
+) -> Result<WriteInputResponse, Status> {
+    check_input_size(piece.data.len())?;
+    if run.started.is_none() || run.ended.is_some() {
+        return Ok(WriteInputResponse { next_offset: piece.offset, closed: run.ended.is_some() });
+    }
+    let outputs = outputs.on_behalf_of(metadata.get("authorization").cloned());
+    let reply = outputs.send_input(journal, &run.place.executor, piece).await?;
+    Ok(WriteInputResponse { next_offset: reply.next_offset, closed: !reply.may_grow })
+}
+
+pub fn check_input_size(bytes: usize) -> Result<(), Status> {
+    if bytes > MAX_INPUT_PIECE_BYTES {
+        let message = format!("the piece of input has {bytes} bytes; the limit is {MAX_INPUT_PIECE_BYTES}");
+        return Err(Status::invalid_argument(message));
+    }
+    Ok(())
 }

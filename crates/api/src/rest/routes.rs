@@ -54,6 +54,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/muster/jobs/{job_id}/explanation", "muster.v1.Query/Explain"),
     ("GET /v1/muster/jobs/{job_id}/output", "muster.v1.Query/GetOutput"),
     ("POST /v1/muster/commands", "muster.v1.Commands/RunCommands"),
+    ("POST /v1/muster/jobs/{job_id}/input", "muster.v1.Query/WriteInput"),
     ("POST /v1/muster/dry-run", "muster.v1.Query/DryRunSubmit"),
     ("GET /v1/muster/job-sets", "muster.v1.Query/ListJobSets"),
     ("GET /v1/muster/job-sets/count", "muster.v1.Query/CountJobSets"),

@@ -12,7 +12,7 @@ use muster_proto::v1::query_client::QueryClient;
 use muster_proto::v1::{
     CountJobsRequest, DryRunResponse, ExplainRequest, Explanation, GetOutputRequest, GetOutputResponse, GetUnitRequest,
     JobCounts, ListDemandRequest, ListDemandResponse, ListJobsRequest, ListJobsResponse, ListUnitsRequest,
-    ListUnitsResponse, Unit,
+    ListUnitsResponse, Unit, WriteInputRequest, WriteInputResponse,
 };
 use tonic::Status;
 
@@ -177,5 +177,10 @@ impl Client {
     /// Returns one piece of what a job has printed. The answer says at which offset the next piece starts.
     pub async fn output(&self, request: GetOutputRequest) -> Result<GetOutputResponse, Error> {
         call!(self, QueryClient::get_output, request)
+    }
+
+    /// Passes a piece of standard input to a run of one's own job, which must have the annotation `muster/stdin`.
+    pub async fn write_input(&self, request: WriteInputRequest) -> Result<WriteInputResponse, Error> {
+        call!(self, QueryClient::write_input, request)
     }
 }

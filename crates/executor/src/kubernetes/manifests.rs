@@ -10,6 +10,7 @@ use k8s_openapi::api::networking::v1::Ingress;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use muster_model::network::ExposedJob;
+use muster_model::run_options::RunOptions;
 use muster_model::{excerpt, spec};
 use muster_proto::json::to_json;
 use muster_proto::v1::{AssignedSpec, Node};
@@ -42,6 +43,10 @@ impl RunManifests {
         let namespace = &lease.job().namespace;
         if !settings.allows_namespace(namespace) || !names::is_namespace_name(namespace) {
             return Err(format!("this executor runs no jobs in namespace {:?}", excerpt(namespace)));
+        }
+        let options = RunOptions::read(&lease.job().annotations).map_err(|invalid| invalid.0)?;
+        if let Some(feature) = options.local_only_feature() {
+            return Err(format!("{feature} needs a local executor"));
         }
         let mut pod_spec = pod_spec(lease, node, settings)?;
         let mut metadata = pod_metadata(lease, node);

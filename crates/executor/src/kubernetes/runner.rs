@@ -97,7 +97,7 @@ async fn load_config(settings: &KubernetesSettings) -> Result<Config, BoxError> 
 }
 
 impl Runner for KubernetesRunner {
-    const ADOPTS_RUNS: bool = true;
+    const RUNS_OUTLIVE_MACHINE: bool = true;
 
     async fn begin(&mut self, reporter: &Reporter) -> Vec<Adopted> {
         let cluster = Arc::new(SharedCluster::new(self.client.clone(), self.settings.clone(), reporter.clone()));

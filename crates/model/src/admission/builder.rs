@@ -12,6 +12,7 @@ use super::rules::PodRules;
 use super::{annotations, pod};
 use crate::command::{self, attachments::AttachmentRef};
 use crate::resources::{self, Amounts};
+use crate::run_options::RunOptions;
 use crate::{Invalid, MAX_NAME_BYTES, array, check_name, dependency, excerpt, gang, job, network, require, spec};
 
 pub const MAX_JOBS_PER_REQUEST: usize = 100_000;
@@ -211,6 +212,10 @@ impl<C: Deref<Target = Config>> SubmitBuilder<C> {
         network::check_size(&pod, &item.namespace, &item.services, &item.ingress)?;
         annotations::check_all_known(&item.annotations)?;
         annotations::check_price_band(&item.annotations)?;
+        let options = RunOptions::read(&item.annotations)?;
+        if options.warning.is_some() {
+            options.check_deadline(pod.to_pod_spec().unwrap_or_default().active_deadline_seconds())?;
+        }
         shape.requeue_on_preemption = annotations::read_flag(&item.annotations, spec::REQUEUE_ON_PREEMPTION)?;
         let is_gang_open = self.rules != PodRules::Armada;
         let gang = match annotations::read_gang_terms(&mut item.annotations, &shape, &self.config, is_gang_open)? {

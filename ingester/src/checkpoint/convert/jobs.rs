@@ -57,7 +57,7 @@ pub fn import_job(job: state::Job) -> Result<Job, Error> {
 }
 
 fn export_run(run: Run) -> state::Run {
-    let Run { place, leased, pending, started, ended, shape, device, reason, notes, is_taken_up } = run;
+    let Run { place, leased, pending, started, ended, shape, device, reason, notes, is_taken_up, usage } = run;
     let end = match ended.map(|(_, end)| end) {
         None => End::Live,
         Some(RunEnd::Succeeded) => End::Succeeded,
@@ -80,6 +80,7 @@ fn export_run(run: Run) -> state::Run {
         reason: reason.into(),
         notes: notes.map(|notes| Box::new(export_notes(*notes))),
         taken_up: is_taken_up,
+        usage: usage.map(Into::into),
     }
 }
 
@@ -105,6 +106,7 @@ fn import_run(run: state::Run) -> Run {
         device: run.device,
         notes: run.notes.map(|notes| Box::new(import_notes(*notes))),
         is_taken_up: run.taken_up,
+        usage: run.usage.map(Into::into),
     }
 }
 

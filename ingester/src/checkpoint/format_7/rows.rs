@@ -410,7 +410,7 @@ impl From<RunV7> for state::Run {
         let notes = notes.map(|notes| Box::new(notes.into()));
         let end = end.into();
         let reason = reason.into();
-        Self { place, leased, pending, started, end, ended, shape, device, reason, notes, taken_up: false }
+        Self { place, leased, pending, started, end, ended, shape, device, reason, notes, taken_up: false, usage: None }
     }
 }
 
