@@ -64,12 +64,15 @@ services:
     image: muster
     restart: unless-stopped
     init: true
+    stop_grace_period: 40s
     depends_on: [muster-1]
     command:
       - executor
       - local
       - --server=muster-1:50051,muster-2:50051
       - --name=compose
+      # Jobs end with this container anyway, and this gives them their grace period.
+      - --stop-jobs
       - --data=/data
     volumes: ["executor:/data"]
 

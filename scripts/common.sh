@@ -13,7 +13,7 @@ say() {
 start_server() {
     data=$(mktemp -d)
     mkfifo "$data/announcement"
-    MUSTER_LOG_LEVEL=warn "$@" --listen 127.0.0.1:0 --data "$data" >"$data/announcement" &
+    MUSTER_LOG_LEVEL=warn MUSTER_STOP_JOBS=true "$@" --listen 127.0.0.1:0 --data "$data" >"$data/announcement" &
     server_pid=$!
     trap 'kill "$server_pid"; wait "$server_pid"; rm -rf "$data"' EXIT
     read -r _ _ MUSTER_SERVER <"$data/announcement"

@@ -12,7 +12,7 @@ import pytest
 from harness import BINARY, command_job, submit
 from manifests import apply, deployment, ending, members, outputs, pod_spec
 from manifests import job as batch_job
-from rig import eventually
+from rig import eventually, is_alive
 
 # It prints its own id, a child's, and that of a daemon with a session and an environment of its own.
 ESCAPING = "echo $$$$; sleep 600 & echo $!; (env -i setsid sleep 600 & echo $!); sleep 0.2"
@@ -37,13 +37,6 @@ def output_of(server, job, status=0):
 
 def last_event(server):
     return server.json("watch", "default", "set", "--exit-if-inactive")[-1]["message"]
-
-
-def is_alive(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
 
 
 def test_a_job_gets_its_environment_and_not_the_executors(up):
@@ -173,7 +166,7 @@ def test_a_pod_has_a_limit_only_if_it_or_each_of_its_containers_states_one(up):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-limits"]])
-def test_no_process_outlives_an_executor_that_is_killed(server, flags):
+def test_with_stop_jobs_no_process_outlives_an_executor_that_is_killed(server, flags):
     executor = start_executor(server, *flags)
     (job_id,) = submit(server, command_job("sh", "-c", f"trap '' TERM; {ESCAPING}; touch file; sleep 600"))
     pids = eventually(lambda: len(found := server.run("logs", job_id).stdout.split()) == 3 and found, "the children")
@@ -187,11 +180,13 @@ def test_no_process_outlives_an_executor_that_is_killed(server, flags):
 
 
 @needs_root
-def test_a_job_that_kills_its_supervisor_leaves_nothing_either(up):
-    (job_id,) = submit(up, command_job("sh", "-c", f"{ESCAPING}; kill -9 $PPID; sleep 600"))
+def test_a_job_that_kills_its_supervisor_leaves_nothing_either(up, tmp_path):
+    script = f"[ -e {tmp_path}/pids ] && exit; ({ESCAPING}) > {tmp_path}/pids; kill -9 $PPID; sleep 600"
+    (job_id,) = submit(up, command_job("sh", "-c", script))
     assert "the process that kept it" in up.wait_for(job_id, "lease-returned")["reason"]
-    pids = up.run("logs", job_id).stdout.split()
+    pids = (tmp_path / "pids").read_text().split()
     assert len(pids) == 3 and not any(map(is_alive, pids))
+    up.wait_for(job_id, "succeeded")
 
 
 @needs_root

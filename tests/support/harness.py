@@ -21,6 +21,10 @@ BINARY = os.environ.get("MUSTER_BINARY", str(ROOT / "target" / "debug" / "muster
 LOGS = ["embedded", "kafka"]
 NEWEST_LEVEL = 2
 
+# No job outlives its test, however its executor ends. A test of adoption passes KEEPS_JOBS as `env`.
+os.environ["MUSTER_STOP_JOBS"] = "true"
+KEEPS_JOBS = {"MUSTER_STOP_JOBS": "false"}
+
 Word = str | int | Path
 
 

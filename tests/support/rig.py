@@ -4,6 +4,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -29,6 +30,13 @@ def eventually(probe: Callable[[], Any], what: str, patience: float = PATIENCE) 
         assert waited < patience, f"timed out waiting for {what}"
         time.sleep(min(0.25, 0.02 + waited / 10))
     return value
+
+
+def is_alive(pid: int | str) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
 
 
 def quantities(amounts: dict[str, Any]) -> dict[str, Any]:

@@ -88,13 +88,20 @@ impl<R: Runner + 'static> Agent<R> {
     /// Works until `stop` completes or the server refuses this executor, and then shuts the runner down. The jobs that
     /// the shutdown stops are queued again when an executor of this name next connects.
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let successor = self.runner.successor();
         let outcome = tokio::select! {
-            refusal = self.stay_connected() => Err(refusal),
+            refusal = self.stay_connected() => {
+                if refusal.code() == Some(Code::Aborted) {
+                    self.runner.record_replacement();
+                }
+                Err(refusal)
+            }
+            () = successor => {
+
+                Err(Error::Status(Status::aborted("another process has taken this executor's name and its jobs")))
+            }
             () = stop => Ok(()),
         };
-        if outcome.as_ref().is_err_and(|refusal| refusal.code() == Some(Code::Aborted)) {
-            self.runner.record_replacement();
-        }
         self.runner.shut_down().await;
         outcome
     }

@@ -18,7 +18,7 @@ pub type OutputFuture = BoxFuture<'static, Result<OutputReply, String>>;
 /// Resolves once nothing of a stopped run is running any more. Dropping it does not keep the run from stopping.
 pub type StopFuture = BoxFuture<'static, ()>;
 
-/// A run that an earlier process of this executor started, and that is still going.
+/// A run that an earlier process of this executor started, and whose outcome the server may lack.
 pub struct Adopted {
     pub run: RunId,
     /// How long the run may go on while the server cannot be reached, as its lease said. Zero means no limit.
@@ -60,8 +60,13 @@ pub trait Runner: Send {
     /// The server has shown that it is in touch.
     fn record_keepalive(&mut self) {}
 
-    /// Another process has taken this executor's name. [`Self::shut_down`] follows.
+    /// Another process has taken this executor's name at the server. [`Self::shut_down`] follows.
     fn record_replacement(&mut self) {}
+
+    /// Completes when a later process is waiting to adopt the runs, which it can do only once this one has ended.
+    fn successor(&self) -> BoxFuture<'static, ()> {
+        Box::pin(std::future::pending())
+    }
 
     /// Stops the runs that no later process could adopt, and waits until they are gone.
     fn shut_down(self) -> impl Future<Output = ()> + Send;

@@ -15,7 +15,7 @@ use crate::args::moment::parse_future;
 use crate::args::values::{parse_amount, parse_pair, parse_resource};
 
 /// Started with exactly these arguments, the binary is the *supervisor* of one run: the small process that is the
-/// ancestor of all of the run's processes, and kills them when the run or the executor ends.
+/// ancestor of all of the run's processes, and kills them when the run ends.
 pub const SUPERVISOR_ARGUMENTS: [&str; 2] = ["executor", "supervisor"];
 
 /// What this machine offers as a node, and how jobs run on it.
@@ -66,6 +66,11 @@ pub struct LocalExecutorArgs {
     /// The default is the address of the machine's host name.
     #[arg(long)]
     address: Option<String>,
+    /// Stop the running jobs when the executor ends. They are queued again when it is back, and lose no retry.
+    ///
+    /// Without this they go on, and the next executor with the same name and --data adopts them.
+    #[arg(long, env = "MUSTER_STOP_JOBS", value_parser = clap::builder::FalseyValueParser::new())]
+    stop_jobs: bool,
     /// Do not enforce jobs' memory and CPU limits with cgroups.
     #[arg(long, conflicts_with = "runtime")]
     no_limits: bool,
@@ -87,6 +92,8 @@ impl LocalExecutorArgs {
         // This path still leads to the same binary after an upgrade has replaced the file.
         let supervisor = ("/proc/self/exe".into(), SUPERVISOR_ARGUMENTS.map(String::from).into());
         let mut settings = LocalSettings::new(data.join("executor"), supervisor);
+        settings.name = name.clone();
+        settings.stops_jobs = self.stop_jobs;
         settings.resources = self.resources.into_iter().collect();
         settings.user = self.user;
         settings.as_submitter = self.as_submitter;

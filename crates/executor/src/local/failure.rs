@@ -3,17 +3,19 @@
 use muster_model::quantity;
 use muster_model::resources::{Amounts, MEMORY};
 use muster_proto::api::{Cause, ContainerStatus};
-use muster_proto::core::PodSpec;
 use muster_proto::v1::RunDetail;
 
 use super::limits;
+use super::run_log::RunRecord;
 use super::supervisor::protocol::{ContainerExit, RunOutcome};
 
-/// Returns the detail of the run's `Failed` report, or `None` if the run succeeded. `limits` are those of the pod.
-pub fn describe(outcome: RunOutcome, pod: &PodSpec, limits: &Amounts) -> Option<RunDetail> {
-    let RunOutcome { exits, has_missed_deadline } = outcome;
-    let (cause, message) = if has_missed_deadline {
-        let seconds = pod.active_deadline_seconds();
+/// Returns the detail of the run's `Failed` report, or `None` if the run succeeded.
+pub fn describe(outcome: RunOutcome, record: &RunRecord) -> Option<RunDetail> {
+    let RunOutcome { exits, has_missed_deadline, file_error, .. } = outcome;
+    let RunRecord { limits, deadline_seconds: seconds, .. } = record;
+    let (cause, message) = if let Some(error) = file_error {
+        (Cause::Error, format!("The job {error}"))
+    } else if has_missed_deadline {
         (Cause::DeadlineExceeded, format!("The job ran for longer than its deadline of {seconds} s"))
     } else {
         let failed = exits.iter().filter(|exit| exit.code != 0);

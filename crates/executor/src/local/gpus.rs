@@ -7,10 +7,12 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
+use std::sync::Arc;
 
 use muster_model::quantity::UNIT;
 use muster_model::resources::{self, Amounts, GPU};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 /// The variable that tells CUDA which devices a process may use.
@@ -75,7 +77,7 @@ fn slices_of(gpu: &Gpu, tree: &str) -> Vec<Gpu> {
 }
 
 /// The machine's devices, by resource.
-pub struct GpuPools(BTreeMap<String, GpuAllocator>);
+pub struct GpuPools(BTreeMap<String, Arc<GpuAllocator>>);
 
 impl GpuPools {
     /// `capacity` is what the node offers.
@@ -83,32 +85,59 @@ impl GpuPools {
         let mut pools = BTreeMap::new();
         for (resource, &amount) in capacity.iter().filter(|(resource, _)| is_gpu_resource(resource)) {
             let devices = found.iter().filter(|gpu| gpu.resource == *resource).cloned().collect();
-            pools.insert(resource.clone(), GpuAllocator::new(devices, amount));
+            pools.insert(resource.clone(), Arc::new(GpuAllocator::new(devices, amount)));
         }
         Self(pools)
     }
 
     /// Gives a run the devices that it `wants`, or returns `None` if the machine has too few. `shared_number` is that
     /// of the GPU of which it has a part, or 0.
-    pub async fn allocate(&self, wants: &Amounts, shared_number: u32) -> Option<RunGpus<'_>> {
-        let mut allocations = Vec::new();
+    pub async fn allocate(&self, wants: &Amounts, shared_number: u32) -> Option<RunGpus> {
+        let mut allocations = BTreeMap::new();
         for (resource, pool) in &self.0 {
             let shared_number = if resource == GPU { shared_number } else { 0 };
-            allocations.push(pool.allocate(resources::amount(wants, resource), shared_number).await?);
+            allocations
+                .insert(resource.clone(), pool.allocate(resources::amount(wants, resource), shared_number).await?);
         }
         Some(RunGpus(allocations))
     }
+
+    /// Takes the devices that an adopted run has had all along, as far as this executor still offers them.
+    pub fn reclaim(&self, held: &HeldGpus) -> RunGpus {
+        let reclaim =
+            |(resource, devices): (&String, _)| Some((resource.clone(), self.0.get(resource)?.reclaim(devices)));
+        RunGpus(held.iter().filter_map(reclaim).collect())
+    }
 }
 
-/// The devices of one run. Dropping this frees them.
-pub struct RunGpus<'a>(Vec<GpuAllocation<'a>>);
+/// The devices of one run by resource, as they are written down for the executor's next process.
+pub type HeldGpus = BTreeMap<String, HeldDevices>;
 
-impl RunGpus<'_> {
+/// A run's devices of one resource.
+#[derive(Serialize, Deserialize)]
+pub struct HeldDevices {
+    names: Vec<String>,
+    /// The server's number for a shared device, or 0.
+    shared_number: u32,
+}
+
+/// The devices of one run, by resource. Dropping this frees them.
+pub struct RunGpus(BTreeMap<String, GpuAllocation>);
+
+impl RunGpus {
+    pub fn held(&self) -> HeldGpus {
+        let held = |allocation: &GpuAllocation| HeldDevices {
+            names: allocation.device_names().collect(),
+            shared_number: allocation.shared_number,
+        };
+        self.0.iter().map(|(resource, allocation)| (resource.clone(), held(allocation))).collect()
+    }
+
     /// Returns what CUDA calls the run's devices, or `None` on a machine without GPUs. On any other machine, a run
     /// that asked for no GPU gets an empty list, which hides all devices from it.
     pub fn device_names(&self) -> Option<Vec<String>> {
-        let has_gpus = self.0.iter().any(|allocation| !allocation.allocator.names.is_empty());
-        has_gpus.then(|| self.0.iter().flat_map(GpuAllocation::device_names).collect())
+        let has_gpus = self.0.values().any(|allocation| !allocation.allocator.names.is_empty());
+        has_gpus.then(|| self.0.values().flat_map(GpuAllocation::device_names).collect())
     }
 }
 
@@ -147,12 +176,12 @@ impl GpuAllocator {
 
     /// Gives a run its devices, or returns `None` if the machine has too few. `shared_number` is 0 for whole devices.
     /// This may have to wait, since a stopped run keeps its devices during its grace period.
-    async fn allocate(&self, thousandths: i64, shared_number: u32) -> Option<GpuAllocation<'_>> {
+    async fn allocate(self: &Arc<Self>, thousandths: i64, shared_number: u32) -> Option<GpuAllocation> {
         let count = (thousandths as usize).div_ceil(UNIT as usize);
         loop {
             let freed = self.freed.notified();
             if let Some(devices) = self.try_allocate(count, shared_number) {
-                return Some(GpuAllocation { allocator: self, devices });
+                return Some(GpuAllocation { allocator: self.clone(), devices, shared_number });
             }
             if count > self.states.lock().len() {
                 return None;
@@ -185,6 +214,20 @@ impl GpuAllocator {
         Some(free)
     }
 
+    fn reclaim(self: &Arc<Self>, held: &HeldDevices) -> GpuAllocation {
+        let shared_number = held.shared_number;
+        let mut states = self.states.lock();
+        let devices: Vec<_> = (0..states.len()).filter(|&device| held.names.contains(&self.names[device])).collect();
+        for &device in &devices {
+            states[device] = match (states[device], shared_number) {
+                (DeviceState::Shared { number, runs }, _) => DeviceState::Shared { number, runs: runs + 1 },
+                (_, 0) => DeviceState::Exclusive,
+                (_, number) => DeviceState::Shared { number, runs: 1 },
+            };
+        }
+        GpuAllocation { allocator: self.clone(), devices, shared_number }
+    }
+
     fn release(&self, device: usize) {
         match &mut self.states.lock()[device] {
             DeviceState::Shared { runs, .. } if *runs > 1 => *runs -= 1,
@@ -195,18 +238,19 @@ impl GpuAllocator {
 }
 
 /// One run's devices of one resource. Dropping the allocation frees them.
-struct GpuAllocation<'a> {
-    allocator: &'a GpuAllocator,
+struct GpuAllocation {
+    allocator: Arc<GpuAllocator>,
     devices: Vec<usize>,
+    shared_number: u32,
 }
 
-impl GpuAllocation<'_> {
+impl GpuAllocation {
     fn device_names(&self) -> impl Iterator<Item = String> {
         self.devices.iter().map(|&device| self.allocator.names[device].clone())
     }
 }
 
-impl Drop for GpuAllocation<'_> {
+impl Drop for GpuAllocation {
     fn drop(&mut self) {
         for &device in &self.devices {
             self.allocator.release(device);

@@ -8,10 +8,14 @@
 //!   `runtime`.
 //! - `supervisor_pool` hands that list to a *supervisor*, a small process that starts the job's processes and sees to
 //!   it that none outlives the run. The module `supervisor` is that process's own code, and `cgroups` sets its limits.
-//! - `output_store` keeps what the job prints, and `failure` describes how the job failed.
+//! - `streams` plans the job's output files, `output` keeps what it prints, and `failure` describes how it failed.
+//!
+//! A supervisor outlives the executor. `run_log` is what the two write down, and `adoption` reads that at the next start.
 
+mod adoption;
 mod caller;
 mod cgroups;
+mod contact;
 mod data_directory;
 mod environment;
 mod failure;
@@ -19,14 +23,18 @@ mod gpus;
 mod limits;
 mod machine;
 mod mpi;
-mod output_store;
+mod output;
 mod peers;
 mod plan;
 mod run;
+mod run_control;
+mod run_log;
 mod runner;
 mod runtime;
 mod settings;
+mod streams;
 pub mod supervisor;
+mod supervisor_handle;
 mod supervisor_pool;
 mod training;
 mod users;

@@ -9,15 +9,16 @@ use std::time::Duration;
 use muster_model::admission::is_sidecar;
 use muster_model::command::{self, attachments::FILES_IN_CONTAINER};
 use muster_model::resources::Amounts;
+use muster_model::run_options::RunOptions;
 use muster_proto::core::{Container, PodSpec};
 
 use super::environment::{ExpansionBudget, VariableResolver, expand_references};
 use super::gpus::VISIBLE_DEVICES;
 use super::runtime::{ContainerRuntime, ImageLaunch};
-use super::supervisor::protocol::{BindMount, ContainerExit, ContainerRole, ProcessSpec, RunPlan};
+use super::supervisor::protocol::{BindMount, ContainerExit, ContainerRole, OutputPlan, ProcessSpec, RunPlan};
 use super::users::{self, AccountPolicy, JobAccount};
 use super::volumes::PodVolumes;
-use super::{caller, limits};
+use super::{caller, limits, streams};
 use crate::lease::{Lease, StringMap};
 
 /// The executor's settings that apply to the processes of every job.
@@ -54,19 +55,39 @@ impl PodPlanner<'_> {
             (container, if is_sidecar(container) { ContainerRole::Sidecar } else { ContainerRole::Init })
         });
         let main_containers = self.pod.containers.iter().map(|container| (container, ContainerRole::Main));
+        let refusal =
+            |cause: String| ContainerExit::not_started(self.pod.containers.first().map_or("", Container::name), cause);
+        let options = RunOptions::read(&self.lease.job().annotations).map_err(|invalid| refusal(invalid.0))?;
         let mut budget = ExpansionBudget::default();
         let mut processes = Vec::new();
         for (index, (container, role)) in init_containers.chain(main_containers).enumerate() {
-            let process = self.plan_container(index, container, role, &mut budget);
+            let process = self.plan_container(
+                index,
+                container,
+                role,
+                options.has_input && index == self.pod.init_containers.len(),
+                &mut budget,
+            );
             processes.push(process.map_err(|error| ContainerExit::not_started(container.name(), error))?);
         }
         let duration = |seconds: i64| Duration::from_secs(seconds.max(0) as u64);
-        Ok(RunPlan {
+        let deadline = Some(duration(self.pod.active_deadline_seconds())).filter(|deadline| !deadline.is_zero());
+        let warning = options.warning.zip(deadline).map(|(warning, deadline)| streams::plan_warning(warning, deadline));
+        let mut plan = RunPlan {
+            run: self.lease.run,
             processes,
             grace_period: duration(self.pod.termination_grace_period_seconds()),
             must_keep_running: self.lease.job().membership.is_some() && self.pod.restart_policy() == "Always",
-            deadline: Some(duration(self.pod.active_deadline_seconds())).filter(|deadline| !deadline.is_zero()),
-        })
+            deadline,
+            max_silence: duration(self.lease.spec.max_silence_seconds.into()),
+            warning: warning.transpose().map_err(refusal)?,
+            has_input: options.has_input,
+            output: OutputPlan::default(),
+        };
+        if let Some(main) = plan.first_main() {
+            plan.output = streams::plan_output(&options, self.lease, main, self.run_directory).map_err(refusal)?;
+        }
+        Ok(plan)
     }
 
     /// `index` counts through all of the pod's containers, and keeps their files apart.
@@ -75,6 +96,7 @@ impl PodPlanner<'_> {
         index: usize,
         container: &Container,
         role: ContainerRole,
+        has_input: bool,
         budget: &mut ExpansionBudget,
     ) -> Result<ProcessSpec, String> {
         if let Some(feature) = self.unsupported_feature(container) {
@@ -120,6 +142,7 @@ impl PodPlanner<'_> {
                 pod: self.pod,
                 container,
                 index,
+                has_input,
                 run_directory: self.run_directory,
                 mpi_directory: self.mpi_directory,
                 gpus: self.gpus.as_deref(),

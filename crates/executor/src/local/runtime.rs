@@ -78,6 +78,8 @@ pub struct ImageLaunch<'a> {
     pub container: &'a Container,
     /// The container's place among all containers of its pod, which keeps their names and files apart.
     pub index: usize,
+    /// Whether the container reads the job's standard input.
+    pub has_input: bool,
     pub run_directory: &'a Path,
     /// If the run is a member of an MPIJob, the directory that it shares with the other members.
     pub mpi_directory: Option<&'a Path>,
@@ -105,6 +107,7 @@ impl ImageLaunch<'_> {
             "Never" => "--pull=never".into(),
             _ => "--pull=missing".into(),
         });
+        words.extend(self.has_input.then(|| "--interactive".into()));
         words.extend(self.resource_flags());
         if let Some(UserIds { uid, gid }) = run_as {
             words.push(format!("--user={uid}:{gid}"));

@@ -13,6 +13,10 @@ pub struct LocalSettings {
     /// The data directory. Each live run has `work/<run id>` there, and what runs print is kept in `output`.
     pub directory: PathBuf,
     pub supervisor: SupervisorCommand,
+    /// The executor's name, if that is not its node's. A later process adopts the runs of the same name.
+    pub name: Option<String>,
+    /// Whether runs end with the executor. Otherwise they go on, for its next process to adopt.
+    pub stops_jobs: bool,
     /// These replace the amounts that the machine has, or add other resources.
     pub resources: Amounts,
     /// The name or number of the account that jobs run as. Only root can choose another account than its own.
@@ -47,6 +51,8 @@ impl LocalSettings {
         Self {
             directory,
             supervisor: SupervisorCommand { program, arguments },
+            name: None,
+            stops_jobs: false,
             resources: Amounts::new(),
             user: None,
             as_submitter: false,

@@ -16,6 +16,7 @@ use muster_proto::v1::GangPeer;
 use muster_workloads::kinds::Framework;
 use muster_workloads::member::{self, MemberNetwork};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::mpi;
 use super::peers::{self, PORTS};
@@ -26,7 +27,7 @@ pub const LOOPBACK: &str = "127.0.0.1";
 
 /// The training jobs that have a member running on this machine.
 #[derive(Default)]
-pub struct TrainingJobs(Mutex<PortTable>);
+pub struct TrainingJobs(Arc<Mutex<PortTable>>);
 
 #[derive(Default)]
 struct PortTable {
@@ -47,7 +48,7 @@ struct JobPorts {
 impl TrainingJobs {
     /// If the lease is for a member of a training job or a JobSet, this rewrites the addresses in its spec to those on this
     /// machine, and drops its Kubernetes services. Any other lease stays as it is, and gives `None`.
-    pub fn join(&self, lease: &mut Lease, work_directory: &Path) -> Option<TrainingMember<'_>> {
+    pub fn join(&self, lease: &mut Lease, work_directory: &Path) -> Option<TrainingMember> {
         let membership = lease.job().membership.as_ref().filter(|membership| member::has_peers(membership))?;
         // The uid becomes a part of a path.
         let uid: String = membership.uid.chars().filter(char::is_ascii_alphanumeric).collect();
@@ -58,20 +59,44 @@ impl TrainingJobs {
         Some(joined)
     }
 
-    fn add_member(&self, job_uid: String, peers: Vec<GangPeer>, work_directory: &Path) -> TrainingMember<'_> {
+    /// Gives an adopted run the place that it had.
+    pub fn rejoin(&self, record: MemberRecord, work_directory: &Path) -> TrainingMember {
+        let mut member = self.add_member(record.job_uid, Vec::new(), work_directory);
+        member.running_marker = record.running_marker;
+        let PortTable { jobs, assigned } = &mut *self.0.lock();
+        assigned.extend(record.ports.values());
+        jobs.entry(member.job_uid.clone()).or_default().by_place.extend(record.ports);
+        member
+    }
+
+    /// Leaves the files of all jobs as they are, since their members go on after this process.
+    pub fn leave(&self) {
+        self.0.lock().jobs.clear();
+    }
+
+    fn add_member(&self, job_uid: String, peers: Vec<GangPeer>, work_directory: &Path) -> TrainingMember {
         self.0.lock().jobs.entry(job_uid.clone()).or_default().live_runs += 1;
         let mpi_directory = work_directory.join(format!("mpi-{job_uid}")).display().to_string();
         // A member that was replaced has the same name as its successor, which comes later.
         let spans_executors = peers::span_executors(&peers);
         let placed = peers.iter().filter(|peer| spans_executors && !peer.address.is_empty());
         let addresses = placed.map(|peer| (peer.host_name.clone(), peer.address.clone())).collect();
-        TrainingMember { table: &self.0, job_uid, peers, addresses, mpi_directory, running_marker: None }
+        TrainingMember { table: self.0.clone(), job_uid, peers, addresses, mpi_directory, running_marker: None }
     }
 }
 
+/// What is written down of a member for the executor's next process.
+#[derive(Serialize, Deserialize)]
+pub struct MemberRecord {
+    job_uid: String,
+    /// The ports that the job's members have been given, by their places.
+    ports: BTreeMap<u32, u16>,
+    running_marker: Option<PathBuf>,
+}
+
 /// One run's part in a training job. When the job's last member is dropped, its ports and files are given up.
-pub struct TrainingMember<'a> {
-    table: &'a Mutex<PortTable>,
+pub struct TrainingMember {
+    table: Arc<Mutex<PortTable>>,
     job_uid: String,
     peers: Vec<GangPeer>,
     /// The address of each member by its host name. It is empty if this executor has them all.
@@ -82,9 +107,14 @@ pub struct TrainingMember<'a> {
     running_marker: Option<PathBuf>,
 }
 
-impl TrainingMember<'_> {
+impl TrainingMember {
     pub fn meets_on_loopback(&self) -> bool {
         self.addresses.is_empty()
+    }
+
+    pub fn record(&self) -> MemberRecord {
+        let ports = self.table.lock().jobs.get(&self.job_uid).map(|job| job.by_place.clone()).unwrap_or_default();
+        MemberRecord { job_uid: self.job_uid.clone(), ports, running_marker: self.running_marker.clone() }
     }
 
     /// Returns the directory that the members share, which only an MPIJob has.
@@ -106,7 +136,7 @@ impl TrainingMember<'_> {
     }
 }
 
-impl MemberNetwork for TrainingMember<'_> {
+impl MemberNetwork for TrainingMember {
     fn host(&self, name: String) -> String {
         self.addresses.get(&name).map_or(LOOPBACK, String::as_str).into()
     }
@@ -141,7 +171,7 @@ fn find_free_port(first: u16, assigned: &HashSet<u16>) -> Option<u16> {
     candidates.find(|port| !assigned.contains(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok())
 }
 
-impl Drop for TrainingMember<'_> {
+impl Drop for TrainingMember {
     /// A file that cannot be removed here goes when the executor next starts.
     fn drop(&mut self) {
         let PortTable { jobs, assigned } = &mut *self.table.lock();

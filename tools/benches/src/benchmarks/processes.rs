@@ -36,7 +36,7 @@ pub async fn run(settings: &BenchSettings) -> Result<Figures> {
 
     let data_directory = tempdir()?;
     let mut command = Command::new(&settings.binary);
-    command.args(["executor", "local", "--name", EXECUTOR_NAME, "--server", &server.address]);
+    command.args(["executor", "local", "--stop-jobs", "--name", EXECUTOR_NAME, "--server", &server.address]);
     let mut executor = command.arg("--data").arg(data_directory.path()).kill_on_drop(true).spawn()?;
     while client.nodes().await?.is_empty() {
         ensure!(executor.try_wait()?.is_none(), "the executor did not start");

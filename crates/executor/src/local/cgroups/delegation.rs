@@ -74,6 +74,11 @@ impl Drop for ControllerDelegation {
     }
 }
 
+/// Hands the controllers down again in the root of an earlier executor, which took them back when it ended.
+pub fn renew(root: &Path) -> io::Result<()> {
+    write_control(root, SUBTREE_CONTROL, changes('+', &listed_in(&root.join("cgroup.controllers"))?))
+}
+
 fn warn_of_no_undoer(parent: &Path, error: &io::Error) {
     tracing::warn!(
         "no process can join {} after this executor, since /bin/sh does not start: {error}",

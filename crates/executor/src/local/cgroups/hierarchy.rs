@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use muster_model::resources::{CPU, MEMORY};
+use serde::{Deserialize, Serialize};
 
 /// In `/proc/self/cgroup`, the hierarchy of version 2 is listed without a controller's name.
 const V2_CONTROLLER: &str = "";
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum CgroupVersion {
     V1,
     V2,
@@ -19,6 +20,8 @@ pub enum CgroupVersion {
 pub struct ControlFiles {
     pub memory_limit: &'static str,
     pub memory_usage: &'static str,
+    /// The entries of `memory.stat` that add up to what the processes hold, without the files that are merely cached.
+    pub resident_entries: [&'static str; 2],
     /// This file counts the processes that were killed for lack of memory.
     pub memory_events: &'static str,
     /// Writing 0 to this file turns swapping off.
@@ -34,6 +37,7 @@ impl CgroupVersion {
             Self::V1 => ControlFiles {
                 memory_limit: "memory.limit_in_bytes",
                 memory_usage: "memory.usage_in_bytes",
+                resident_entries: ["rss", "mapped_file"],
                 memory_events: "memory.oom_control",
                 swap: "memory.swappiness",
                 cpu_quota: "cpu.cfs_quota_us",
@@ -42,6 +46,7 @@ impl CgroupVersion {
             Self::V2 => ControlFiles {
                 memory_limit: "memory.max",
                 memory_usage: "memory.current",
+                resident_entries: ["anon", "file_mapped"],
                 memory_events: "memory.events",
                 swap: "memory.swap.max",
                 cpu_quota: "cpu.max",

@@ -3,6 +3,8 @@
 //! The executor makes a *root*, `muster-ID`, below the cgroup that it was started in. Below that, each supervisor (the
 //! process that starts a run's processes) gets a numbered [`Cgroup`], into which the job's processes are born. Version
 //! 2 has one hierarchy. Version 1 has one for memory and one for the CPU, so there each directory exists twice.
+//!
+//! An executor and its supervisors hold a shared lock on their root. A root that nobody has locked is abandoned.
 
 mod delegation;
 mod hierarchy;
@@ -18,6 +20,7 @@ use muster_client::unique_id;
 use muster_model::quantity::UNIT;
 use muster_model::resources::{Amounts, CPU, MEMORY};
 use rustix::process::{Pid, Signal, kill_process};
+use serde::{Deserialize, Serialize};
 
 use self::delegation::ControllerDelegation;
 pub use self::hierarchy::OwnCgroups;
@@ -90,14 +93,13 @@ impl CgroupRoots {
             fs::create_dir_all(directory)?;
             write_control(directory, "cgroup.procs", pid)?;
         }
-        // Swapping would let a job pass its limit. A kernel without swap lacks the file.
-        let _ = write_control(cgroup.memory_directory(), self.version.files().swap, 0);
+        cgroup.forbid_swapping();
         Ok(cgroup)
     }
 }
 
 impl Drop for CgroupRoots {
-    /// The roots of an executor that is killed are removed by the next one.
+    /// Roots that still have runs, and those of an executor that is killed, are removed by the next one.
     fn drop(&mut self) {
         self.delegation = None;
         for root in &self.directories {
@@ -107,12 +109,14 @@ impl Drop for CgroupRoots {
 }
 
 /// The cgroup of one supervisor, and so of one run at a time.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cgroup {
     /// One for each of the executor's roots, in their order.
     directories: Vec<PathBuf>,
     version: CgroupVersion,
     has_cpu: bool,
     /// The limit that was last written, which need not be written again.
+    #[serde(skip)]
     memory_limit_bytes: Option<i64>,
 }
 
@@ -137,6 +141,35 @@ impl Cgroup {
             .or_else(|_| write_control(cpu_directory, files.cpu_quota, files.unlimited))
     }
 
+    /// Sets an adopted run's limits again. In version 2 they were lifted when the earlier executor ended.
+    pub fn restore_limits(&mut self, run_limits: &Amounts) -> io::Result<()> {
+        if self.version == CgroupVersion::V1 {
+            return Ok(());
+        }
+        self.roots().try_for_each(delegation::renew)?;
+        self.forbid_swapping();
+        self.set_limits(run_limits)
+    }
+
+    /// Swapping would let a job pass its limit. A kernel without swap lacks the file.
+    fn forbid_swapping(&self) {
+        let _ = write_control(self.memory_directory(), self.version.files().swap, 0);
+    }
+
+    /// While these files are open, no executor takes the roots for abandoned.
+    pub fn lock_roots(&self) -> io::Result<Vec<File>> {
+        self.roots().map(lock_root).collect()
+    }
+
+    /// Returns the memory that the cgroup's processes hold now.
+    pub fn resident_bytes(&self) -> Option<u64> {
+        let statistics = self.read_memory_file("memory.stat");
+        let value_of = |name: &str| {
+            statistics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<u64>().ok())
+        };
+        self.version.files().resident_entries.into_iter().map(value_of).sum()
+    }
+
     /// Returns whether the kernel has ever killed a process of this cgroup for lack of memory.
     pub fn has_run_out_of_memory(&self) -> bool {
         let events = self.read_memory_file(self.version.files().memory_events);
@@ -147,6 +180,25 @@ impl Cgroup {
     pub fn is_reusable(&self) -> bool {
         let usage = self.read_memory_file(self.version.files().memory_usage);
         usage.trim().parse().is_ok_and(|bytes: u64| bytes <= MAX_RESIDUE_BYTES)
+    }
+
+    /// Kills whatever is inside, and removes the cgroup. This blocks.
+    pub fn remove(self) {
+        for directory in &self.directories {
+            kill_and_remove(directory);
+        }
+    }
+
+    /// Removes the cgroup of an earlier executor, and that one's roots too if they have no other.
+    pub fn remove_with_roots(self) {
+        self.clone().remove();
+        for root in self.roots() {
+            let _ = fs::remove_dir(root);
+        }
+    }
+
+    fn roots(&self) -> impl Iterator<Item = &Path> {
+        self.directories.iter().filter_map(|directory| directory.parent())
     }
 
     fn read_memory_file(&self, name: &str) -> String {
@@ -162,15 +214,6 @@ impl Cgroup {
     }
 }
 
-impl Drop for Cgroup {
-    /// This blocks while processes are inside.
-    fn drop(&mut self) {
-        for directory in &self.directories {
-            kill_and_remove(directory);
-        }
-    }
-}
-
 /// Creates `root` in `parent`, and returns the lock that marks it as in use.
 fn create_locked_root(parent: &Path, root: &Path) -> io::Result<File> {
     // With the parent locked, no other executor can take the new directory for an abandoned one.
@@ -178,9 +221,13 @@ fn create_locked_root(parent: &Path, root: &Path) -> io::Result<File> {
     parent_lock.lock()?;
     remove_abandoned_roots(parent);
     fs::create_dir_all(root)?;
-    let root_lock = File::open(root)?;
-    root_lock.lock()?;
-    Ok(root_lock)
+    lock_root(root)
+}
+
+fn lock_root(root: &Path) -> io::Result<File> {
+    let lock = File::open(root)?;
+    lock.lock_shared()?;
+    Ok(lock)
 }
 
 /// Kills whatever is in a cgroup, and removes the cgroup. This gives up after two seconds.
@@ -201,7 +248,7 @@ fn kill_members(directory: &Path) {
     }
 }
 
-/// Removes the roots of executors that were killed, with any jobs that are still running in them.
+/// Removes the roots whose executor and supervisors have all ended, with any jobs that are still running in them.
 fn remove_abandoned_roots(parent: &Path) {
     for root in subdirectories(parent).filter(|directory| is_executor_root(directory)) {
         let is_abandoned = File::open(&root).is_ok_and(|lock| lock.try_lock().is_ok());

@@ -23,6 +23,13 @@ pub fn build(process: &ProcessSpec, command_line: &[String]) -> Command {
     command
 }
 
+pub fn check_directory(process: &ProcessSpec) -> Result<(), String> {
+    if process.directory.is_dir() {
+        return Ok(());
+    }
+    Err(format!("the working directory {} does not exist on this node", process.directory.display()))
+}
+
 /// Says why the command did not start. The operating system gives the same error for a directory that the user may not
 /// enter as for a program that the user may not run.
 pub fn describe_failure(process: &ProcessSpec, error: &io::Error) -> String {

@@ -7,33 +7,39 @@
 
 use std::convert::Infallible;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Seek};
+use std::io::{self, Write};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
+use nix::unistd::{Gid, Uid, close, setgid, setgroups, setuid};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
 use super::command;
 use super::protocol::{BindMount, ProcessSpec, UserIds};
 
-/// A process that has this variable is a helper, and finds the job's [`ProcessSpec`] on standard input.
+/// A process that has this variable is a helper. Its value is the descriptor of a file with the job's [`ProcessSpec`].
 const HELPER_VARIABLE: &str = "MUSTER_MOUNTER";
 
 /// Stands for an argument of `mount` that is not needed.
 const UNUSED: Option<&str> = None;
 
-/// Returns the command that starts a helper for `process`.
-pub fn helper_command(process: &ProcessSpec) -> io::Result<Command> {
-    let mut input = File::from(memfd_create("process", MemfdFlags::CLOEXEC)?);
-    serde_json::to_writer(BufWriter::new(&input), process)?;
-    input.rewind()?;
+/// Returns the file that tells a helper what to do. The next child inherits it, so it must be closed after that one.
+pub fn helper_input(process: &ProcessSpec) -> io::Result<File> {
+    let mut input = File::from(memfd_create("process", MemfdFlags::empty())?);
+    input.write_all(&serde_json::to_vec(process)?)?;
+    Ok(input)
+}
+
+/// Returns the command that starts a helper. The job gets the helper's standard streams.
+pub fn helper_command(input: &File) -> Command {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("muster").args(std::env::args_os().skip(1)).env(HELPER_VARIABLE, "1").stdin(input).process_group(0);
-    Ok(command)
+    command.arg0("muster").args(std::env::args_os().skip(1)).process_group(0);
+    command.env(HELPER_VARIABLE, input.as_raw_fd().to_string());
+    command
 }
 
 /// Returns whether this process was started by [`helper_command`].
@@ -43,8 +49,7 @@ pub fn is_helper() -> bool {
 
 /// The main function of a helper. It returns only if it fails.
 pub fn mount_and_exec() -> Result<Infallible, String> {
-    let mut process: ProcessSpec =
-        serde_json::from_reader(io::stdin().lock()).map_err(|_| "its step cannot be read")?;
+    let mut process = read_input().ok_or("its step cannot be read")?;
     if let Some(ids) = process.run_as.take() {
         become_user(ids, &process.groups).map_err(|error| format!("cannot become its user: {error}"))?;
     }
@@ -55,8 +60,15 @@ pub fn mount_and_exec() -> Result<Infallible, String> {
     for volume in &process.mounts {
         bind(volume).map_err(|error| format!("cannot mount a volume at {}: {error}", volume.target.display()))?;
     }
-    let error = command::build(&process, process.command_line.expose()).exec();
+    let error = command::build(&process, process.command_line.expose()).stdin(Stdio::inherit()).exec();
     Err(command::describe_failure(&process, &error))
+}
+
+fn read_input() -> Option<ProcessSpec> {
+    let descriptor: RawFd = std::env::var(HELPER_VARIABLE).ok()?.parse().ok()?;
+    let json = fs::read(format!("/proc/self/fd/{descriptor}")).ok()?;
+    close(descriptor).ok()?;
+    serde_json::from_slice(&json).ok()
 }
 
 fn become_user(ids: UserIds, groups: &[u32]) -> io::Result<()> {

@@ -4,15 +4,16 @@
 //! loses its parent, such as a daemon, becomes the supervisor's child, and can be found and killed.
 
 use std::fs;
-use std::io;
-use std::process::Child;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use rustix::io::Errno;
-use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, kill_process_group, wait};
+use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
 
 use super::protocol::{ContainerExit, ContainerRole, KILLED_CODE, ProcessSpec, RuntimeCommands};
+use super::usage::UsageMeter;
 use super::{command, mounts};
 
 /// What podman and docker exit with when they fail themselves.
@@ -24,7 +25,7 @@ const KILL_PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .with_max_delay(Duration::from_millis(100))
     .without_max_times();
 
-/// The containers of one run. Dropping the tree kills every descendant of this process, and waits until all are gone.
+/// The containers of one run. Dropping the tree kills all that is left of them.
 #[derive(Default)]
 pub struct ProcessTree<'a> {
     running: Vec<RunningProcess<'a>>,
@@ -33,6 +34,7 @@ pub struct ProcessTree<'a> {
     has_main_exited: bool,
     /// The run has been decided, and the containers that are left are only being stopped.
     is_decided: bool,
+    pub usage: UsageMeter,
 }
 
 struct RunningProcess<'a> {
@@ -67,9 +69,9 @@ impl<'a> ProcessTree<'a> {
         std::mem::take(&mut self.exits)
     }
 
-    /// Starts a container. A failure to start is recorded as its exit.
-    pub fn start(&mut self, spec: &'a ProcessSpec) {
-        match spawn(spec) {
+    /// Starts a container, with this standard input, output and error. A failure to start is recorded as its exit.
+    pub fn start(&mut self, spec: &'a ProcessSpec, input: Option<PipeReader>, outputs: [&PipeWriter; 2]) {
+        match spawn(spec, input, outputs) {
             Ok(pid) => self.running.push(RunningProcess { pid, spec }),
             Err(error) => self.exits.push(ContainerExit::not_started(&spec.name, error)),
         }
@@ -78,13 +80,13 @@ impl<'a> ProcessTree<'a> {
     /// Records the exits of containers that have ended. This also reaps orphans, which would otherwise stay as zombies.
     pub fn reap(&mut self) {
         while !self.running.is_empty()
-            && let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG)
+            && let Ok(Some((pid, status))) = self.usage.reap_child()
         {
             let Some(index) = self.running.iter().position(|process| process.pid == pid) else { continue };
             let spec = self.running.remove(index).spec;
             // The rest of the group ends with its leader, as in a real container. The group may be gone already.
             let _ = kill_process_group(pid, Signal::KILL);
-            let code = status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(-1);
+            let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1);
             let mut exit = ContainerExit::with_code(spec.name.clone(), code);
             if let Some(commands) = &spec.runtime_commands {
                 explain_runtime_exit(&mut exit, spec, commands);
@@ -104,6 +106,12 @@ impl<'a> ProcessTree<'a> {
         }
     }
 
+    pub fn signal_main(&self, signal: Signal) {
+        for process in self.running.iter().filter(|process| process.spec.role == ContainerRole::Main) {
+            let _ = kill_process_group(process.pid, signal);
+        }
+    }
+
     /// Kills the running containers. Under podman or docker, killing the process alone would leave the container.
     pub fn kill(&self) {
         self.signal(Signal::KILL);
@@ -113,39 +121,52 @@ impl<'a> ProcessTree<'a> {
             }
         }
     }
-}
 
-impl Drop for ProcessTree<'_> {
-    fn drop(&mut self) {
+    /// Kills every descendant of this process, and waits until all are gone. The children of each process that dies
+    /// become children of this process, so the loop reaches every generation.
+    pub fn kill_all(&mut self) {
         self.kill();
-        for RunningProcess { spec, .. } in &self.running {
+        for RunningProcess { spec, .. } in self.running.drain(..) {
             if let Some(commands) = &spec.runtime_commands {
                 call_runtime(spec, &commands.remove);
             }
         }
-        kill_all_descendants();
+        let mut pauses = KILL_PAUSES.build();
+        while let Ok(reaped) = self.usage.reap_child() {
+            if reaped.is_none() {
+                for child in own_children() {
+                    let _ = kill_process(child, Signal::KILL);
+                }
+                std::thread::sleep(pauses.next().expect("the pauses never run out"));
+            }
+        }
     }
 }
 
-fn spawn(spec: &ProcessSpec) -> Result<Pid, String> {
-    if !spec.directory.is_dir() {
-        return Err(format!("the working directory {} does not exist on this node", spec.directory.display()));
+impl Drop for ProcessTree<'_> {
+    fn drop(&mut self) {
+        self.kill_all();
     }
+}
+
+fn spawn(spec: &ProcessSpec, input: Option<PipeReader>, outputs: [&PipeWriter; 2]) -> Result<Pid, String> {
+    command::check_directory(spec)?;
     // The child inherits the score, so when memory runs out, the kernel kills the job and not its supervisor.
     set_oom_score(&spec.oom_score.to_string());
-    let child = spawn_child(spec);
+    let child = spawn_child(spec, input, outputs);
     set_oom_score("0");
     child.map(|child| Pid::from_child(&child)).map_err(|error| command::describe_failure(spec, &error))
 }
 
-fn spawn_child(spec: &ProcessSpec) -> io::Result<Child> {
-    let mut command = if spec.mounts.is_empty() && spec.groups.is_empty() {
-        command::build(spec, spec.command_line.expose())
-    } else {
-        mounts::helper_command(spec)?
+fn spawn_child(spec: &ProcessSpec, input: Option<PipeReader>, [stdout, stderr]: [&PipeWriter; 2]) -> io::Result<Child> {
+    let needs_helper = !spec.mounts.is_empty() || !spec.groups.is_empty();
+    let helper_input = needs_helper.then(|| mounts::helper_input(spec)).transpose()?;
+    let mut command = match &helper_input {
+        Some(file) => mounts::helper_command(file),
+        None => command::build(spec, spec.command_line.expose()),
     };
-    // The supervisor's standard output is for its replies, so both of the job's streams go to standard error.
-    command.stdout(io::stderr()).spawn()
+    command.stdin(input.map_or_else(Stdio::null, Stdio::from));
+    command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()
 }
 
 fn set_oom_score(score: &str) {
@@ -170,23 +191,6 @@ fn call_runtime(spec: &ProcessSpec, command_line: &[String]) -> String {
     match command::build(spec, command_line).output() {
         Ok(output) if output.status.success() => String::from_utf8_lossy(&output.stdout).trim().to_owned(),
         _ => String::new(),
-    }
-}
-
-/// The children of each process that dies become children of this process, so the loop reaches every generation.
-fn kill_all_descendants() {
-    let mut pauses = KILL_PAUSES.build();
-    loop {
-        match wait(WaitOptions::NOHANG) {
-            Err(Errno::CHILD) => return,
-            Ok(Some(_)) => {}
-            Ok(None) | Err(_) => {
-                for child in own_children() {
-                    let _ = kill_process(child, Signal::KILL);
-                }
-                std::thread::sleep(pauses.next().expect("the pauses never run out"));
-            }
-        }
     }
 }
 

@@ -1,17 +1,23 @@
 //! What the local executor and a supervisor say to each other, as lines of JSON.
 //!
-//! A supervisor is the child process that starts and ends a run's processes. It is the same binary as its executor and
-//! ends with it, so this format never has to work between two releases.
+//! A supervisor gets its runs from the process that started it, which is the same binary. But it may be adopted by an
+//! executor of a later release. So apart from `SetUp` and `Run`, a message may only gain fields, and those need defaults.
 
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use muster_model::RunId;
+use muster_model::job::RunUsage;
 use muster_model::privacy::Private;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::net::UnixStream;
 
 use crate::lease::StringMap;
+use crate::local::cgroups::Cgroup;
 
 /// The exit code that container runtimes report for a command that could not be started.
 pub const START_FAILURE_CODE: i32 = 128;
@@ -19,30 +25,72 @@ pub const START_FAILURE_CODE: i32 = 128;
 /// The exit code of a process that got SIGKILL.
 pub const KILLED_CODE: i32 = 128 + 9;
 
-/// A line on the supervisor's standard input.
+/// What the executor says.
 #[derive(Serialize, Deserialize)]
 pub enum ToSupervisor {
-    Run(RunPlan),
-    /// Stops the current run, with its grace period. Between runs this means nothing.
+    /// The first message of the process that has started the supervisor.
+    SetUp(Box<SupervisorSetup>),
+    /// The first message of any later process.
+    Adopt {
+        stops_with_executor: bool,
+    },
+    Run(Box<RunPlan>),
+    /// Stops the current run, with its grace period. Between runs this means nothing, and nor do those below.
     Stop,
-    /// Kills the current run's containers at once. Between runs this means nothing.
-    Kill,
+    Input(EncodedInput),
+    /// The attached reader has all output before the offset.
+    OutputRead {
+        offset: u64,
+    },
 }
 
-/// A line on the supervisor's standard output.
+/// What the supervisor says.
 #[derive(Serialize, Deserialize)]
 pub enum FromSupervisor {
     /// The supervisor has started up. It says this once.
     Ready,
-    /// The run's main containers have started.
+    /// The run's main containers have started. An executor that adopts the run hears this again.
     Running,
+    /// This answers each piece of input, and comes again when the job has taken all of it.
+    Input(InputProgress),
     /// No process of the run is left.
     Ended(RunOutcome),
+}
+
+/// What holds for all runs of one supervisor.
+#[derive(Serialize, Deserialize)]
+pub struct SupervisorSetup {
+    pub run_log: PathBuf,
+    pub contact_file: PathBuf,
+    pub output_directory: PathBuf,
+    /// The most output that one run has on disk.
+    pub max_output_bytes: u64,
+    /// The cgroup that the supervisor has been put in.
+    pub cgroup: Option<Cgroup>,
+    /// Whether a run is killed if the executor ends without having stopped it.
+    pub stops_with_executor: bool,
+}
+
+/// A piece of a run's standard input.
+#[derive(Serialize, Deserialize)]
+pub struct EncodedInput {
+    pub offset: u64,
+    pub base64: String,
+    pub is_last: bool,
+}
+
+/// How much of its standard input a run has been given.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct InputProgress {
+    pub next_offset: u64,
+    /// The run takes no more.
+    pub is_closed: bool,
 }
 
 /// All that a supervisor needs to carry out one run.
 #[derive(Serialize, Deserialize)]
 pub struct RunPlan {
+    pub run: RunId,
     /// One for each of the pod's containers, in the order in which they start.
     pub processes: Vec<ProcessSpec>,
     /// The time between SIGTERM and SIGKILL when the run is stopped.
@@ -51,6 +99,46 @@ pub struct RunPlan {
     pub deadline: Option<Duration>,
     /// Whether the run is over as soon as any main container is, and not only when one has failed.
     pub must_keep_running: bool,
+    /// How long the run may go on while the server is not heard from. Zero means no limit.
+    pub max_silence: Duration,
+    pub warning: Option<WarningPlan>,
+    /// Whether the first main container gets standard input. Any other reads from /dev/null.
+    pub has_input: bool,
+    pub output: OutputPlan,
+}
+
+impl RunPlan {
+    pub fn first_main(&self) -> Option<&ProcessSpec> {
+        self.processes.iter().find(|process| process.role == ContainerRole::Main)
+    }
+}
+
+/// The signal that the main containers get before the deadline.
+#[derive(Serialize, Deserialize)]
+pub struct WarningPlan {
+    pub signal: i32,
+    /// This counts from the start of the run.
+    pub after: Duration,
+}
+
+/// Where a run's output goes, besides the executor's own directory.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OutputPlan {
+    /// If this is false, standard error is a part of standard output.
+    pub is_split: bool,
+    /// Whether the job waits for a reader that is behind.
+    pub is_attached: bool,
+    pub stdout_file: Option<OutputFileSpec>,
+    pub stderr_file: Option<OutputFileSpec>,
+}
+
+/// A file that the job has named for one of its streams.
+#[derive(Serialize, Deserialize)]
+pub struct OutputFileSpec {
+    /// This may be relative to the first main container's directory.
+    pub path: PathBuf,
+    /// Other jobs of the same array or gang write to it too, so it is not emptied first.
+    pub is_shared: bool,
 }
 
 /// The process that stands for one container: the container's own command, or podman or docker running its image.
@@ -116,12 +204,44 @@ pub struct RuntimeCommands {
 }
 
 /// How a run ended.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RunOutcome {
     /// The exits that decide whether the run succeeded. That of a sidecar which has started does not, and is left out,
     /// as is that of a container which was stopped because another had ended the run.
     pub exits: Vec<ContainerExit>,
     pub has_missed_deadline: bool,
+    /// Why the run was cut short, if that was not the job's doing. The exits then mean nothing.
+    pub interruption: Option<String>,
+    /// Why a file that the job named for its output could not be written. That fails the job.
+    pub file_error: Option<String>,
+    /// Why the executor's own copy of the output is not whole.
+    pub kept_output_error: Option<String>,
+    /// Whether the main containers were started.
+    pub has_run: bool,
+    pub has_output: bool,
+    pub usage: Option<RunUsage>,
+}
+
+impl RunOutcome {
+    pub fn with_exit(exit: ContainerExit) -> Self {
+        Self { exits: vec![exit], ..Default::default() }
+    }
+
+    /// Records that the kernel has killed a process in the run's cgroup for lack of memory.
+    pub fn blame_memory(&mut self) {
+        // A job may end before the next check, and without having noticed that it lost a process.
+        if self.exits.iter().all(|exit| exit.code == 0)
+            && let Some(last) = self.exits.last_mut()
+        {
+            last.code = KILLED_CODE;
+        }
+        // The kernel does not say whom it killed. If no container was killed, a shell has reported its child's death.
+        let is_any_killed = self.exits.iter().any(|exit| exit.code == KILLED_CODE);
+        for exit in &mut self.exits {
+            exit.ran_out_of_memory = if is_any_killed { exit.code == KILLED_CODE } else { exit.code != 0 };
+        }
+    }
 }
 
 /// How one container ended.
@@ -149,4 +269,30 @@ pub fn encode_line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)
+}
+
+/// Either end of the socket between an executor and a supervisor.
+pub struct Connection(Lines<BufReader<UnixStream>>);
+
+impl Connection {
+    pub fn new(stream: UnixStream) -> Self {
+        Self(BufReader::new(stream).lines())
+    }
+
+    /// A send fails only when the other end is gone, and [`Self::receive`] reports that.
+    pub async fn send(&mut self, message: &impl Serialize) {
+        if let Ok(line) = encode_line(message) {
+            let _ = self.0.get_mut().write_all(&line).await;
+        }
+    }
+
+    /// Returns `None` once the other end is gone. A message that only a later release knows is passed over. Dropping
+    /// the future loses nothing.
+    pub async fn receive<Message: DeserializeOwned>(&mut self) -> Option<Message> {
+        loop {
+            if let Ok(message) = serde_json::from_str(&self.0.next_line().await.ok()??) {
+                return Some(message);
+            }
+        }
+    }
 }

@@ -1,0 +1,70 @@
+//! Measures the CPU time and the peak memory of a run.
+//!
+//! The kernel gives both for each process that is reaped, and includes the descendants which that process has reaped.
+//! Its peak is that of the largest single process, so the sum of all is also sampled while the run goes on.
+
+use std::fs;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use muster_model::job::RunUsage;
+use nix::libc;
+use rustix::param::page_size;
+use rustix::process::Pid;
+
+use crate::local::cgroups::Cgroup;
+
+/// What the processes of one run have used so far.
+#[derive(Default)]
+pub struct UsageMeter {
+    peak_memory_bytes: u64,
+    cpu_microseconds: u64,
+}
+
+impl UsageMeter {
+    /// Reaps a child that has ended, if there is one, and counts what it used. This fails if no child is left at all.
+    #[expect(unsafe_code, reason = "neither rustix nor nix has wait4, and only that gives one child's usage")]
+    pub fn reap_child(&mut self) -> io::Result<Option<(Pid, ExitStatus)>> {
+        let mut status = 0;
+        let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+        // SAFETY: Both pointers are valid for the call, and an `rusage` has only numbers, for which zero is valid.
+        let (reaped, usage) =
+            unsafe { (libc::wait4(-1, &raw mut status, libc::WNOHANG, usage.as_mut_ptr()), usage.assume_init()) };
+        if reaped < 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let microseconds = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
+        self.cpu_microseconds += microseconds(usage.ru_utime) + microseconds(usage.ru_stime);
+        self.peak_memory_bytes = self.peak_memory_bytes.max(usage.ru_maxrss as u64 * 1024);
+        Ok(Pid::from_raw(reaped).map(|pid| (pid, ExitStatus::from_raw(status))))
+    }
+
+    /// A cgroup counts a page once however many processes share it, so it is asked if there is one.
+    pub fn sample(&mut self, cgroup: Option<&Cgroup>) {
+        let bytes = cgroup.and_then(Cgroup::resident_bytes).unwrap_or_else(resident_bytes_of_descendants);
+        self.peak_memory_bytes = self.peak_memory_bytes.max(bytes);
+    }
+
+    pub fn total(&self) -> RunUsage {
+        RunUsage { peak_memory_bytes: self.peak_memory_bytes, cpu_milliseconds: self.cpu_microseconds.div_ceil(1000) }
+    }
+}
+
+fn resident_bytes_of_descendants() -> u64 {
+    let mut unvisited = children_of("self");
+    let mut pages = 0;
+    while let Some(pid) = unvisited.pop() {
+        let sizes = fs::read_to_string(format!("/proc/{pid}/statm")).unwrap_or_default();
+        pages += sizes.split(' ').nth(1).and_then(|resident| resident.parse::<u64>().ok()).unwrap_or(0);
+        unvisited.extend(children_of(&pid));
+    }
+    pages * page_size() as u64
+}
+
+fn children_of(pid: &str) -> Vec<String> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    lists.split_whitespace().map(String::from).collect()
+}
