@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -196,9 +197,26 @@ def test_files_are_opened_with_the_jobs_rights(server):
 @pytest.mark.parametrize("name", ["USR1", "sighup"])
 def test_a_job_is_warned_before_its_deadline_also_under_nohup(server, name):
     start_executor(server, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
-    script = "s=$(date +%s); trap 'echo $(($(date +%s) - s)); exit 0' USR1 HUP; while :; do sleep 0.1; done"
+    script = "s=$(date +%s); trap 'echo $(($(date +%s) - s)); exit' USR1 HUP; while :; do sleep 0.1; done"
     done = server.run("run", "--deadline", "60s", "--signal", f"{name}@57s", "--", "sh", "-c", script)
     assert 2 <= int(done.stdout.split()[-1]) < 30
+
+
+def test_a_warning_reaches_a_program_inside_a_shell_and_kills_only_a_job_that_handles_it_nowhere(up):
+    program = """
+import signal, subprocess
+helper = subprocess.Popen(["sleep", "600"])
+signal.signal(signal.SIGUSR1, lambda *_: None)
+signal.pause()
+try:
+    helper.wait(1)
+except subprocess.TimeoutExpired:
+    print("the helper lives")
+"""
+    warned = "run", "--deadline", "60s", "--signal", "USR1@57s", "--"
+    done = up.run(*warned, "sh", "-c", '"$0" -c "$1"; echo after', sys.executable, program)
+    assert done.stdout == "the helper lives\nafter\n"
+    up.run(*warned, "sleep", "600", status=128 + signal.SIGUSR1)
 
 
 @pytest.mark.parametrize(

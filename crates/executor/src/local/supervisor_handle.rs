@@ -17,8 +17,9 @@ use super::data_directory::DataDirectory;
 use super::run_control::RunControl;
 use super::run_log::{LOG_EXTENSION, RunLog, RunRecord};
 use super::settings::SupervisorCommand;
+use super::supervisor::connection::Connection;
 use super::supervisor::protocol::{
-    Connection, ContainerExit, FromSupervisor, KILLED_CODE, RunOutcome, RunPlan, SupervisorSetup, ToSupervisor,
+    ContainerExit, FromSupervisor, KILLED_CODE, RunOutcome, RunPlan, SupervisorSetup, ToSupervisor,
 };
 
 /// A supervisor is replaced after this many runs, which bounds the size of its run log.
@@ -51,7 +52,7 @@ impl SupervisorHandle {
         let log = RunLog::create(directory.supervisors.join(unique_id()).with_extension(LOG_EXTENSION))?;
         let address = directory.socket_address(&log.path);
         let listener = UnixListener::bind(&address)?;
-        let mut connection = Connection::new(UnixStream::connect(&address).await?);
+        let mut connection = Connection::new(UnixStream::connect(&address).await?)?;
 
         let mut command = Command::new(&supervisor.program);
         command.arg0("muster").args(&supervisor.arguments).env_clear();
@@ -91,7 +92,7 @@ impl SupervisorHandle {
         limits: &Amounts,
     ) -> Self {
         let mut connection =
-            UnixStream::connect(settings.directory.socket_address(&log.path)).await.ok().map(Connection::new);
+            UnixStream::connect(settings.directory.socket_address(&log.path)).await.and_then(Connection::new).ok();
         if let Some(connection) = &mut connection {
             connection.send(&ToSupervisor::Adopt { stops_with_executor: settings.stops_jobs }).await;
             if let Some(cgroup) = cgroup.as_mut().filter(|_| settings.cgroups.is_some())

@@ -7,7 +7,8 @@ use std::os::unix::net::UnixListener as BlockingListener;
 use tokio::net::UnixListener;
 use tokio::signal::unix::{Signal as SignalStream, SignalKind, signal};
 
-use super::protocol::{Connection, FromSupervisor, ToSupervisor};
+use super::connection::Connection;
+use super::protocol::{FromSupervisor, ToSupervisor};
 
 /// What a supervisor hears from outside.
 pub enum LinkEvent {
@@ -32,7 +33,7 @@ impl ExecutorLink {
         let listener = BlockingListener::from(io::stdin().as_fd().try_clone_to_owned()?);
         listener.set_nonblocking(true)?;
         let listener = UnixListener::from_std(listener)?;
-        let connection = Some(Connection::new(listener.accept().await?.0));
+        let connection = Some(Connection::new(listener.accept().await?.0)?);
         Ok(Self { listener, connection, terminate: signal(SignalKind::terminate())?, takes_runs: true })
     }
 
@@ -45,7 +46,7 @@ impl ExecutorLink {
         let Self { listener, connection, terminate, .. } = self;
         let receiving = async {
             if connection.is_none() {
-                *connection = listener.accept().await.ok().map(|(stream, _)| Connection::new(stream));
+                *connection = listener.accept().await.and_then(|(stream, _)| Connection::new(stream)).ok();
             }
             connection.as_mut()?.receive().await
         };

@@ -7,20 +7,22 @@
 //! A run needs nothing of the executor once it has begun. If the executor ends, the supervisor finishes its run, writes
 //! the outcome to its run log, and ends too. Meanwhile the executor's next process may connect to it, and adopt the run.
 //!
-//! - `link` is the connection to the executor, and `protocol` has its messages.
+//! - `link` keeps the `connection` to the executor, and `protocol` has its messages.
 //! - `run` has the order in which containers start and stop. `process_tree` does the starting and killing, with the help
-//!   of `command` and `mounts`, and `usage` measures.
+//!   of `command`, `mounts` and `processes`, and `usage` measures.
 //! - `input`, `output` and `output_file` carry the job's standard streams.
 //!
 //! The executor's side is in `../supervisor_handle.rs`.
 
 mod command;
+pub(super) mod connection;
 mod input;
 mod link;
 mod mounts;
 mod output;
 mod output_file;
 mod process_tree;
+mod processes;
 pub(super) mod protocol;
 mod run;
 mod usage;

@@ -14,7 +14,7 @@ use crate::local::output::{OutputStream, OutputWriter};
 
 const READ_BUFFER_BYTES: usize = 64 << 10;
 
-/// An attached reader that has not been heard from for this long counts as gone, and the job no longer waits for it.
+/// A job waits this long for an attached reader that is not heard from. Then the reader counts as gone.
 const READER_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Cached pages of the files count against the job's memory limit, so they are given up after this much output.
@@ -57,8 +57,8 @@ pub struct JobOutput<'a> {
     stderr_file: Option<OutputFile>,
     /// Why one of those files could not be written, which does end the job.
     file_error: Option<String>,
-    /// When the attached reader was last heard from, if the job has one.
-    last_read: Option<Instant>,
+    /// When the attached reader, if the job has one, was last heard from or not waited for.
+    reader_seen: Option<Instant>,
     has_output: bool,
     cached_bytes: usize,
 }
@@ -80,7 +80,7 @@ impl<'a> JobOutput<'a> {
             stdout_file: open(plan.output.stdout_file.as_ref())?,
             stderr_file: open(plan.output.stderr_file.as_ref())?,
             file_error: None,
-            last_read: plan.output.is_attached.then(Instant::now),
+            reader_seen: plan.output.is_attached.then(Instant::now),
             has_output: false,
             cached_bytes: 0,
         })
@@ -98,16 +98,17 @@ impl<'a> JobOutput<'a> {
 
     /// The attached reader has all output before `offset`.
     pub fn record_reader(&mut self, offset: u64) {
-        if let (Some(last_read), Ok(kept)) = (&mut self.last_read, &mut self.kept) {
-            *last_read = Instant::now();
+        if let (Some(reader_seen), Ok(kept)) = (&mut self.reader_seen, &mut self.kept) {
+            *reader_seen = Instant::now();
             kept.set_reader_offset(Some(offset));
         }
     }
 
     pub fn check_reader(&mut self) {
-        if self.last_read.is_some_and(|time| time.elapsed() > READER_TIMEOUT)
-            && let Ok(kept) = &mut self.kept
-        {
+        let (Some(reader_seen), Ok(kept)) = (&mut self.reader_seen, &mut self.kept) else { return };
+        if !kept.must_wait_for_reader() {
+            *reader_seen = Instant::now();
+        } else if reader_seen.elapsed() > READER_TIMEOUT {
             kept.set_reader_offset(None);
         }
     }

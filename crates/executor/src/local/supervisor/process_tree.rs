@@ -3,15 +3,18 @@
 //! Each container is one process, which leads a process group. The supervisor is a *subreaper*, so any descendant that
 //! loses its parent, such as a daemon, becomes the supervisor's child, and can be found and killed.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
+use super::processes::{descendants, handles, own_children};
 use super::protocol::{ContainerExit, ContainerRole, KILLED_CODE, ProcessSpec, RuntimeCommands};
 use super::usage::UsageMeter;
 use super::{command, mounts};
@@ -106,9 +109,15 @@ impl<'a> ProcessTree<'a> {
         }
     }
 
-    pub fn signal_main(&self, signal: Signal) {
-        for process in self.running.iter().filter(|process| process.spec.role == ContainerRole::Main) {
-            let _ = kill_process_group(process.pid, signal);
+    /// Sends a signal to those processes of each main container that handle it, since it would kill the others. If
+    /// none does, the container's own process gets it.
+    pub fn warn(&self, signal: Signal) {
+        for main in self.running.iter().filter(|process| process.spec.role == ContainerRole::Main) {
+            let is_ready = |&pid: &Pid| getpgid(Some(pid)) == Ok(main.pid) && handles(pid, signal);
+            let ready: Vec<_> = descendants().into_iter().filter(is_ready).collect();
+            for &pid in if ready.is_empty() { std::slice::from_ref(&main.pid) } else { &ready } {
+                let _ = kill_process(pid, signal);
+            }
         }
     }
 
@@ -170,7 +179,10 @@ fn spawn_child(spec: &ProcessSpec, input: Option<PipeReader>, [stdout, stderr]: 
 }
 
 fn set_oom_score(score: &str) {
-    let _ = fs::write("/proc/self/oom_score_adj", score);
+    static FILE: LazyLock<io::Result<File>> = LazyLock::new(|| File::create("/proc/self/oom_score_adj"));
+    if let Ok(file) = &*FILE {
+        let _ = file.write_at(score.as_bytes(), 0);
+    }
 }
 
 /// Asks podman or docker whether the container ran out of memory, or was never made.
@@ -192,16 +204,4 @@ fn call_runtime(spec: &ProcessSpec, command_line: &[String]) -> String {
         Ok(output) if output.status.success() => String::from_utf8_lossy(&output.stdout).trim().to_owned(),
         _ => String::new(),
     }
-}
-
-fn own_children() -> impl Iterator<Item = Pid> {
-    let own_pid = getpid().as_raw_nonzero().to_string();
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
-        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-        // The file reads `PID (NAME) STATE PARENT ...`, and the name can be any bytes, even brackets.
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        let parent = after_name.split(|&byte| byte == b' ').nth(2)?;
-        (parent == own_pid.as_bytes()).then_some(pid)
-    })
 }

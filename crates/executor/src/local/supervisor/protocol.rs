@@ -11,10 +11,7 @@ use std::time::Duration;
 use muster_model::RunId;
 use muster_model::job::RunUsage;
 use muster_model::privacy::Private;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::net::UnixStream;
 
 use crate::lease::StringMap;
 use crate::local::cgroups::Cgroup;
@@ -269,30 +266,4 @@ pub fn encode_line(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)
-}
-
-/// Either end of the socket between an executor and a supervisor.
-pub struct Connection(Lines<BufReader<UnixStream>>);
-
-impl Connection {
-    pub fn new(stream: UnixStream) -> Self {
-        Self(BufReader::new(stream).lines())
-    }
-
-    /// A send fails only when the other end is gone, and [`Self::receive`] reports that.
-    pub async fn send(&mut self, message: &impl Serialize) {
-        if let Ok(line) = encode_line(message) {
-            let _ = self.0.get_mut().write_all(&line).await;
-        }
-    }
-
-    /// Returns `None` once the other end is gone. A message that only a later release knows is passed over. Dropping
-    /// the future loses nothing.
-    pub async fn receive<Message: DeserializeOwned>(&mut self) -> Option<Message> {
-        loop {
-            if let Ok(message) = serde_json::from_str(&self.0.next_line().await.ok()??) {
-                return Some(message);
-            }
-        }
-    }
 }

@@ -165,7 +165,7 @@ impl SupervisedRun<'_> {
     fn warn(&mut self) {
         self.warning_time = None;
         if let Some(signal) = self.plan.warning.as_ref().and_then(|warning| Signal::from_named_raw(warning.signal)) {
-            self.tree.signal_main(signal);
+            self.tree.warn(signal);
         }
     }
 

@@ -3,7 +3,6 @@
 //! The kernel gives both for each process that is reaped, and includes the descendants which that process has reaped.
 //! Its peak is that of the largest single process, so the sum of all is also sampled while the run goes on.
 
-use std::fs;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::unix::process::ExitStatusExt;
@@ -11,9 +10,9 @@ use std::process::ExitStatus;
 
 use muster_model::job::RunUsage;
 use nix::libc;
-use rustix::param::page_size;
 use rustix::process::Pid;
 
+use super::processes::{descendants, resident_bytes};
 use crate::local::cgroups::Cgroup;
 
 /// What the processes of one run have used so far.
@@ -43,28 +42,13 @@ impl UsageMeter {
 
     /// A cgroup counts a page once however many processes share it, so it is asked if there is one.
     pub fn sample(&mut self, cgroup: Option<&Cgroup>) {
-        let bytes = cgroup.and_then(Cgroup::resident_bytes).unwrap_or_else(resident_bytes_of_descendants);
+        let bytes = cgroup
+            .and_then(Cgroup::resident_bytes)
+            .unwrap_or_else(|| descendants().into_iter().map(resident_bytes).sum());
         self.peak_memory_bytes = self.peak_memory_bytes.max(bytes);
     }
 
     pub fn total(&self) -> RunUsage {
         RunUsage { peak_memory_bytes: self.peak_memory_bytes, cpu_milliseconds: self.cpu_microseconds.div_ceil(1000) }
     }
-}
-
-fn resident_bytes_of_descendants() -> u64 {
-    let mut unvisited = children_of("self");
-    let mut pages = 0;
-    while let Some(pid) = unvisited.pop() {
-        let sizes = fs::read_to_string(format!("/proc/{pid}/statm")).unwrap_or_default();
-        pages += sizes.split(' ').nth(1).and_then(|resident| resident.parse::<u64>().ok()).unwrap_or(0);
-        unvisited.extend(children_of(&pid));
-    }
-    pages * page_size() as u64
-}
-
-fn children_of(pid: &str) -> Vec<String> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-    lists.split_whitespace().map(String::from).collect()
 }
