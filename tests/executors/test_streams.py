@@ -165,16 +165,28 @@ def test_a_job_whose_file_cannot_be_opened_does_not_start(up, tmp_path, flags, r
     assert not (tmp_path / "ran").exists() and not (tmp_path / "absent").exists()
 
 
-def test_a_job_whose_file_fills_its_disk_fails(up, tmp_path):
+@pytest.fixture
+def small_disk(tmp_path):
     assert os.geteuid() == 0, "mounts are tested as root"
-    (tmp_path / "small").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "small", tmp_path / "small"], check=True)
-    try:
-        for script in ["yes", "head -c 70000 /dev/zero"]:
-            (job,) = submit(up, script_job(script, {"muster/stdout": f"{tmp_path}/small/out"}))
-            assert "No space left" in up.wait_for(job, "failed")["reason"]
-    finally:
-        subprocess.run(["umount", "--lazy", tmp_path / "small"], check=True)
+    folder = tmp_path / "machine" / "executor" / "output"
+    folder.mkdir(parents=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "small", folder], check=True)
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.mark.parametrize("script", ["yes", "head -c 70000 /dev/zero"])
+def test_a_job_whose_file_fills_its_disk_fails(up, small_disk, script):
+    (job,) = submit(up, script_job(script, {"muster/stdout": f"{small_disk}/out"}))
+    assert "No space left" in up.wait_for(job, "failed")["reason"]
+
+
+def test_output_that_the_executor_has_no_room_for_is_not_lost_in_silence(server, small_disk):
+    start_executor(server)
+    (unread,) = submit(server, script_job("seq 100000", {}), flags=["--wait"])
+    assert "the rest of the output is lost" in server.run("logs", unread).stderr
+    (attached,) = submit(server, script_job("yes", ATTACHED))
+    assert "cannot pass its output on" in server.wait_for(attached, "failed")["reason"]
 
 
 def test_files_are_opened_with_the_jobs_rights(server):

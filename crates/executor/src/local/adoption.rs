@@ -50,7 +50,10 @@ impl LeftRun {
         let member = record.training.take().map(|member| shared.training_jobs.rejoin(member, &shared.directory.work));
         async move {
             let outcome = match outcome {
-                Some(outcome) => outcome,
+                Some(outcome) => {
+                    shared.note_lost_output(record.run, &outcome);
+                    outcome
+                }
                 None => {
                     let settings = &shared.supervisors.settings;
                     let supervisor = SupervisorHandle::adopt(settings, log.clone(), cgroup, &record.limits).await;

@@ -10,8 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BlockingRetryable, ConstantBuilder};
+use foldhash::HashSet;
+use muster_model::RunId;
 
-use super::run_log::{LOG_EXTENSION, SOCKET_EXTENSION};
+use super::run_log::{self, LOG_EXTENSION, SOCKET_EXTENSION};
 use crate::names;
 
 /// How long an executor waits for its predecessor to end.
@@ -37,8 +39,8 @@ pub struct DataDirectory {
 }
 
 impl DataDirectory {
-    /// Creates what is missing. If no other executor uses the directory and no run is left to adopt, this also removes
-    /// the runs' directories that a killed executor has left.
+    /// Creates what is missing. If no other executor uses the directory, this also removes the runs' directories that
+    /// an earlier one has left, and that nobody will adopt.
     pub fn open(root: &Path, executor: &str) -> io::Result<Self> {
         let work = root.join("work");
         let output = root.join("output");
@@ -55,8 +57,7 @@ impl DataDirectory {
         let is_only_user = lock.try_lock().is_ok();
         if is_only_user
             && work.exists()
-            && fs::read_dir(&all_supervisors)?.flatten().all(|entry| run_logs_in(&entry.path()).is_empty())
-            && let Err(error) = fs::remove_dir_all(&work)
+            && let Err(error) = clear_work(&work, &all_supervisors)
         {
             tracing::warn!(%error, "cannot clear {}", work.display());
         }
@@ -114,6 +115,24 @@ fn take_over(directory: &Path, executor: &str) -> io::Result<File> {
             Err(io::Error::other(format!("another executor named {executor:?} has it, and does not end")))
         }
     }
+}
+
+fn clear_work(work: &Path, all_supervisors: &Path) -> io::Result<()> {
+    let mut remembered = HashSet::default();
+    for log in fs::read_dir(all_supervisors)?.flatten().flat_map(|entry| run_logs_in(&entry.path())) {
+        remembered.extend(run_log::read(&log)?.runs.iter().map(|(record, _)| record.run));
+    }
+    if remembered.is_empty() {
+        return fs::remove_dir_all(work);
+    }
+    // Any other entry is one that the members of a training job share.
+    for entry in fs::read_dir(work)?.flatten() {
+        let run = entry.file_name().to_str().and_then(|name| name.parse::<RunId>().ok());
+        if run.is_some_and(|run| !remembered.contains(&run)) {
+            fs::remove_dir_all(entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 fn run_logs_in(directory: &Path) -> Vec<PathBuf> {

@@ -50,8 +50,16 @@ impl SharedResources {
     ) -> RunOutcome {
         let outcome = supervisor.follow(record, control).await;
         self.supervisors.release(supervisor, &outcome).await;
+        self.note_lost_output(record.run, &outcome);
         self.outputs.end_run(record.run, outcome.has_output);
         outcome
+    }
+
+    pub fn note_lost_output(&self, run: RunId, outcome: &RunOutcome) {
+        if let Some(error) = &outcome.kept_output_error {
+            tracing::warn!(error, "the rest of the output of run {run} is lost");
+            self.outputs.mark_incomplete(run);
+        }
     }
 
     pub async fn remove_run_directory(&self, run: RunId) {
@@ -162,9 +170,6 @@ async fn run_pod(
 /// Makes the run's final report, unless it was told to stop. A run that was cut short is given back as untried, so that
 /// it costs its job no retry.
 pub fn report_outcome(mut outcome: RunOutcome, record: &RunRecord, control: &mut RunControl) {
-    if let Some(error) = &outcome.kept_output_error {
-        tracing::warn!(error, "the rest of the output of run {} is lost", record.run);
-    }
     if control.stop.is_cancelled() {
         return;
     }

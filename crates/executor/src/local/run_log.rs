@@ -135,7 +135,7 @@ impl Drop for RunLog {
 }
 
 /// A line that a full disk or a power cut has spoilt is passed over.
-fn read(path: &Path) -> io::Result<RunLogContents> {
+pub fn read(path: &Path) -> io::Result<RunLogContents> {
     let mut contents = RunLogContents::default();
     for line in fs::read(path)?.split(|&byte| byte == b'\n') {
         match serde_json::from_slice::<RunLogEntry>(line) {

@@ -21,6 +21,8 @@ pub struct OutputStore {
     kept: Mutex<KeptSegments>,
     /// The runs whose supervisors may still write.
     live: Mutex<HashSet<RunId>>,
+    /// The runs whose supervisors could not write all of their output.
+    incomplete: Mutex<HashSet<RunId>>,
 }
 
 impl OutputStore {
@@ -45,11 +47,15 @@ impl OutputStore {
         for (_, path) in by_age {
             kept.add(path);
         }
-        Ok(Self { directory, kept: Mutex::new(kept), live: Mutex::new(live) })
+        Ok(Self { directory, kept: Mutex::new(kept), live: Mutex::new(live), incomplete: Mutex::default() })
     }
 
     pub fn begin_run(&self, run: RunId) {
         self.live.lock().insert(run);
+    }
+
+    pub fn mark_incomplete(&self, run: RunId) {
+        self.incomplete.lock().insert(run);
     }
 
     /// From now on the run's files may be evicted. They are looked for only if it `may_have_output`.
@@ -79,7 +85,14 @@ impl OutputStore {
             let Some((data, stderr_ranges)) = piece else { continue };
             let next_offset = from + data.len() as u64;
             let dropped_bytes = from - offset;
-            return Ok(OutputReply { next_offset, dropped_bytes, data, stderr_ranges, may_grow, ..Default::default() });
+            let mut reply =
+                OutputReply { next_offset, dropped_bytes, data, stderr_ranges, may_grow, ..Default::default() };
+            if reply.data.is_empty() && self.incomplete.lock().contains(&run) {
+                reply
+                    .gaps
+                    .push("the rest of the output is lost, since the executor could not write it to its disk".into());
+            }
+            return Ok(reply);
         }
     }
 

@@ -51,11 +51,11 @@ impl JobPipe {
 pub struct JobOutput<'a> {
     pipes: &'a mut OutputPipes,
     is_split: bool,
-    /// A failure, such as a full disk, costs the job the rest of its kept output, and does not end the job.
+    /// A failure, such as a full disk, costs the job the rest of its kept output. It ends only an attached job.
     kept: io::Result<OutputWriter<'a>>,
     stdout_file: Option<OutputFile>,
     stderr_file: Option<OutputFile>,
-    /// Why one of those files could not be written, which does end the job.
+    /// Why output could not go where the job has asked, which ends the job.
     file_error: Option<String>,
     /// When the attached reader, if the job has one, was last heard from or not waited for.
     reader_seen: Option<Instant>,
@@ -154,6 +154,10 @@ impl<'a> JobOutput<'a> {
         if let Ok(kept) = &mut self.kept
             && let Err(error) = kept.write(stream, data)
         {
+            if self.reader_seen.is_some() {
+                self.file_error
+                    .get_or_insert(format!("cannot pass its output on through the executor's disk: {error}"));
+            }
             self.kept = Err(error);
         }
         let file = if stream == OutputStream::Stdout { &self.stdout_file } else { &self.stderr_file };

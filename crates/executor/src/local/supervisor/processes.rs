@@ -37,14 +37,23 @@ fn children_of(pid: Pid) -> Vec<Pid> {
 
 /// Whether the process has a handler for the signal.
 pub fn handles(pid: Pid, signal: Signal) -> bool {
-    let status = fs::read(format!("/proc/{}/status", pid.as_raw_nonzero())).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
-    let mask = caught.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    let mask = status_field(pid, "SigCgt:").and_then(|mask| u128::from_str_radix(&mask, 16).ok());
     mask.is_some_and(|mask| mask & (1 << (signal.as_raw() - 1)) != 0)
 }
 
 pub fn resident_bytes(pid: Pid) -> u64 {
     let sizes = fs::read_to_string(format!("/proc/{}/statm", pid.as_raw_nonzero())).unwrap_or_default();
     sizes.split(' ').nth(1).and_then(|pages| pages.parse::<u64>().ok()).unwrap_or(0) * page_size() as u64
+}
+
+/// Returns the most memory that this process has held.
+pub fn own_peak_bytes() -> u64 {
+    status_field(getpid(), "VmHWM:").and_then(|kibibytes| kibibytes.parse::<u64>().ok()).unwrap_or(0) * 1024
+}
+
+/// Returns the first word of a field. The file also has the process's name, which can be any bytes.
+fn status_field(pid: Pid, label: &str) -> Option<String> {
+    let status = fs::read(format!("/proc/{}/status", pid.as_raw_nonzero())).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()).map(String::from)
 }

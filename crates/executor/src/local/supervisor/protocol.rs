@@ -210,7 +210,7 @@ pub struct RunOutcome {
     pub has_missed_deadline: bool,
     /// Why the run was cut short, if that was not the job's doing. The exits then mean nothing.
     pub interruption: Option<String>,
-    /// Why a file that the job named for its output could not be written. That fails the job.
+    /// Why output could not reach a file that the job named, or its attached reader. That fails the job.
     pub file_error: Option<String>,
     /// Why the executor's own copy of the output is not whole.
     pub kept_output_error: Option<String>,
