@@ -1,3 +1,4 @@
+# muster config apply -f examples/config.yaml
 # muster retry-policy create --file examples/retry-policy.yaml
 # muster queue update default --retry-policy patient
 apiVersion: armadaproject.io/v1beta1

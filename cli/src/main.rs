@@ -28,7 +28,7 @@ use muster_log::descriptors;
 use muster_scheduler::POLICY_VERSION;
 
 use crate::args::ConnectionArgs;
-use crate::commands::{IncompleteAudit, MusterCommand, RunExit, SUPERVISOR_ARGUMENTS};
+use crate::commands::{IncompleteAudit, MusterCommand, ProgressExit, RunExit, SUPERVISOR_ARGUMENTS};
 use crate::logging::LogFormat;
 use crate::output::{OutputFormat, Printer, StdoutClosed, print_note};
 
@@ -94,6 +94,9 @@ async fn run_command() -> ExitCode {
         Err(error) => {
             if let Some(exit) = error.downcast_ref::<RunExit>() {
                 exit.end_process();
+            }
+            if let Some(exit) = error.downcast_ref::<ProgressExit>() {
+                return exit.report();
             }
             print_note(format_args!("error: {}", printable(&format!("{error:#}"))));
             if error.is::<IncompleteAudit>() { IncompleteAudit::EXIT_STATUS.into() } else { ExitCode::FAILURE }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use muster_ingester::Submission;
 use muster_model::change::LiveRun;
 use muster_model::quantity::{self, UNIT};
-use muster_model::resources::{self, MEMORY, Quantities};
-use muster_model::{JobId, RecordId, gang, trace};
+use muster_model::resources::{self, CPU, Quantities};
+use muster_model::{JobId, RecordId, gang, run_options, trace};
 use muster_proto::EncodedPod;
 use muster_proto::core::{self, Container, EnvVar, PodSpec, ResourceRequirements};
 use muster_proto::v1::{JobSpec, Node, Toleration, Trace};
@@ -73,6 +73,11 @@ impl OutgoingLease {
             spec.annotations.insert(gang::UNIFORMITY_NAME.into(), spec.annotations[gang::UNIFORMITY_LABEL].clone());
             spec.annotations.insert(gang::UNIFORMITY_VALUE.into(), value.into());
         }
+        // The `muster run` that was attached to the job has ended with it, so a rerun must not wait for that.
+        if shape.is_rerun {
+            spec.annotations.remove(run_options::ATTACHED);
+            spec.annotations.remove(run_options::STDIN);
+        }
         let pod = spec.pod.get_or_insert_default();
         if let Some(trace) = submission.trace(job) {
             add_trace_variables(pod, trace);
@@ -86,11 +91,15 @@ impl OutgoingLease {
             let node_selector = added.map(|(key, value)| (key.clone(), value.clone())).collect();
             pod.patch(&PodSpec { node_selector, ..Default::default() });
         }
-        // A retry policy may give a job more memory for its next run.
-        let submitted_memory = resources::amount(&submitted.requests, MEMORY);
-        let granted_memory = resources::amount(&shape.requests, MEMORY);
-        if granted_memory > submitted_memory && submitted_memory > 0 {
-            scale_memory(pod, granted_memory, submitted_memory);
+        // A retry policy may give a job more memory for its next run, and a rerun may change any amount.
+        for (name, &granted) in &shape.requests {
+            let asked = resources::amount(&submitted.requests, name);
+            if granted != asked && asked > 0 {
+                scale_resource(pod, name, granted, asked);
+            }
+        }
+        if shape.is_rerun && shape.deadline_seconds != submitted.deadline_seconds {
+            pod.patch(&PodSpec { active_deadline_seconds: Some(shape.deadline_seconds), ..Default::default() });
         }
         // Floating resources belong to a pool and not to a node, so no node could satisfy a pod that asked for them.
         if !shape.floating.is_empty() {
@@ -111,16 +120,18 @@ fn to_kubernetes(toleration: &Toleration) -> core::Toleration {
     }
 }
 
-/// Every container grows by the same factor, and so do the resources of the pod as a whole. Each is rounded down, so
+/// Every container changes by the same factor, and so do the resources of the pod as a whole. Each is rounded down, so
 /// that the pod asks for no more than the job was given.
-fn scale_memory(encoded: &mut EncodedPod, numerator: i64, denominator: i64) {
+fn scale_resource(encoded: &mut EncodedPod, name: &str, numerator: i64, denominator: i64) {
     let scaled = |quantities: &Quantities| {
-        let Some(amount) = quantities.get(MEMORY).and_then(|text| quantity::parse_request(text.string()).ok()) else {
+        let Some(amount) = quantities.get(name).and_then(|text| quantity::parse_request(text.string()).ok()) else {
             return Quantities::new();
         };
-        let whole_bytes = i128::from(amount) * i128::from(numerator) / i128::from(denominator) / i128::from(UNIT);
-        let amount = i64::try_from(whole_bytes * i128::from(UNIT)).unwrap_or(quantity::MAX_AMOUNT);
-        Quantities::from([(MEMORY.into(), quantity::format(amount).as_str().into())])
+        let exact = i128::from(amount) * i128::from(numerator) / i128::from(denominator);
+        let amount = i64::try_from(exact).unwrap_or(quantity::MAX_AMOUNT);
+        // Only cores, and a share of one device, come in fractions.
+        let amount = if name == CPU || amount < UNIT { amount } else { amount - amount % UNIT };
+        Quantities::from([(name.into(), quantity::format(amount).as_str().into())])
     };
     let scaled_resources = |given: &ResourceRequirements| ResourceRequirements {
         requests: scaled(&given.requests),

@@ -82,10 +82,14 @@ impl Heartbeats {
 /// Returns for how long an executor that is cut off may go on running a job, before it must stop the job so that a
 /// retry elsewhere does not run beside it. `policy` is the first retry policy of the job's queue. The answer is 0, for
 /// no limit, if an expired lease would not be retried.
+pub fn max_silence_seconds(snapshot: &Snapshot, policy: Option<&str>) -> Result<u32, Error> {
+    Ok(if retries::is_retried_on_expiry_under(snapshot, policy)? { silence_before_retry(snapshot) } else { 0 })
+}
+
+/// Returns that limit for a job which is retried when its lease expires.
 ///
 /// The last heartbeat may be one interval older than the cut, and half of the rest is left for noticing and stopping.
-pub fn max_silence_seconds(snapshot: &Snapshot, policy: Option<&str>) -> Result<u32, Error> {
+pub fn silence_before_retry(snapshot: &Snapshot) -> u32 {
     let lease_timeout = snapshot.config.as_ref().map_or(0, |config| config.lease_timeout_seconds());
-    let limit = (lease_timeout.saturating_sub(heartbeat_interval(snapshot).as_secs() as u32) / 2).max(1);
-    Ok(if retries::is_retried_on_expiry_under(snapshot, policy)? { limit } else { 0 })
+    (lease_timeout.saturating_sub(heartbeat_interval(snapshot).as_secs() as u32) / 2).max(1)
 }

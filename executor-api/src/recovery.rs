@@ -6,7 +6,7 @@
 use foldhash::HashSet;
 use muster_control::retries;
 use muster_ingester::{Error, Snapshot};
-use muster_model::RunId;
+use muster_model::{RunId, retry};
 use muster_proto::api::JobState;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::recovery::Step;
@@ -86,7 +86,9 @@ fn ended_jobs(state: &Snapshot, inventory: &Inventory) -> Result<Vec<EndedJob>, 
             let attempts = listed.job.attempts();
             let first_unknown = if listed.job.state.has_live_run() { attempts } else { attempts + 1 };
             let is_final = outcome == JobState::Succeeded
-                || runs.contains(&listed.id.run(first_unknown)) && retries::policy_of(state, &listed.queue)?.is_none();
+                || runs.contains(&listed.id.run(first_unknown))
+                    && retries::policy_of(state, &listed.queue)?.is_none()
+                    && retry::own_retries(state.submission(listed.id)?.spec(listed.id)) == 0;
             if is_final && !listed.job.state.is_finished() {
                 let reason = "Its executor says so; the details were lost with a part of the journal".into();
                 ended.push(EndedJob { job: Some(listed.id.into()), state: outcome.into(), reason });

@@ -23,7 +23,7 @@ ENVIRONMENT = {"env": [*variable("PASSWORD", VARIABLE)["env"], FROM_SECRET]}
 # Those that the manual names.
 SHOW_VARIABLES = "GetJobSetEvents Watch GetJobDetails DescribeJob GetObject ListObjects kubernetes".split()
 SHOW_SECRETS = "GetObject ListObjects kubernetes".split()
-DESTRUCTIVE = r".*/(Cancel|Preempt|Delete|Cordon|Refill).*"
+DESTRUCTIVE = r".*/(Cancel|Preempt|Rerun|Delete|Cordon|Refill).*"
 
 
 def marks_in(text):

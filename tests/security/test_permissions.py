@@ -189,6 +189,19 @@ def table(job, run):
             "GetUnit": ({"key": f"SinglePodUnit/{QUEUE}/{job}"}, WATCHERS),
             "GetShares": ({"queue": QUEUE}, VIEWERS | WATCHERS),
         },
+        # These come last, since they end the job.
+        "muster.v1.Jobs": {
+            "ResolveJobs": ({"ids": [job]}, READERS),
+            "GetProgress": ({"ids": [job]}, READERS),
+            "WaitForJobs": ({"ids": [job], "timeoutSeconds": 0}, READERS),
+            "Reprioritize": ({"ids": [job]}, holders("reprioritize") | {"submit"}),
+            "Hold": ({"ids": [job]}, holders("reprioritize") | {"submit"}),
+            "Release": ({"ids": [job]}, holders("reprioritize") | {"submit"}),
+            "Preempt": ({"ids": [job]}, holders("preempt")),
+            # Anybody but the owner needs two rights.
+            "Rerun": ({"ids": [job]}, {"submit"}),
+            "Cancel": ({"ids": [job]}, holders("cancel") | {"submit"}),
+        },
     }
     return {f"{service}/{name}": row for service, rows in services.items() for name, row in rows.items()}
 

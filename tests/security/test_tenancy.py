@@ -1,6 +1,7 @@
 """Several users on one server: what each may do, and when a right ends."""
 
 import json
+import os
 import stat
 import subprocess
 import time
@@ -167,6 +168,23 @@ def test_owners_may_cancel_reprioritise_and_delete_their_own_work_and_no_other(t
     team.apply("owner", manifests.job("mine", labels=IN_TEAM, suspend=True))
     assert "lacks the verb cancel" in team.cli("teammate", "delete", "job", "mine", status=1)
     team.cli("owner", "delete", "job", "mine")
+
+
+def test_the_start_of_an_id_finds_and_reveals_only_what_the_caller_may_read(team):
+    team.grant(owner=["submit"], teammate=["submit"])
+    own, others = (team.submit(user, command_job("true")) for user in ["owner", "teammate"])
+    start = os.path.commonprefix([own, others])
+    assert own in team.cli("owner", "status", start) and others in team.cli("teammate", "status", start)
+    complaint = team.cli("operator", "cancel", start, status=1)
+    assert "ambiguous" in complaint and own in complaint and others in complaint
+    for command in ["status", "cancel", "hold", "rerun", "logs", "explain", "describe"]:
+        assert team.cli("stranger", command, start, status=1) == f"error: could not find job {start}\n"
+    assert "does not own" in team.cli("owner", "hold", others, status=1)
+    team.cli("owner", "cancel", start)
+    assert "does not own" in team.cli("teammate", "rerun", own, status=1)
+    assert team.jobs() == {own: "CANCELLED", others: "QUEUED"}
+    team.grant(owner=["watch"])
+    assert "lacks the verb submit" in team.cli("owner", "rerun", own, status=1)
 
 
 def test_changing_anothers_workload_that_has_values_takes_the_right_to_read_them(team):

@@ -20,7 +20,7 @@ mod user;
 use anyhow::Result;
 pub use journal::IncompleteAudit;
 pub use server::SUPERVISOR_ARGUMENTS;
-pub use user::RunExit;
+pub use user::{ProgressExit, RunExit};
 
 use crate::args::ConnectionArgs;
 use crate::output::Printer;
@@ -50,6 +50,9 @@ pub enum MusterCommand {
     #[command(alias = "reprioritise")]
     Reprioritize(user::ReprioritizeArgs),
     Preempt(user::PreemptArgs),
+    Hold(user::HoldArgs),
+    Release(user::ReleaseArgs),
+    Rerun(user::RerunArgs),
     Queue(operator::QueueArgs),
     Config(operator::ConfigArgs),
     #[command(subcommand)]
@@ -133,6 +136,9 @@ impl MusterCommand {
             Self::Cancel(args) => args.run(connection, printer).await,
             Self::Reprioritize(args) => args.run(connection, printer).await,
             Self::Preempt(args) => args.run(connection, printer).await,
+            Self::Hold(args) => args.run(connection, printer).await,
+            Self::Release(args) => args.run(connection, printer).await,
+            Self::Rerun(args) => args.run(connection, printer).await,
             Self::Queue(args) => args.run(connection, printer).await,
             Self::Config(args) => args.run(connection, printer).await,
             Self::RetryPolicy(command) => command.run(connection, printer).await,

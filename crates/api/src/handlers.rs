@@ -20,7 +20,8 @@ use crate::armada::{
 use crate::call::{AccessControl, RecordWriter, StateReader};
 use crate::kubernetes::KubernetesHandler;
 use crate::muster::{
-    AgentHandler, CellHandler, CommandsHandler, InsightHandler, JobSetsHandler, ObjectsHandler, QueryHandler,
+    AgentHandler, CellHandler, CommandsHandler, InsightHandler, JobSetsHandler, NamedJobsHandler, ObjectsHandler,
+    QueryHandler,
 };
 use crate::objects::{ObjectReader, ObjectWriter, SecretStore};
 use crate::state::ApiState;
@@ -74,6 +75,7 @@ impl HandlerFactory {
             "muster.v1.Commands" => serve!(v1::commands_server::CommandsServer, self.commands()),
             "muster.v1.Insight" => serve!(v1::insight_server::InsightServer, self.insight()),
             "muster.v1.JobSets" => serve!(v1::job_sets_server::JobSetsServer, self.job_sets()),
+            "muster.v1.Jobs" => serve!(v1::jobs_server::JobsServer, self.named_jobs()),
             "muster.v1.Objects" => serve!(v1::objects_server::ObjectsServer, self.objects()),
             "muster.v1.Query" => serve!(v1::query_server::QueryServer, self.query()),
             _ => no_such_service().into_http(),
@@ -186,6 +188,16 @@ impl HandlerFactory {
 
     fn job_sets(&self) -> JobSetsHandler {
         JobSetsHandler { caller: self.access.caller().clone(), reader: self.reader.clone(), writer: self.writer() }
+    }
+
+    fn named_jobs(&self) -> NamedJobsHandler {
+        NamedJobsHandler {
+            access: self.access.clone(),
+            reader: self.reader.clone(),
+            writer: self.writer(),
+            streams: self.state.streams.clone(),
+            shutdown: self.state.shutdown.clone(),
+        }
     }
 
     fn query(&self) -> QueryHandler {

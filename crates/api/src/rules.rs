@@ -140,6 +140,17 @@ const SERVICES: &[(&str, MethodRows)] = &[
     ("muster.v1.JobSets", &[
         ("CloseJobSet", InMethod, Present),
     ]),
+    ("muster.v1.Jobs", &[
+        ("ResolveJobs", InMethod, Any),
+        ("GetProgress", InMethod, Any),
+        ("WaitForJobs", InMethod, Present),
+        ("Cancel", InMethod, Present),
+        ("Reprioritize", InMethod, Present),
+        ("Preempt", InMethod, Present),
+        ("Hold", InMethod, Present),
+        ("Release", InMethod, Present),
+        ("Rerun", InMethod, Present),
+    ]),
     ("muster.v1.Objects", &[
         ("ApplyObject", InMethod, Present),
         ("GetObject", InMethod, Any),
@@ -189,7 +200,7 @@ pub fn for_path(path: &str) -> Option<&'static MethodRule> {
                 muster_proto::descriptors().get_service_by_name(service).expect("the schema has each service");
             for &(name, access, time) in rows {
                 let is_stream = declared.methods().any(|method| method.name() == name && method.is_server_streaming());
-                let is_long_lived = is_stream || name == "WaitForJobSet";
+                let is_long_lived = is_stream || name.starts_with("WaitFor");
                 let path = format!("/{service}/{name}");
                 by_path.insert(path.clone(), MethodRule { service, path, access, time, is_long_lived });
             }

@@ -1,9 +1,10 @@
-//! Checks three invariants on what the fold really did:
+//! Checks these invariants on what the fold really did:
 //!
 //! - **Capacity.** No run starts on a node that has no room or no pod slot for it.
 //! - **One live run.** No job has two runs at a time.
 //! - **Whole gang.** A gang, which is jobs that must run together, starts with at least its minimum of members, and is
 //!   preempted as a whole.
+//! - **Hold** and **rerun**, which `user_holds` checks.
 //!
 //! The checker keeps its own accounts, and shares no arithmetic with the scheduler or the fold.
 
@@ -25,6 +26,7 @@ use muster_replay::Error;
 use crate::limits::{Allocations, LimitChecker, PoolCapacities};
 use crate::report::Discrepancy;
 use crate::sums::ResourceSums;
+use crate::user_holds;
 
 /// Amounts are in thousandths.
 const WHOLE_GPU: i64 = 1000;
@@ -123,7 +125,7 @@ impl InvariantChecker {
                 return Ok(Some(Discrepancy::for_job(runs[0].job(), "whole gang", cause)));
             }
         }
-        Ok(None)
+        user_holds::check_started_runs(&folded.snapshot, &folded.changes)
     }
 
     fn apply(&mut self, change: &Change) -> Result<(), Discrepancy> {

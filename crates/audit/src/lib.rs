@@ -23,6 +23,7 @@ mod report;
 mod round_diff;
 mod span;
 mod sums;
+mod user_holds;
 
 pub use auditor::audit;
 pub use report::{Anchor, AuditReport, AuditResult, Check, Difference, SkipReason, SkippedRounds};

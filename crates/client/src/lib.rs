@@ -50,6 +50,7 @@ mod servers;
 mod text;
 mod watch;
 
+pub use calls::JobChoice;
 pub use channel::Channel;
 pub use client::Client;
 pub use credentials::{Credentials, Flow};

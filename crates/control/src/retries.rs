@@ -2,7 +2,7 @@
 //!
 //! This is policy, so the fold does not decide it. Whoever writes a run's report decides, and puts the answer into the
 //! report. A run that its executor returned is retried up to the setting `maxRetries`. A run that failed, or whose
-//! lease expired, is retried only if its queue's retry policy says so.
+//! lease expired, is retried if its queue's retry policy says so, or if its job has retries of its own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -44,7 +44,12 @@ pub fn decide(snapshot: &Snapshot, report: &mut RunReport, any_node: Option<AnyN
 
     let wanted = match kind {
         Kind::Returned => decide_after_return(snapshot, &listed, detail)?,
-        _ => decide_by_policy(snapshot, &listed, detail, &job_shape)?,
+        _ => match decide_by_policy(snapshot, &listed, detail, &job_shape)? {
+            RetryDecision::GiveUp(_) if has_own_retry_left(snapshot, &listed, kind, detail)? => {
+                RetryDecision::Retry(Retry::default())
+            }
+            by_policy => by_policy,
+        },
     };
     let decision = match (wanted, any_node) {
         (give_up @ RetryDecision::GiveUp(_), _) => give_up,
@@ -130,9 +135,18 @@ fn fails_fast(snapshot: &Snapshot, listed: &ListedJob) -> Result<bool, Error> {
     Ok(spec::fails_fast(snapshot.submission(listed.id)?.spec(listed.id)))
 }
 
-/// Counts the job's runs that have ended in one of these ways. The run that is being reported has not ended yet.
+/// Counts the job's runs that have ended in one of these ways. The run that is being reported has not ended yet. A rerun
+/// starts the count anew, and a run that was disrupted is no fault of the job's.
 fn count_ended_runs(job: &Job, ways: &[RunEnd]) -> u32 {
-    job.runs.iter().filter(|run| run.ended.is_some_and(|(_, end)| ways.contains(&end))).count() as u32
+    let runs = job.runs_since_rerun().iter().filter(|run| !run.was_disrupted());
+    runs.filter(|run| run.ended.is_some_and(|(_, end)| ways.contains(&end))).count() as u32
+}
+
+/// Whether the job may run again by the retries that it was submitted with. A run that was lost needs none to be left.
+fn has_own_retry_left(snapshot: &Snapshot, listed: &ListedJob, kind: Kind, detail: &RunDetail) -> Result<bool, Error> {
+    let allowed = retry::own_retries(snapshot.submission(listed.id)?.spec(listed.id));
+    let was_lost = kind == Kind::Expired || detail.disrupted;
+    Ok(allowed > 0 && (was_lost || count_ended_runs(&listed.job, &[RunEnd::Failed]) < allowed))
 }
 
 /// How long the job waits before its next run. The wait doubles with each run that has failed or was returned.

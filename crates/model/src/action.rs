@@ -2,7 +2,7 @@
 
 use muster_proto::v1::cancel::Scope as CancelScope;
 use muster_proto::v1::record::Body;
-use muster_proto::v1::{Cancel, Preempt, Reprioritize};
+use muster_proto::v1::{Cancel, Hold, Preempt, Reprioritize};
 
 use crate::job::{check_reason, priority_from_double};
 use crate::{Invalid, JobId};
@@ -23,6 +23,10 @@ pub enum JobAction {
     },
     Preempt {
         reason: String,
+    },
+    /// Keeps queued jobs from starting or, with `release`, lets them start again.
+    Hold {
+        release: bool,
     },
 }
 
@@ -52,7 +56,7 @@ impl JobAction {
     pub fn check(&self) -> Result<(), Invalid> {
         match self {
             Self::Cancel { reason, .. } | Self::Preempt { reason } => check_reason(reason),
-            Self::Reprioritize { .. } => Ok(()),
+            Self::Reprioritize { .. } | Self::Hold { .. } => Ok(()),
         }
     }
 
@@ -66,6 +70,7 @@ impl JobAction {
             Self::Cancel { reason, states } => {
                 Body::Cancel(Cancel { queue, job_set, jobs, reason, scope: states.into(), announce })
             }
+            Self::Hold { release } => Body::Hold(Hold { queue, jobs, release, ..Default::default() }),
             Self::Reprioritize { priority } => {
                 Body::Reprioritize(Reprioritize { queue, job_set, jobs, priority, announce })
             }

@@ -14,6 +14,7 @@ use muster_proto::v1::{Dependency, Id};
 use prost::Message;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::dependency::tasks_to_text;
 use crate::{JobId, excerpt, gang};
 
 /// A reason, as a code with its figures. The default is no cause at all, which is shown as an empty text. Many jobs may
@@ -174,6 +175,8 @@ fn job_id(id: Option<Id>) -> JobId {
 fn describe_target(dependency: &Option<Dependency>) -> String {
     match dependency.as_ref().and_then(|dependency| dependency.target.as_ref()) {
         Some(Target::JobId(id)) => format!("job {}", JobId::from(*id)),
+        Some(Target::Array(tasks)) if tasks.index.is_some() => format!("job {}", tasks_to_text(tasks)),
+        Some(Target::Array(tasks)) => format!("array {}", tasks_to_text(tasks)),
         Some(Target::ClientId(name)) => format!("client id {:?}", excerpt(name)),
         Some(Target::JobSet(name)) => format!("job set {:?}", excerpt(name)),
         None => "nothing".into(),

@@ -1,11 +1,12 @@
-//! Dependencies: a job may wait until another job, or a whole job set, has succeeded, failed or ended. The scheduler
+//! Dependencies: a job may wait until another job, an array or a job set has succeeded, failed or ended. The scheduler
 //! does not see the job until then. This module has their syntax and their meaning, and the fold keeps track of them.
 
 use muster_proto::v1::dependency::{Condition, Target};
-use muster_proto::v1::{Dependency, Submit};
+use muster_proto::v1::{AwaitedTasks, Dependency, Submit};
 
 use crate::job::JobState;
-use crate::{Invalid, JobId, check_name, excerpt, require};
+use crate::job_reference::{JobOrArray, JobReference};
+use crate::{ArrayId, Invalid, JobId, RecordId, check_name, excerpt, require};
 
 /// The annotation in which a job lists its dependencies. [`parse`] reads its value.
 pub const ANNOTATION: &str = "muster/dependsOn";
@@ -32,7 +33,7 @@ fn parse_entry(entry: &str, job: u32) -> Result<Dependency, Invalid> {
     let condition = Condition::from_str_name(&condition.trim().to_uppercase()).ok_or_else(malformed)?;
     check_name("name of a dependency", name)?;
     let target = match kind.trim().to_lowercase().replace('-', "").as_str() {
-        "job" => Target::JobId(name.parse::<JobId>()?.into()),
+        "job" => parse_job(name)?,
         "clientid" => Target::ClientId(name.into()),
         "jobset" => Target::JobSet(name.into()),
         _ => return Err(malformed()),
@@ -40,10 +41,33 @@ fn parse_entry(entry: &str, job: u32) -> Result<Dependency, Invalid> {
     Ok(Dependency { job, condition: condition.into(), target: Some(target) })
 }
 
+/// A record is made without a look at the state, so the id must be given in full.
+fn parse_job(name: &str) -> Result<Target, Invalid> {
+    let reference: JobReference = name.parse()?;
+    let shortened = || Invalid(format!("{name:?} is not a whole job id, which has 26 characters"));
+    let named = reference.full_id().ok_or_else(shortened)?;
+    let first_job = named.first_job();
+    Ok(match (named, reference.index()) {
+        (JobOrArray::Job(id), None) => Target::JobId(id.into()),
+        (_, index) => {
+            require!(first_job.index() == 0, "{name:?} has an index, but does not start with an array's id");
+            let submission = Some(RecordId::containing(first_job.0).into());
+            Target::Array(AwaitedTasks { submission, index })
+        }
+    })
+}
+
+/// Writes an array or one of its tasks as a user names it.
+pub fn tasks_to_text(tasks: &AwaitedTasks) -> String {
+    let array = ArrayId(tasks.submission.unwrap_or_default().into());
+    tasks.index.map_or_else(|| array.to_string(), |index| format!("{array}:{index}"))
+}
+
 /// Writes a dependency in the form that [`parse`] reads.
 pub fn to_text(dependency: &Dependency) -> String {
     let target = match &dependency.target {
         Some(Target::JobId(id)) => format!("job/{}", JobId::from(*id)),
+        Some(Target::Array(tasks)) => format!("job/{}", tasks_to_text(tasks)),
         Some(Target::ClientId(name)) => format!("clientId/{name}"),
         Some(Target::JobSet(name)) => format!("jobSet/{name}"),
         None => String::new(),
@@ -60,7 +84,7 @@ pub fn for_job(submit: &Submit, index: u32) -> &[Dependency] {
         ..all.partition_point(|dependency| dependency.job <= index)]
 }
 
-/// How far the target of a dependency has come. The target is one job, or all jobs of a job set.
+/// How far the target of a dependency has come. The target is one job, or all jobs of an array or a job set.
 #[derive(Clone, Copy)]
 pub struct Completion {
     /// Whether all of those jobs have ended.

@@ -6,7 +6,8 @@
 //! | 96 bits: the record's UUIDv7 | 10 bits: attempt, 0 for a job | 22 bits: the job's index in the record |
 //! ```
 //!
-//! So a run's id leads to its job, and a job's id to its submission, without any lookup table.
+//! So a run's id leads to its job, and a job's id to its submission, without any lookup table. An array's id is its
+//! record's with 32 bits that no job has.
 
 use std::fmt;
 use std::str::FromStr;
@@ -15,13 +16,18 @@ use muster_proto::v1;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Invalid, Position, Time, excerpt};
+use crate::{Invalid, Position, Time, excerpt, require};
 
+/// How many characters the id of a job or an array has.
+pub(crate) const ID_DIGITS: usize = 26;
 const INDEX_BITS: u32 = 22;
 const INDEX_MASK: u128 = (1 << INDEX_BITS) - 1;
 const ATTEMPT_MASK: u128 = (RunId::MAX_ATTEMPT as u128) << INDEX_BITS;
 /// Crockford's base 32, in which texts sort as their numbers do.
 const ULID_DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
+
+/// The last bits of an array's id, which are written `0array`. They have an attempt, so they are never a job's.
+const ARRAY_BITS: u128 = 10 << 20 | 24 << 15 | 24 << 10 | 10 << 5 | 30;
 
 /// Defines a 128-bit id that converts to and from the protobuf message `Id`.
 macro_rules! id_type {
@@ -63,7 +69,33 @@ id_type! {
     RunId
 }
 
+/// Identifies an array as a whole, by the record that submitted it. It is shown like a job's id, and ends in `0array`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ArrayId(pub RecordId);
+
+impl ArrayId {
+    /// Returns the array that the job is a task of, supposing that it is a task.
+    pub fn of(task: JobId) -> Self {
+        Self(task.record())
+    }
+
+    /// Returns the number that the id's text spells.
+    pub fn bits(self) -> u128 {
+        self.0.0 | ARRAY_BITS
+    }
+
+    /// Returns `None` unless the number is an array's id.
+    pub fn from_bits(bits: u128) -> Option<Self> {
+        (bits & (ATTEMPT_MASK | INDEX_MASK) == ARRAY_BITS).then_some(Self(RecordId::containing(bits)))
+    }
+}
+
 impl RecordId {
+    /// Returns the record that the id of any of its jobs, runs or arrays starts with.
+    pub fn containing(bits: u128) -> Self {
+        Self(bits & !(ATTEMPT_MASK | INDEX_MASK))
+    }
+
     /// The most jobs that one record can submit.
     pub const MAX_JOBS: u32 = 1 << INDEX_BITS;
 
@@ -164,6 +196,12 @@ impl fmt::Display for JobId {
     }
 }
 
+impl fmt::Display for ArrayId {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        JobId(self.bits()).fmt(formatter)
+    }
+}
+
 impl fmt::Display for RunId {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         Uuid::from_u128(self.0).fmt(formatter)
@@ -174,25 +212,31 @@ impl FromStr for JobId {
     type Err = Invalid;
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        const DIGIT_VALUES: [u8; 256] = {
-            let mut values = [u8::MAX; 256];
-            let mut digit = 0;
-            while digit < 32 {
-                values[ULID_DIGITS[digit] as usize] = digit as u8;
-                values[ULID_DIGITS[digit].to_ascii_uppercase() as usize] = digit as u8;
-                digit += 1;
-            }
-            values
-        };
-        // 26 digits have 130 bits, so the check on the top bits refuses a text that would overflow.
-        let add_digit = |bits: u128, byte: u8| {
-            let value = DIGIT_VALUES[usize::from(byte)];
-            (value != u8::MAX && bits >> 123 == 0).then(|| bits << 5 | u128::from(value))
-        };
-        let bits = Some(text).filter(|text| text.len() == 26).and_then(|text| text.bytes().try_fold(0, add_digit));
-        bits.map(Self)
-            .ok_or_else(|| Invalid(format!("{:?} is not a job id, which has 26 ULID characters", excerpt(text))))
+        let bits = Some(text).filter(|text| text.len() == ID_DIGITS).and_then(parse_digits);
+        let malformed = || Invalid(format!("{:?} is not a job id, which has 26 ULID characters", excerpt(text)));
+        let bits = bits.ok_or_else(malformed)?;
+        require!(ArrayId::from_bits(bits).is_none(), "{text} is the id of an array, and not of one job");
+        Ok(Self(bits))
     }
+}
+
+/// Reads ULID digits, in either case. Returns `None` for any other character, and for a number that is too large.
+pub(crate) fn parse_digits(text: &str) -> Option<u128> {
+    const DIGIT_VALUES: [u8; 256] = {
+        let mut values = [u8::MAX; 256];
+        let mut digit = 0;
+        while digit < 32 {
+            values[ULID_DIGITS[digit] as usize] = digit as u8;
+            values[ULID_DIGITS[digit].to_ascii_uppercase() as usize] = digit as u8;
+            digit += 1;
+        }
+        values
+    };
+    // 26 digits have 130 bits, so the check on the top bits refuses a text that would overflow.
+    text.bytes().try_fold(0, |bits: u128, byte| {
+        let value = DIGIT_VALUES[usize::from(byte)];
+        (value != u8::MAX && bits >> 123 == 0).then(|| bits << 5 | u128::from(value))
+    })
 }
 
 impl FromStr for RunId {

@@ -9,6 +9,7 @@
 use std::sync::Arc;
 
 use muster_proto::api;
+use muster_proto::state::cause::Kind as CauseKind;
 use muster_proto::v1::{self, cancel::Scope, lease};
 use serde::{Deserialize, Serialize};
 
@@ -44,7 +45,7 @@ pub struct NodeLocation {
 }
 
 /// Where a job is in its life. It goes through the first four states in order, and returns to `Queued` for a retry. The
-/// other five are final.
+/// other five are final, unless a user reruns a job that has not succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum JobState {
     /// The job waits for a node, for its dependencies, or for the end of a back-off.
@@ -131,18 +132,50 @@ pub struct Job {
     pub blockers: u32,
     /// Whether another job depends on this one.
     pub awaited: bool,
+    /// Whether a user keeps this queued job from starting. A hold on a whole array is kept with the array instead.
+    pub is_held: bool,
+    /// Whether this is a task that has had a run, and that its array holds back once more after a hold or a rerun.
+    pub is_held_back_again: bool,
+    /// How many of the runs came before the job was last rerun. They do not count against its retries.
+    pub runs_before_rerun: u16,
 }
 
 impl Job {
+    /// Returns a job that was queued at this time, and waits for nothing but the scheduler.
+    pub fn queued(shape: ShapeId, priority: i64, changed: Time) -> Self {
+        Self {
+            state: JobState::Queued,
+            shape,
+            priority,
+            changed,
+            gang: None,
+            expires: None,
+            runs: Vec::new(),
+            ending: None,
+            not_before: None,
+            blockers: 0,
+            awaited: false,
+            is_held: false,
+            is_held_back_again: false,
+            runs_before_rerun: 0,
+        }
+    }
+
     /// Returns whether the job is queued, and waits for nothing but the scheduler.
     pub fn is_ready(&self) -> bool {
-        self.state == JobState::Queued && self.blockers == 0
+        self.state == JobState::Queued && self.blockers == 0 && !self.is_held
+    }
+
+    /// For an unfinished task, returns whether its array has yet to release it. A task in a back-off is blocked too,
+    /// but has had a run.
+    pub fn is_held_back(&self) -> bool {
+        self.blockers > 0 && (self.runs.is_empty() || self.is_held_back_again)
     }
 
     /// Returns the time that the job waits for, if any: its earliest start, or the end of its back-off.
     pub fn resumes_at(&self) -> Option<Time> {
-        let is_held = self.state == JobState::Queued && self.blockers > 0;
-        is_held.then(|| self.not_before.or_else(|| self.runs.last()?.notes.as_ref()?.backoff_until))?
+        let is_blocked = self.state == JobState::Queued && self.blockers > 0 && !self.is_held_back_again;
+        is_blocked.then(|| self.not_before.or_else(|| self.runs.last()?.notes.as_ref()?.backoff_until))?
     }
 
     /// Returns why the job was cancelled, was preempted or failed, in words. Otherwise the text is empty.
@@ -152,6 +185,11 @@ impl Job {
 
     pub fn attempts(&self) -> u16 {
         self.runs.len() as u16
+    }
+
+    /// Returns the runs since the job was submitted or last rerun.
+    pub fn runs_since_rerun(&self) -> &[Run] {
+        self.runs.get(self.runs_before_rerun.into()..).unwrap_or_default()
     }
 
     /// Returns the run that holds resources on a node, if there is one.
@@ -290,6 +328,19 @@ impl Run {
     /// Returns why the run has not started, or why it ended, in words. The text may be empty.
     pub fn message(&self) -> String {
         self.notes.as_ref().map(|notes| notes.cause.to_string()).unwrap_or_default()
+    }
+
+    /// Returns whether the run was lost through no fault of its job, because its cluster took it off its node.
+    pub fn was_disrupted(&self) -> bool {
+        matches!(self.notes.as_ref().and_then(|notes| notes.cause.kind()), Some(CauseKind::Disrupted(_)))
+    }
+
+    /// Returns the exit code of a run that has ended by itself. Of several containers, the first that failed gives it.
+    pub fn exit_code(&self) -> Option<i32> {
+        match self.ended? {
+            (_, RunEnd::Succeeded) => Some(0),
+            _ => self.notes.as_ref()?.exit_codes.iter().map(|&(_, code)| code).find(|&code| code != 0),
+        }
     }
 
     /// Returns the run's state as the API names it.

@@ -53,6 +53,7 @@ pub mod gang;
 mod ids;
 mod invalid;
 pub mod job;
+pub mod job_reference;
 pub mod matching;
 pub mod network;
 pub mod node;
@@ -75,7 +76,7 @@ pub mod usage;
 use std::sync::Arc;
 
 pub use cause::Cause;
-pub use ids::{EventId, JobId, RecordId, RunId};
+pub use ids::{ArrayId, EventId, JobId, RecordId, RunId};
 pub use invalid::{Invalid, MAX_NAME_BYTES, check_name, excerpt};
 pub use time::Time;
 

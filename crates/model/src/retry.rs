@@ -1,13 +1,15 @@
 //! Retry policies: named lists of rules that decide whether a failed job runs again, and what changes when it does. A
-//! rule matches on the failure's category, which the module `failure` assigns.
+//! rule matches on the failure's category, which the module `failure` assigns. A job may also ask for retries of its
+//! own, with [`ANNOTATION`].
 //!
 //! The leader calls [`decide`] and writes the result to the journal. The fold then only applies it, with
 //! [`next_shape`].
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use muster_proto::api::{RetryAction, RetryMutation, RetryPolicy, RetryResourceBump};
-use muster_proto::v1::{Config, Obstacle, ObstructedPlace, Retry, RetrySettings, Shape};
+use muster_proto::v1::{Config, JobSpec, Obstacle, ObstructedPlace, Retry, RetrySettings, Shape};
 use prost::Message;
 
 use crate::job::NodeLocation;
@@ -15,10 +17,29 @@ use crate::quantity::{self, MAX_AMOUNT, UNIT};
 use crate::resources::MEMORY;
 use crate::{Invalid, config, excerpt, require};
 
+/// The annotation that says how many more times a job runs if it fails.
+pub const ANNOTATION: &str = "muster/retries";
+
+/// This leaves a few of a job's 1,023 runs for other ends.
+const MAX_OWN_RETRIES: u32 = 1000;
+
 const MAX_POLICY_BYTES: usize = 64 << 10;
 
 /// A job remembers so many of the places where it could not start. The fold applies this, so it cannot change.
 const MAX_OBSTRUCTED: usize = 16;
+
+/// Returns how many retries a job's annotations ask for.
+pub fn read_own_retries(annotations: &BTreeMap<String, String>) -> Result<u32, Invalid> {
+    let Some(text) = annotations.get(ANNOTATION) else { return Ok(0) };
+    text.trim().parse().ok().filter(|&retries| retries <= MAX_OWN_RETRIES).ok_or_else(|| {
+        Invalid(format!("{ANNOTATION} is {:?}; it must be a whole number up to {MAX_OWN_RETRIES}", excerpt(text)))
+    })
+}
+
+/// Like [`read_own_retries`], for a job that has been admitted.
+pub fn own_retries(spec: &JobSpec) -> u32 {
+    read_own_retries(&spec.annotations).unwrap_or(0)
+}
 
 /// Checks a policy that a client has sent.
 pub fn check(policy: &RetryPolicy) -> Result<(), Invalid> {

@@ -17,6 +17,8 @@ pub const EXTERNAL_JOB_URI: &str = "armadaproject.io/externalJobUri";
 pub const REQUEUE_ON_PREEMPTION: &str = "muster/requeueOnPreemption";
 /// The annotation with the time before which a job does not start, in RFC 3339.
 pub const NOT_BEFORE: &str = "muster/not-before";
+/// The annotation by which a job or an array starts on hold.
+pub const HELD: &str = "muster/held";
 
 /// Names a pool, both as an annotation of a pod and as a label of a node.
 pub const POOL: &str = "armadaproject.io/pool";

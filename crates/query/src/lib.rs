@@ -7,6 +7,8 @@
 //!
 //! - [`events`] gives a job set's events, to watchers and to the publisher. Start reading there.
 //! - [`listing`] lists and counts jobs. It uses [`search`] to find them in the index, by queue, owner, state or node.
+//! - [`references`] finds the job or array that somebody has named, and [`named_jobs`] says how far it has come.
+//!   [`reruns`] chooses those of its jobs that can run again.
 //! - [`spec`] gives one job's full spec, and [`pods`] shows workloads' members as Kubernetes' Pods.
 //! - [`explain`] says why a job waits, was placed or was preempted.
 //! - `scheduling_units`, [`quotas`] and [`recovery`] give the status of gangs, of quotas and of a recovery.
@@ -23,12 +25,15 @@ pub mod events;
 pub mod explain;
 pub mod history;
 pub mod listing;
+pub mod named_jobs;
 pub mod peers;
 pub mod permissions;
 pub mod pods;
 pub mod quotas;
 pub mod receipts;
 pub mod recovery;
+pub mod references;
+pub mod reruns;
 pub mod scheduling_units;
 pub mod search;
 pub mod spec;

@@ -26,13 +26,13 @@ pub fn is_allowed_in(state: &Snapshot, caller: &Caller, verb: Verb, queue: &str)
 pub fn verb_for(action: &JobAction) -> Verb {
     match action {
         JobAction::Cancel { .. } => Verb::Cancel,
-        JobAction::Reprioritize { .. } => Verb::Reprioritize,
+        JobAction::Reprioritize { .. } | JobAction::Hold { .. } => Verb::Reprioritize,
         JobAction::Preempt { .. } => Verb::Preempt,
     }
 }
 
 /// Returns why the caller may not do the action to these jobs, or `None` if they may. It takes the action's verb on the
-/// queue. To cancel or reprioritise jobs, it is also enough to own them all. `owns` says whether the caller owns a job.
+/// queue. Except to preempt jobs, it is also enough to own them all. `owns` says whether the caller owns a job.
 pub fn refusal_of_action(
     state: &Snapshot,
     caller: &Caller,

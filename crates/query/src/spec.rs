@@ -18,8 +18,9 @@ use muster_workloads::member;
 /// Returns the job's spec with what follows from its index in an array or a workload. Any other job's spec is borrowed.
 pub fn own_spec(submission: &Submission, id: JobId) -> Cow<'_, JobSpec> {
     let mut spec = Cow::Borrowed(submission.spec(id));
-    if let Some(array) = submission.submit.array {
-        member::specialize_array_task(spec.to_mut(), array::index_of(array, id.index()));
+    if let Some(array) = &submission.submit.array {
+        let task = id.index();
+        member::specialize_array_task(spec.to_mut(), array::index_of(array, task), array::entry_of(array, task));
     } else if spec.membership.is_some() {
         member::specialize_member(spec.to_mut(), submission.job(id).index);
     }

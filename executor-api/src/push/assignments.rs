@@ -7,7 +7,7 @@ use muster_ingester::{Error, Snapshot};
 use muster_model::gang::GangId;
 use muster_model::job::{NodeLocation, ShapeId};
 use muster_model::node::ADDRESS_LABEL;
-use muster_model::{JobId, RunId, spec};
+use muster_model::{JobId, RunId, retry, spec};
 use muster_proto::v1::run_report::Kind;
 use muster_proto::v1::to_agent::Message as Outbound;
 use muster_proto::v1::{AssignedRun, AssignedSpec, Assignments, GangPeer};
@@ -19,7 +19,7 @@ use tonic::Status;
 use super::attachment::{Attachment, UnsentLease, UnsentWork};
 use crate::data_objects::LeaseData;
 use crate::lease::SubmittedSpecId;
-use crate::liveness::max_silence_seconds;
+use crate::liveness::{max_silence_seconds, silence_before_retry};
 use crate::registry::SharedRegistry;
 use crate::writer::ExecutorWriter;
 use crate::{reports, to_status};
@@ -157,12 +157,17 @@ fn next_message(
         };
         let spec_index = *spec_indexes.entry(key).or_insert_with(|| {
             let may_be_retried = run.gang.is_none() && !spec::fails_fast(submission.spec(job));
+            let max_silence_seconds = match retry::own_retries(submission.spec(job)) {
+                _ if !may_be_retried => 0,
+                0 => silence_by_policy[&retry_policy],
+                _ => silence_before_retry(snapshot),
+            };
             let spec = AssignedSpec {
                 queue: submission.submit.queue.clone(),
                 job_set: submission.submit.job_set.clone(),
                 owner: submission.owner.clone(),
                 spec: Some(lease.spec(&submission)),
-                max_silence_seconds: if may_be_retried { silence_by_policy[&retry_policy] } else { 0 },
+                max_silence_seconds,
                 groups: submission.submit.groups.clone(),
                 preemptible: run.shape.preemptible,
                 node_id_label: config.node_id_label().into(),

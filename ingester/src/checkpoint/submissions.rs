@@ -246,7 +246,7 @@ impl SubmissionImporter {
 
         let queue = Name::from(&*submit.queue);
         let job_set = Name::from(&*submit.job_set);
-        let pages = match submit.array {
+        let pages = match &submit.array {
             Some(array) => array.tasks.div_ceil(JobPage::JOBS),
             None => unpaged.chunk_by(|job, next| job.page_start() == next.page_start()).count() as u32,
         };

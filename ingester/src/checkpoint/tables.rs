@@ -87,7 +87,17 @@ pub fn export_tables(state: &Snapshot, sink: EntrySink) -> Result<(), Error> {
         Kind::Waiter(dependencies::export_set_waiter(key.name(), key.name(), row))
     })?;
     out.table(Table::AwaitedSets, |mut key, AwaitedSet { unfinished, has_failure }| {
-        Kind::AwaitedSet(state::AwaitedSet { queue: key.name(), name: key.name(), unfinished, has_failure })
+        Kind::AwaitedSet(state::AwaitedSet {
+            queue: key.name(),
+            name: key.name(),
+            unfinished,
+            has_failure,
+            array: None,
+        })
+    })?;
+    out.table(Table::AwaitedArrays, |mut key, AwaitedSet { unfinished, has_failure }| {
+        let array = Some(key.id().into());
+        Kind::AwaitedSet(state::AwaitedSet { array, unfinished, has_failure, ..Default::default() })
     })?;
 
     out.table(Table::Facts, |mut key, block| {
@@ -253,8 +263,12 @@ impl StateImporter {
                 let (target, waiter) = dependencies::import_waiter(waiter);
                 batch.put(&target.key(waiter), &waiter);
             }
-            Kind::AwaitedSet(state::AwaitedSet { queue, name, unfinished, has_failure }) => {
-                batch.put(&Table::AwaitedSets.within(&queue, &name), &AwaitedSet { unfinished, has_failure });
+            Kind::AwaitedSet(state::AwaitedSet { queue, name, unfinished, has_failure, array }) => {
+                let key = match array {
+                    Some(record) => Table::AwaitedArrays.key().id(record.into()),
+                    None => Table::AwaitedSets.within(&queue, &name),
+                };
+                batch.put(&key, &AwaitedSet { unfinished, has_failure });
             }
 
             Kind::Facts(block) => put_facts(block, batch),

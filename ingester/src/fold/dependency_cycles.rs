@@ -48,6 +48,7 @@ impl CycleCheck<'_> {
         for ResolvedDependency { target, waiter } in dependencies {
             let from = match target {
                 DependencyTarget::Job(job) => self.vertex(*job)?,
+                DependencyTarget::Array(array) => self.vertex(array.0.job(0))?,
                 DependencyTarget::JobSet(set) => Vertex::JobSet(set.name.clone()),
             };
             new_edges.entry(from).or_default().push(self.vertex(waiter.job)?);
@@ -92,7 +93,7 @@ impl CycleCheck<'_> {
 
     fn vertex(&self, job: JobId) -> Result<Vertex, Error> {
         if job.record() == self.record {
-            return Ok(match self.submit.jobs[job.index() as usize].gang.checked_sub(1) {
+            return Ok(match self.submit.jobs.get(job.index() as usize).and_then(|job| job.gang.checked_sub(1)) {
                 Some(gang) => Vertex::Gang(self.submit.gangs[gang as usize].id.clone()),
                 None => Vertex::Job(job),
             });

@@ -191,9 +191,10 @@ impl JobTables {
         self.leave_queue_or_node(tx, fleet, id, end.run_end)?;
         let JobEdit { queue, job_set, job, .. } = self.pages.edit(id);
         let was_ready = job.is_ready();
-        // An array counts only the tasks that it has released. A task in a back-off is blocked, but has had a run.
-        let was_released = job.blockers == 0 || !job.runs.is_empty();
+        // An array counts only the tasks that it has released.
+        let was_released = !job.is_held_back();
         set_state(job, end.state, &mut tx.progress);
+        job.is_held = false;
         job.ending = end.termination;
         self.dependencies.job_ended(id, job, queue, job_set);
         if let Some(gang) = job.gang {
@@ -268,6 +269,31 @@ impl JobTables {
         if job.is_ready() { self.announce_ready(tx, id) } else { Ok(()) }
     }
 
+    /// Puts a queued job on hold, or releases it. A task must be held back, so that its array does not count it.
+    pub fn set_hold(&mut self, tx: &mut Transaction, id: JobId, is_held: bool) -> Result<(), Error> {
+        let JobEdit { queue, entry, job, .. } = self.pages.edit(id);
+        if job.is_ready() {
+            tx.changes.push(dequeued(queue, entry, job));
+        }
+        job.is_held = is_held;
+        if job.is_ready() { self.announce_ready(tx, id) } else { Ok(()) }
+    }
+
+    /// Has the array hold one of its queued tasks back, and release it again in its turn. That ends any back-off. The
+    /// array must have a row.
+    pub fn hold_back(&mut self, tx: &mut Transaction, id: JobId) {
+        let JobEdit { queue, entry, job, .. } = self.pages.edit(id);
+        let array = self.arrays.edit(id).expect("the array has a row");
+        if job.is_ready() {
+            tx.changes.push(dequeued(queue, entry, job));
+            array.queued -= 1;
+        }
+        array.unfinished -= u32::from(!job.is_held_back());
+        array.next = array.next.min(id.index());
+        job.blockers = 1;
+        job.is_held_back_again = !job.runs.is_empty();
+    }
+
     /// Changes a job's priority, which moves a queued job within its queue.
     pub fn set_priority(&mut self, tx: &mut Transaction, id: JobId, priority: i64) -> Result<(), Error> {
         let JobEdit { queue, entry, job, .. } = self.pages.edit(id);
@@ -310,7 +336,7 @@ impl JobTables {
     }
 
     /// Tells the scheduler that nothing holds a queued job back any more.
-    fn announce_ready(&mut self, tx: &mut Transaction, id: JobId) -> Result<(), Error> {
+    pub fn announce_ready(&mut self, tx: &mut Transaction, id: JobId) -> Result<(), Error> {
         let JobEdit { queue, entry, job, .. } = self.pages.edit(id);
         let shape = self.shapes.get(job.shape, &tx.stored)?;
         let subqueue = Subqueue { queue: queue.clone(), shape_id: job.shape, shape };

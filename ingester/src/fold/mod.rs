@@ -16,11 +16,13 @@
 mod deadlines;
 mod duties;
 mod executors;
+mod holds;
 mod job_actions;
 mod objects;
 mod prune;
 mod recovery;
 mod reports;
+mod reruns;
 mod rounds;
 mod settings;
 mod submit;
@@ -58,6 +60,7 @@ use self::record::RecordHeader;
 pub use self::record::{RecordOutcome, RecordResult};
 use self::recovery::RecoveryHandler;
 use self::reports::ReportHandler;
+use self::reruns::RerunHandler;
 use self::rounds::RoundHandler;
 use self::submit::SubmitHandler;
 use self::tables::fleet::FleetTables;
@@ -189,7 +192,7 @@ impl Fold {
     /// Whether the record's handler scans tables, and so needs the records before it to have been committed.
     fn scans_the_store(&self, body: &Body) -> bool {
         match body {
-            Body::Prune(_) => true,
+            Body::Prune(_) | Body::Hold(_) | Body::Rerun(_) => true,
             Body::Submit(submit) => self.jobs.dependencies.must_check(submit),
             Body::ChangeObject(change) => change.delete,
             _ => false,
@@ -293,6 +296,8 @@ impl Fold {
             Body::Cancel(request) => return job_actions::cancel(tx, jobs, fleet, request, record.principal),
             Body::Reprioritize(request) => return job_actions::reprioritize(tx, jobs, request),
             Body::Preempt(request) => return job_actions::preempt(tx, jobs, fleet, request, record.principal),
+            Body::Hold(request) => return holds::apply(tx, jobs, request),
+            Body::Rerun(request) => return RerunHandler { tx, jobs, queues }.apply(request),
             Body::CloseJobSet(request) => job_actions::close_job_set(tx, jobs, queues, request)?,
             Body::ChangeObject(change) => {
                 ObjectHandler { tx, objects, queues, quotas, jobs, fleet }.apply(record, change)?

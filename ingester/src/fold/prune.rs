@@ -97,6 +97,7 @@ impl PruneHandler<'_> {
         let Transaction { stored, batch, progress, level, .. } = &mut *self.tx;
         let FinishedSubmission { queue, job_set, position, .. } = finished;
         let submission = stored.submission(record.job(0))?;
+        let mut may_be_rerun = false;
         for index in (0..array::job_count(&submission.submit)).step_by(JobPage::JOBS as usize) {
             let first = record.job(index);
             let Some(page) = stored.get::<JobPage>(&JobPage::key(first))? else { continue };
@@ -119,8 +120,13 @@ impl PruneHandler<'_> {
             if level.is_at_least(2) {
                 self.job_sets.edit(queue, job_set, stored)?.pruned.add(&tally.jobs);
             }
+            may_be_rerun |= page.may_be_rerun();
             PageTerms::delete(first, &page, batch);
             batch.delete(&JobPage::key(first));
+        }
+        if may_be_rerun {
+            batch.delete(&FinishedSubmission::position_key(record));
+            batch.delete(&JobPage::counts_key(record));
         }
         for key in IndexTerm::submission_keys(queue, job_set, &submission.owner, *position) {
             batch.delete(&key);

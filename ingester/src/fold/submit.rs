@@ -7,7 +7,7 @@
 //! - It is a **duplicate**, if an earlier job of the queue has its client id. It never becomes a job.
 //! - It is **rejected** at once, if it may not join the gang that it names.
 //! - It is **queued**. The change feed shows it to the scheduler, unless it has to wait for a dependency or for its
-//!   earliest start, or is a task that its array holds back.
+//!   earliest start, is on hold, or is a task that its array holds back.
 //!
 //! The job's next stop is a lease, in `rounds.rs`.
 
@@ -79,7 +79,7 @@ impl SubmitHandler<'_> {
         let queue = Name::from(&*submit.queue);
         let job_set = Name::from(&*submit.job_set);
         self.check_open(&queue, &job_set, &submit)?;
-        let dependencies = resolve_dependencies(&self.tx.stored, self.jobs, record.id, &submit)?;
+        let dependencies = resolve_dependencies(self.tx, self.jobs, record.id, &submit, |_| true)?;
         if let Some(change) = submit.object.take() {
             require!(
                 !change.delete && dependencies.is_empty(),
@@ -90,7 +90,7 @@ impl SubmitHandler<'_> {
 
         // From here on, the record cannot be refused.
         let mut new = self.prepare(record.id, queue, job_set, &submit, &dependencies)?;
-        match submit.array {
+        match &submit.array {
             Some(array) => self.add_array(&mut new, array)?,
             None => self.add_jobs(&mut new)?,
         }
@@ -218,6 +218,7 @@ impl SubmitHandler<'_> {
                 Ok(gang) => job.gang = Some(gang),
                 Err(cause) => {
                     set_state(&mut job, JobState::Rejected, &mut self.tx.progress);
+                    job.is_held = false;
                     job.ending = Some(system_termination(cause.clone()));
                     self.jobs.facts.add_without_run(&new.queue, &new.job_set, id, FactKind::Rejected { cause });
                     return job;
@@ -236,7 +237,7 @@ impl SubmitHandler<'_> {
 
     /// Adds an array as one row, so its submission costs the same whatever its size. All tasks start out held back, and
     /// `waiting.rs` releases the first of them at the end of this record.
-    fn add_array(&mut self, new: &mut NewJobs, array: Array) -> Result<(), Error> {
+    fn add_array(&mut self, new: &mut NewJobs, array: &Array) -> Result<(), Error> {
         if !self.claim_client_id(new, 0)? {
             return Ok(());
         }
@@ -256,7 +257,8 @@ impl SubmitHandler<'_> {
             unfinished: 0,
             not_before: task.not_before,
             blockers: task.blockers + new.dependency_counts.get(&0).copied().unwrap_or(0),
-            task_template: Job { not_before: None, blockers: 1, ..task },
+            is_held: task.is_held,
+            task_template: Job { not_before: None, blockers: 1, is_held: false, ..task },
             failed_dependency: None,
         };
         new.subqueues[new.submit.jobs[0].shape as usize].jobs = array.tasks;
@@ -290,17 +292,11 @@ impl SubmitHandler<'_> {
         let ttl_seconds = new.submit.specs[submitted.spec as usize].queue_ttl_seconds;
         let not_before = submitted.not_before.map(Time).filter(|&time| time > now);
         Job {
-            state: JobState::Queued,
-            shape: new.subqueues[submitted.shape as usize].subqueue.shape_id,
-            priority: submitted.priority,
-            changed: now,
-            gang: None,
             expires: (ttl_seconds > 0).then(|| not_before.unwrap_or(now).plus_seconds(ttl_seconds)),
-            runs: Vec::new(),
-            ending: None,
             not_before,
             blockers: not_before.is_some().into(),
-            awaited: false,
+            is_held: submitted.held,
+            ..Job::queued(new.subqueues[submitted.shape as usize].subqueue.shape_id, submitted.priority, now)
         }
     }
 

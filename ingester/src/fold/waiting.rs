@@ -6,10 +6,10 @@
 
 use muster_model::dependency::Completion;
 use muster_model::job::JobState;
-use muster_model::{Cause, JobId, RecordId};
+use muster_model::{ArrayId, Cause, JobId, RecordId};
 use muster_proto::state::{DependencyUnmet, cause::Kind};
-use muster_proto::v1::Dependency;
 use muster_proto::v1::dependency::{Condition, Target as NamedTarget};
+use muster_proto::v1::{AwaitedTasks, Dependency};
 
 use super::lifecycle::{JobEnd, JobTables, system_termination};
 use super::tables::dependencies::ResolvedDependency;
@@ -17,7 +17,7 @@ use super::tables::fleet::FleetTables;
 use super::transaction::Transaction;
 use crate::error::Error;
 use crate::store::facts::FactKind;
-use crate::store::rows::{ArrayRow, DependencyTarget};
+use crate::store::rows::{ArrayRow, DependencyTarget, JobPage};
 
 /// An array keeps as many tasks queued as one round may start, within these bounds.
 const MIN_TASKS_AHEAD: u32 = 64;
@@ -37,7 +37,7 @@ pub fn add_waiters(
                     jobs.edit(*id).awaited = true;
                 }
             }
-            DependencyTarget::JobSet(set) => jobs.dependencies.await_set(set, &tx.stored)?,
+            several => jobs.dependencies.start_counting(several, &tx.stored)?,
         }
         let completion = completion_of(tx, jobs, &dependency.target)?;
         let is_decided = completion.is_some_and(|completion| completion.has_ended || completion.has_failure);
@@ -58,7 +58,7 @@ pub fn release_jobs(tx: &mut Transaction, jobs: &mut JobTables, fleet: &mut Flee
     Ok(())
 }
 
-/// How far a target has come. Returns `None` for a job set whose waiters have all been updated.
+/// How far a target has come. Returns `None` for a job set or an array whose waiters have all been updated.
 fn completion_of(
     tx: &Transaction,
     jobs: &mut JobTables,
@@ -66,7 +66,7 @@ fn completion_of(
 ) -> Result<Option<Completion>, Error> {
     Ok(match target {
         DependencyTarget::Job(id) => jobs.get(tx, *id)?.map(|job| job.state.into()),
-        DependencyTarget::JobSet(set) => jobs.dependencies.completion_of_set(set),
+        several => jobs.dependencies.counted_completion(several),
     })
 }
 
@@ -125,6 +125,9 @@ fn dependency_failed(
 fn unmet_cause(waiter: JobId, target: &DependencyTarget, condition: Condition) -> Kind {
     let target = match target {
         DependencyTarget::Job(id) => NamedTarget::JobId((*id).into()),
+        DependencyTarget::Array(ArrayId(record)) => {
+            NamedTarget::Array(AwaitedTasks { submission: Some((*record).into()), index: None })
+        }
         DependencyTarget::JobSet(set) => NamedTarget::JobSet(set.name.to_string()),
     };
     let dependency = Dependency { job: waiter.index(), condition: condition.into(), target: Some(target) };
@@ -136,16 +139,27 @@ fn release_tasks(tx: &mut Transaction, jobs: &mut JobTables, record: RecordId) -
     // No round can start more tasks than this, so no later job overtakes a task that is still held back.
     let round_size = tx.config.as_ref().map_or(0, |config| config.max_decisions_per_round());
     let ahead = round_size.clamp(MIN_TASKS_AHEAD, MAX_TASKS_AHEAD);
-    let ArrayRow { tasks, max_running, blockers, mut next, queued, unfinished, .. } =
+    let ArrayRow { tasks, max_running, blockers, mut next, queued, unfinished, is_held, .. } =
         *jobs.arrays.get(record).expect("an array under review exists");
     let mut released = 0;
     while next < tasks {
-        // A task may have been cancelled while it was held back, and is then passed over.
-        if jobs.get_unfinished(tx, record.job(next))?.is_some() {
+        // After a rerun, the few tasks to release may lie among a million that have ended.
+        if next.is_multiple_of(JobPage::JOBS) {
+            let array = jobs.arrays.get(record).expect("an array under review exists");
+            if jobs.pages.has_ended(record.job(next), array, &tx.stored)? {
+                next = tasks.min(next + JobPage::JOBS);
+                continue;
+            }
+        }
+        // A task may have been cancelled while it was held back, and is then passed over. So is one that a user holds,
+        // but only once the array waits for nothing: if a dependency fails, that task must be cancelled too.
+        let held_back = jobs.get_unfinished(tx, record.job(next))?.filter(|task| task.is_held_back());
+        if held_back.is_some_and(|task| !task.is_held || blockers > 0) {
             let is_at_limit = max_running > 0 && unfinished + released >= max_running;
-            if blockers > 0 || queued + released >= ahead || is_at_limit {
+            if blockers > 0 || is_held || queued + released >= ahead || is_at_limit {
                 break;
             }
+            jobs.edit(record.job(next)).is_held_back_again = false;
             jobs.unblock(tx, record.job(next))?;
             released += 1;
         }

@@ -82,6 +82,10 @@ pub enum FactKind {
     FoundSucceeded,
     /// The job failed in a part of the journal that was lost.
     FoundFailed { cause: Cause },
+    /// A user held or released `count` consecutive jobs, of which this job is the first. Armada has no event for it.
+    Held { count: u32, is_released: bool },
+    /// A user queued the job again after it had ended.
+    Rerun,
 }
 
 impl Fact {
@@ -112,7 +116,7 @@ impl FactKind {
             Self::Reprioritized { announced, changed, .. } => first(announced)..1 + u32::from(*changed),
             Self::Preempted { announced, .. } => first(announced)..3,
             Self::Duplicate { .. } if dialect == Dialect::Older => 0..3,
-            Self::Pruned | Self::Duplicate { .. } => 0..0,
+            Self::Pruned | Self::Duplicate { .. } | Self::Held { .. } => 0..0,
             _ => 0..1,
         }
     }

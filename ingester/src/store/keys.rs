@@ -69,6 +69,8 @@ pub enum Table {
     JobPages = b'J',
     /// Record id → `ArrayRow`, for arrays that still hold back a task.
     Arrays = b'z',
+    /// Record id → `JobCounts` of the jobs that are not queued, for submissions of several pages that have such a job.
+    SubmissionCounts = b'8',
     /// Shape id → the shape.
     Shapes = b'H',
     /// Hash of a shape → its id.
@@ -89,12 +91,14 @@ pub enum Table {
     Reservations = b'h',
 
     // Dependencies.
-    /// An unfinished job, a job that depends on it, the condition → `Waiter`.
+    /// An unfinished job or array, a job that depends on it, the condition → `Waiter`.
     Waiters = b'b',
     /// Queue, job set, a job that depends on the set, the condition → `Waiter`.
     SetWaiters = b't',
     /// Queue, job set → `AwaitedSet`, for sets on which a job depends.
     AwaitedSets = b'o',
+    /// Record id → `AwaitedSet`, for arrays on which a job depends.
+    AwaitedArrays = b'7',
 
     // What the scheduler and the leader start from.
     /// Queue, shape → how many jobs are queued.
@@ -140,6 +144,9 @@ pub enum Table {
     EndedPages = b'e',
     /// The position at which a submission's last job ended, record id → `FinishedSubmission`.
     Finished = b'F',
+    /// Record id → the position under which [`Table::Finished`] has it, for submissions that a rerun may reopen: those
+    /// of several pages, and those with a job that did not succeed.
+    FinishedAt = b'Z',
     /// Record id, position → nothing, for each later block of facts that is about the submission's jobs.
     Mentions = b'M',
     /// The position of the record that closed a job set → the set's queue and name.

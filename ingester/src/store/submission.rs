@@ -88,6 +88,7 @@ impl SubmissionCache {
             + size_of_val(&submit.jobs[..])
             + size_of_val(&submit.specs[..])
             + size_of_val(&submit.dependencies[..])
+            + submit.array.as_ref().map_or(0, |array| size_of_val(&array.entries[..]))
             + BYTES_PER_SHAPE * submit.shapes.len();
         self.0.lock().insert(id, CachedSubmission { submission, bytes: bytes as u64 });
     }

@@ -203,9 +203,12 @@ fn check_reason(code: Code) {
             Case::after_submitting(with_ready_timeout("blockAdmission: true"), "q", vec![cores(1, "N"); 2])
                 .says(code, "of 1 admitted job are")
         }
-        // These are checked in `tests/journal/scheduling/explanations.rs`.
+        // These are checked in `tests/journal/scheduling/explanations.rs`, or where that says.
         Code::Recovery
         | Code::NotBefore
+        | Code::Held
+        | Code::Array
+        | Code::Rerun
         | Code::QueueAbsent
         | Code::Dependency
         | Code::PlaceInArray

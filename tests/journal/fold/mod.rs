@@ -12,6 +12,7 @@ mod closing;
 mod dependencies;
 mod earliest_start;
 pub mod histories;
+mod holds_and_reruns;
 mod invariants;
 mod job_index;
 mod levels;

@@ -1,6 +1,7 @@
 //! What `muster usage` and `muster history` read from the journal of one small afternoon.
 
 use muster_ingester::encode_record;
+use muster_model::job_reference::JobOrArray;
 use muster_model::{JobId, Time};
 use muster_proto::api::JobSubmitRequestItem;
 use muster_proto::v1;
@@ -104,12 +105,12 @@ fn a_history_says_who_did_what_although_the_jobs_were_pruned() {
     let lines = |subject| history(&world, subject, Period::ALL).unwrap();
     let actions = |lines: &[HistoryLine]| lines.iter().map(|line| line.action).collect::<Vec<_>>().join(" ");
 
-    let of_victim = lines(HistorySubject::Job(victim));
+    let of_victim = lines(HistorySubject::Job(JobOrArray::Job(victim)));
     assert_eq!(actions(&of_victim), "submitted leased configured preempted");
     assert_eq!((&*of_victim[0].who, of_victim[0].time), ("bob", Time(HOUR)));
     assert_eq!((&*of_victim[2].who, &*of_victim[2].detail), ("tester", "maxRetries: 3 to 7"));
     assert_eq!((of_victim[3].for_job, of_victim[3].node.as_deref()), (Some(urgent), Some("n")));
-    let of_urgent = lines(HistorySubject::Job(urgent));
+    let of_urgent = lines(HistorySubject::Job(JobOrArray::Job(urgent)));
     assert_eq!((&*actions(&of_urgent), &of_urgent[1]), ("submitted preempted leased succeeded", &of_victim[3]));
 
     let of_queue = lines(HistorySubject::Queue("a".into()));

@@ -73,6 +73,8 @@ fn check_reason(code: Code) {
         Code::Unspecified => return,
         // `fold/earliest_start.rs` checks this one.
         Code::NotBefore => return,
+        // `tests/system/test_sweeps.py` checks these.
+        Code::Held | Code::Array | Code::Rerun => return,
         Code::Recovery => {
             Case::too_large_for_free_nodes().then(|world, _| world.begin_recovery(1_000_000)).says(code, "was restored")
         }

@@ -93,7 +93,9 @@ fn id_of(event: &Event) -> Result<EventId, Violation> {
 enum ObservedPhase {
     Waiting,
     Leased,
-    Finished,
+    /// It has ended without success, so a user may queue it again.
+    Unsuccessful,
+    Succeeded,
 }
 
 /// Each job's events must tell a possible story that has an end, and the events of a job set must have rising ids.
@@ -107,12 +109,15 @@ fn check_lifecycles(events: &[Event]) -> Result<(), Violation> {
             require(jobs.insert(event.job_id(), (job_set, ObservedPhase::Waiting)).is_none(), out_of_place)?;
         }
         let (job_set, phase) = jobs.get_mut(event.job_id()).ok_or_else(out_of_place)?;
-        require(*phase != ObservedPhase::Finished, out_of_place)?;
+        let is_rerun = *phase == ObservedPhase::Unsuccessful && event.kind() == Kind::Queued;
+        require(is_rerun || matches!(phase, ObservedPhase::Waiting | ObservedPhase::Leased), out_of_place)?;
         let id = id_of(event)?;
         let previous_id = last_id_by_job_set.insert(*job_set, id);
         require(previous_id < Some(id), out_of_place)?;
         match event.kind() {
-            _ if event.is_final() => *phase = ObservedPhase::Finished,
+            Kind::Succeeded => *phase = ObservedPhase::Succeeded,
+            _ if event.is_final() => *phase = ObservedPhase::Unsuccessful,
+            _ if is_rerun => *phase = ObservedPhase::Waiting,
             Kind::Leased if *phase == ObservedPhase::Leased => {
                 return Err(Violation::TwoLiveRuns(event.job_id().into()));
             }
@@ -123,7 +128,9 @@ fn check_lifecycles(events: &[Event]) -> Result<(), Violation> {
         }
     }
     for (job, (_, phase)) in jobs {
-        require(phase == ObservedPhase::Finished, || Violation::Unfinished(job.into()))?;
+        require(matches!(phase, ObservedPhase::Unsuccessful | ObservedPhase::Succeeded), || {
+            Violation::Unfinished(job.into())
+        })?;
     }
     Ok(())
 }

@@ -36,8 +36,10 @@ pub fn names(input: &[u8]) -> bool {
     let job = text.parse::<JobId>().inspect(|&id| assert_eq!(id.text().parse(), Ok(id)));
     let run = text.parse::<RunId>().inspect(|&id| assert_eq!(id.text().parse(), Ok(id)));
     let event = text.parse::<EventId>().inspect(|&id| assert_eq!(id.text().parse(), Ok(id)));
-    let array =
-        array::parse(&text).inspect(|&range| assert!(u32::try_from(array::index_of(range, range.tasks - 1)).is_ok()));
+    let array = array::parse(&text).inspect(|array| {
+        let last = array.tasks - 1;
+        assert_eq!(array::task_with_index(array, array::index_of(array, last)), Some(last));
+    });
     let dependencies = dependency::parse(&text, 0).inspect(|all| {
         let spelt: Vec<_> = all.iter().map(dependency::to_text).collect();
         assert_eq!(dependency::parse(&spelt.join(","), 0).as_ref(), Ok(all));

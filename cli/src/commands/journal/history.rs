@@ -4,7 +4,8 @@ use anyhow::Result;
 use muster_client::printable;
 use muster_log::AccessMode;
 use muster_model::JobId;
-use muster_query::history::{HistoryLine, HistoryReader, HistorySubject};
+use muster_model::job_reference::JobReference;
+use muster_query::history::{HistoryLine, HistoryReader, HistorySubject, find_in_journal};
 use serde_json::{Value as Json, json};
 
 use crate::args::{CheckpointArgs, PeriodArgs, StorageArgs, moment};
@@ -31,10 +32,10 @@ pub struct HistoryArgs {
 
 #[derive(clap::Subcommand)]
 enum HistoryCommand {
-    /// Show a job, the runs that were preempted for it, and the settings that changed while it was unfinished.
+    /// Show a job or an array, the runs that were preempted for it, and the settings that changed while it was unfinished.
     Job {
-        /// The job's id.
-        id: JobId,
+        /// The id of a job or an array, the start of one, or ARRAY:INDEX.
+        id: JobReference,
     },
     /// Show a job set's jobs, and changes to its queue and to the settings.
     #[command(alias = "jobset")]
@@ -61,14 +62,14 @@ enum HistoryCommand {
 
 impl HistoryArgs {
     pub fn run(self, printer: Printer) -> Result<()> {
+        let log = self.storage.open_log(AccessMode::Read)?;
+        let checkpoints = self.checkpoints.open()?;
         let subject = match self.subject {
-            HistoryCommand::Job { id } => HistorySubject::Job(id),
+            HistoryCommand::Job { id } => HistorySubject::Job(find_in_journal(&*log, checkpoints.as_ref(), &id)?),
             HistoryCommand::JobSet { queue, job_set } => HistorySubject::JobSet { queue, job_set },
             HistoryCommand::Queue { name } => HistorySubject::Queue(name),
             HistoryCommand::Node { name, executor } => HistorySubject::Node { name, executor },
         };
-        let log = self.storage.open_log(AccessMode::Read)?;
-        let checkpoints = self.checkpoints.open()?;
         let mut progress = ProgressDisplay::new("records read");
         let on_progress = |done, total| progress.set(done, total);
         let mut history =

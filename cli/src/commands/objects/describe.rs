@@ -15,6 +15,7 @@ use muster_workloads::table;
 use serde_json::{Value as Json, json};
 use tonic::Code;
 
+use super::describe_job::describe_jobs;
 use super::manifests::KindedManifest;
 use super::selection::ObjectSelectionArgs;
 use crate::args::{AtArgs, ConnectionArgs};
@@ -22,7 +23,7 @@ use crate::commands::user::JOB_COLUMNS;
 use crate::output::{Printer, TableColumn, format_timestamp, table_rows};
 
 /// A workload's description lists this many of its jobs.
-const JOBS_SHOWN: u32 = 20;
+pub(super) const JOBS_SHOWN: u32 = 20;
 
 const CONDITION_COLUMNS: &[TableColumn<Json>] = &[
     // Some kinds of workload name a condition by its `phase`.
@@ -58,7 +59,10 @@ const JOB_SET_PART_COLUMNS: &[TableColumn<Part>] = &[
     TableColumn::new("STALE", |part| part.stale.to_string()),
 ];
 
-/// Show a workload, another object or a job set in full, with its part on each cluster.
+/// Show a job, an array, a workload, another object or a job set in full.
+///
+/// Name a job or an array by its id, by the start of that, or as ARRAY:INDEX. A workload or a job set is shown with its
+/// part on each cluster.
 #[derive(clap::Args)]
 #[command(arg_required_else_help = true, disable_help_subcommand = true)]
 pub struct DescribeArgs {
@@ -86,6 +90,9 @@ impl DescribeArgs {
         let client = self.at.connect(connection).await?;
         if let Some(DescribeJobSetCommand::JobSet { queue, name }) = self.job_set {
             return describe_job_set(&client.job_set_status(&JobSet::new(queue, name)).await?, printer);
+        }
+        if let Some(ids) = self.selection.job_ids() {
+            return describe_jobs(&client, ids, printer).await;
         }
         for (index, mut object) in self.selection.fetch(&client).await?.into_iter().enumerate() {
             // As in kubectl, only `get` puts a secret's values on the screen.
@@ -165,7 +172,7 @@ fn describe_job_set(status: &JobSetStatus, printer: Printer) -> Result<()> {
 }
 
 /// Prints a blank line and a table, unless there are no items.
-fn print_section<T>(columns: &[TableColumn<T>], items: &[T], printer: Printer) -> Result<()> {
+pub(super) fn print_section<T>(columns: &[TableColumn<T>], items: &[T], printer: Printer) -> Result<()> {
     if items.is_empty() {
         return Ok(());
     }

@@ -6,6 +6,7 @@
 mod apply;
 mod delete;
 mod describe;
+mod describe_job;
 mod get;
 mod manifests;
 mod selection;

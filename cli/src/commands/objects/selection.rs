@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use muster_client::Client;
 use muster_client::v1::ListObjectsRequest;
+use muster_model::job_reference::JobReference;
 use muster_workloads::ObjectKind;
 
 use super::manifests::{DEFAULT_NAMESPACE, KindedManifest};
@@ -34,6 +35,12 @@ pub struct ObjectPattern<'a> {
 }
 
 impl ObjectSelectionArgs {
+    /// Returns the words if they all name jobs or arrays. No kind can be mistaken for one, since an id starts with a digit.
+    pub fn job_ids(&self) -> Option<&[String]> {
+        let are_ids = !self.words.is_empty() && self.words.iter().all(|word| word.parse::<JobReference>().is_ok());
+        are_ids.then_some(&self.words[..])
+    }
+
     /// Reads the positional arguments.
     pub fn patterns(&self) -> Result<Vec<ObjectPattern<'_>>> {
         let mut patterns = Vec::new();

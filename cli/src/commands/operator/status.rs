@@ -1,17 +1,23 @@
-//! `muster status`, which prints one replica's view of the journal and of the other replicas.
+//! `muster status`, which prints one replica's view of the journal and of the other replicas, unless it is given jobs.
 
 use anyhow::Result;
 use muster_client::v1::{CellHealth, Lead, RoleHealth};
 use serde_json::{Map, Value as Json, json};
 
 use crate::args::ConnectionArgs;
+use crate::commands::user::JobStatusArgs;
 use crate::output::Printer;
 
-/// Show the journal's end and format level, who holds each role, and job counts.
+/// Show how far jobs have come or, without any, the state of the cell.
 ///
-/// Each role, such as the scheduler or the publisher, also shows how far it is behind the journal's end.
+/// For jobs, arrays or a job set, the exit status is 0 whatever has become of them, unless --check is given.
+///
+/// For the cell, this shows the journal's end and format level, who holds each role, and job counts. Each role, such as
+/// the scheduler or the publisher, also shows how far it is behind the journal's end.
 #[derive(clap::Args)]
 pub struct StatusArgs {
+    #[command(flatten)]
+    jobs: JobStatusArgs,
     /// Also print a digest of the replica's whole state.
     ///
     /// This reads all of the state. The digest can be compared with another replica's, or with that of `muster replay`.
@@ -21,6 +27,9 @@ pub struct StatusArgs {
 
 impl StatusArgs {
     pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
+        if let Some(jobs) = self.jobs.to_choice() {
+            return self.jobs.run(&jobs, connection, printer).await;
+        }
         let status = connection.connect().await?.status(self.digest).await?;
         let time = status.time.unwrap_or_default();
         // A server of release 0.1.0 reports no health, and 0 for its levels, which are 1.

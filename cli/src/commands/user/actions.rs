@@ -1,19 +1,27 @@
-//! `muster cancel`, `muster reprioritize` and `muster preempt`, which act on jobs that were submitted earlier.
+//! `muster cancel`, `reprioritize`, `preempt`, `hold`, `release` and `rerun`, which act on jobs that were submitted
+//! earlier.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
-use muster_client::{Client, JobSet};
-use muster_model::JobId;
+use anyhow::{Result, ensure};
+use muster_client::v1::{JobsChanged, RerunJobsRequest};
+use muster_client::{Client, Error, JobChoice, printable};
+use muster_model::quantity;
+use muster_model::resources::{CPU, MEMORY};
 use serde_json::json;
+use tonic::Code;
 
-use crate::args::{ConnectionArgs, DEFAULT_QUEUE};
-use crate::output::Printer;
+use super::progress::{describe_state, progress_json};
+use super::selection::JobSelectionArgs;
+use crate::args::ConnectionArgs;
+use crate::args::values::{parse_amount, parse_duration, parse_resource};
+use crate::output::{Printer, print_note};
 
-/// Job ids by their job set, since each call to the server acts within one set.
-type JobsBySet = BTreeMap<JobSet, Vec<String>>;
+/// The most ids that the server takes in one call.
+const IDS_PER_CALL: usize = 10_000;
 
-/// Cancel jobs or a whole job set.
+/// Cancel jobs, arrays or a whole job set.
 ///
 /// The command prints the state of each job that it names afterwards. A job that had already ended is left as it was.
 #[derive(clap::Args)]
@@ -27,20 +35,12 @@ pub struct CancelArgs {
 
 impl CancelArgs {
     pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
-        let client = connection.connect().await?;
-        if let Some(set) = self.selection.find_job_set(&client).await? {
-            client.cancel_job_set(&set, &self.reason).await?;
-            return print_job_set("cancelled", &set, printer);
-        }
-        let jobs = group_by_job_set(&client, &self.selection.jobs).await?;
-        for (set, ids) in &jobs {
-            client.cancel_jobs(set, ids, &self.reason).await?;
-        }
-        print_states(&client, jobs, printer).await
+        let cancel = async |client: &Client, jobs: &JobChoice| client.cancel(jobs, &self.reason).await;
+        act(connection, &self.selection, "cancelled", cancel, printer).await
     }
 }
 
-/// Change the priority of jobs or of a whole job set.
+/// Change the priority of jobs, arrays or a whole job set.
 #[derive(clap::Args)]
 pub struct ReprioritizeArgs {
     /// The new priority. Within a queue, a lower number goes first, so -1 goes before the default.
@@ -52,25 +52,16 @@ pub struct ReprioritizeArgs {
 
 impl ReprioritizeArgs {
     pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
-        let client = connection.connect().await?;
-        if let Some(set) = self.selection.find_job_set(&client).await? {
-            client.reprioritize_job_set(&set, self.priority).await?;
-            return print_job_set("reprioritised", &set, printer);
-        }
-        let jobs = group_by_job_set(&client, &self.selection.jobs).await?;
-        for (set, ids) in &jobs {
-            client.reprioritize_jobs(set, ids, self.priority).await?;
-        }
-        print_states(&client, jobs, printer).await
+        let change = async |client: &Client, jobs: &JobChoice| client.set_priority(jobs, self.priority).await;
+        act(connection, &self.selection, "reprioritised", change, printer).await
     }
 }
 
 /// Preempt running jobs of a preemptible priority class.
 #[derive(clap::Args)]
 pub struct PreemptArgs {
-    /// The ids of the jobs.
-    #[arg(value_name = "JOB", required = true)]
-    jobs: Vec<JobId>,
+    #[command(flatten)]
+    selection: JobSelectionArgs,
     /// Why the jobs are preempted. Their events give this reason.
     #[arg(long, default_value = "")]
     reason: String,
@@ -78,64 +69,142 @@ pub struct PreemptArgs {
 
 impl PreemptArgs {
     pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
-        let client = connection.connect().await?;
-        let jobs = group_by_job_set(&client, &self.jobs).await?;
-        for (set, ids) in &jobs {
-            client.preempt_jobs(set, ids, &self.reason).await?;
-        }
-        print_states(&client, jobs, printer).await
+        let preempt = async |client: &Client, jobs: &JobChoice| client.preempt(jobs, &self.reason).await;
+        act(connection, &self.selection, "preempted", preempt, printer).await
     }
 }
 
-/// The jobs to act on: either some ids, or a whole job set.
+/// Keep queued jobs from starting until they are released.
+///
+/// Jobs that have a node already go on. A held job keeps its place in its queue.
 #[derive(clap::Args)]
-struct JobSelectionArgs {
-    /// The ids of the jobs.
-    #[arg(value_name = "JOB", required_unless_present = "job_set", conflicts_with_all = ["job_set", "queue"])]
-    jobs: Vec<JobId>,
-    /// Act on every unfinished job of this job set.
+pub struct HoldArgs {
+    #[command(flatten)]
+    selection: JobSelectionArgs,
+}
+
+impl HoldArgs {
+    pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
+        let hold = async |client: &Client, jobs: &JobChoice| client.hold(jobs).await;
+        act(connection, &self.selection, "held", hold, printer).await
+    }
+}
+
+/// Let jobs that are on hold start.
+#[derive(clap::Args)]
+pub struct ReleaseArgs {
+    #[command(flatten)]
+    selection: JobSelectionArgs,
+}
+
+impl ReleaseArgs {
+    pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
+        let release = async |client: &Client, jobs: &JobChoice| client.release(jobs).await;
+        act(connection, &self.selection, "released", release, printer).await
+    }
+}
+
+/// Run the jobs or tasks again that have ended without success.
+///
+/// They keep their ids, so an array or a job set counts as succeeded once they have. The command fails if it has to leave
+/// unsuccessful jobs as they are and can rerun none.
+#[derive(clap::Args)]
+pub struct RerunArgs {
+    #[command(flatten)]
+    selection: JobSelectionArgs,
+    /// Give the jobs this many cores, such as 4 or 500m.
+    #[arg(long, value_parser = parse_amount, value_name = "QUANTITY")]
+    cpu: Option<i64>,
+    /// Give the jobs this much memory, such as 8Gi.
+    #[arg(long, value_parser = parse_amount, value_name = "QUANTITY")]
+    memory: Option<i64>,
+    /// Change the amount of another resource that the jobs ask for, such as nvidia.com/gpu=2.
+    #[arg(long = "resource", value_parser = parse_resource, value_name = "NAME=QUANTITY")]
+    others: Vec<(String, i64)>,
+    /// Give the jobs this deadline, such as 2h.
+    #[arg(long, value_parser = parse_duration, value_name = "DURATION")]
+    deadline: Option<Duration>,
+    /// Also take the jobs of an array or a job set that a user has cancelled.
     #[arg(long)]
-    job_set: Option<String>,
-    /// The queue that the job set is in.
-    #[arg(long, default_value = DEFAULT_QUEUE)]
-    queue: String,
+    cancelled: bool,
 }
 
-impl JobSelectionArgs {
-    /// Returns the job set that was named, if one was. It is an error if the set has no event, and so does not exist.
-    async fn find_job_set(&self, client: &Client) -> Result<Option<JobSet>> {
-        let Some(name) = &self.job_set else { return Ok(None) };
-        let set = JobSet::new(&self.queue, name);
-        let first_event = client.history(&set).next().await?;
-        first_event.with_context(|| format!("could not find job set {:?} in queue {:?}", set.name, set.queue))?;
-        Ok(Some(set))
+impl RerunArgs {
+    pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
+        let mut amounts = BTreeMap::from_iter(self.others);
+        amounts.extend(self.cpu.map(|amount| (CPU.into(), amount)));
+        amounts.extend(self.memory.map(|amount| (MEMORY.into(), amount)));
+        let changes = RerunJobsRequest {
+            resources: amounts.into_iter().map(|(name, amount)| (name, quantity::format(amount))).collect(),
+            deadline_seconds: self.deadline.map_or(0, |deadline| deadline.as_secs_f64().ceil() as u32),
+            cancelled: self.cancelled,
+            ..Default::default()
+        };
+        let client = connection.connect().await?;
+        let mut all = JobsChanged::default();
+        for jobs in in_parts(&client, self.selection.to_choice()).await? {
+            add_and_print_notes(&mut all, client.rerun(&jobs, changes.clone()).await?);
+        }
+        ensure!(all.changed > 0 || all.notes.is_empty(), "no job was queued again");
+        let text = format_args!("queued {} of {} jobs again", all.changed, all.changed + all.unchanged);
+        printer.result(text, json!({"changed": all.changed, "unchanged": all.unchanged}))
     }
 }
 
-/// Looks up each job's set. The server silently ignores unknown jobs, so this also catches a mistyped id before
-/// anything is changed.
-async fn group_by_job_set(client: &Client, jobs: &[JobId]) -> Result<JobsBySet> {
-    let ids: Vec<_> = jobs.iter().map(|job| job.text()).collect();
-    let details = client.job_details(&ids).await?;
-    let mut by_set = JobsBySet::new();
-    for id in ids {
-        let job = details.get(&id).with_context(|| format!("could not find job {id}"))?;
-        by_set.entry(JobSet::new(&job.queue, &job.jobset)).or_default().push(id);
+/// Makes the call, and shows what became of the jobs, since one that had already ended is left as it was.
+async fn act(
+    connection: &ConnectionArgs,
+    selection: &JobSelectionArgs,
+    past_tense: &str,
+    call: impl AsyncFn(&Client, &JobChoice) -> Result<JobsChanged, Error>,
+    printer: Printer,
+) -> Result<()> {
+    let client = connection.connect().await?;
+    let parts = in_parts(&client, selection.to_choice()).await?;
+    let mut all = JobsChanged::default();
+    for jobs in &parts {
+        add_and_print_notes(&mut all, call(&client, jobs).await?);
     }
-    Ok(by_set)
-}
-
-/// Shows what became of the jobs, since a job that had already ended is left as it was.
-async fn print_states(client: &Client, jobs: JobsBySet, printer: Printer) -> Result<()> {
-    let ids: Vec<_> = jobs.into_values().flatten().collect();
-    for (id, state) in client.job_states(&ids).await? {
-        let state = state.as_str_name();
-        printer.result(format_args!("{id} {}", state.to_lowercase()), json!({"jobId": id, "state": state}))?;
+    for jobs in &parts {
+        if let JobChoice::Set(set) = jobs {
+            let JobsChanged { changed, unchanged, .. } = all;
+            let text =
+                format_args!("{past_tense} {changed} of the {} jobs of job set {}", changed + unchanged, set.name);
+            let json = json!({"queue": set.queue, "jobSetId": set.name, "changed": changed, "unchanged": unchanged});
+            return printer.result(text, json);
+        }
+        let targets = match client.progress(jobs).await {
+            // The right to change a job does not include that to read it.
+            Err(error) if error.code() == Some(Code::PermissionDenied) => Vec::new(),
+            progress => progress?.targets,
+        };
+        for target in targets {
+            printer.result(format_args!("{} {}", target.id, describe_state(&target)), progress_json(&target))?;
+        }
     }
     Ok(())
 }
 
-fn print_job_set(past_tense: &str, set: &JobSet, printer: Printer) -> Result<()> {
-    let text = format_args!("{past_tense} the unfinished jobs of job set {}", set.name);
-    printer.result(text, json!({"queue": set.queue, "jobSetId": set.name}))
+/// Splits a list that is too long for one call. Its ids are looked up first, so that a mistyped one changes nothing.
+async fn in_parts(client: &Client, jobs: JobChoice) -> Result<Vec<JobChoice>> {
+    let mut parts = Vec::new();
+    match jobs {
+        JobChoice::Ids(ids) if ids.len() > IDS_PER_CALL => {
+            for ids in ids.chunks(IDS_PER_CALL) {
+                client.resolve_jobs(ids).await?;
+                parts.push(JobChoice::Ids(ids.into()));
+            }
+        }
+        whole => parts.push(whole),
+    }
+    Ok(parts)
+}
+
+fn add_and_print_notes(all: &mut JobsChanged, part: JobsChanged) {
+    all.changed += part.changed;
+    all.unchanged += part.unchanged;
+    for note in part.notes {
+        print_note(printable(&note));
+        all.notes.push(note);
+    }
 }

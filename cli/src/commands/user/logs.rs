@@ -5,9 +5,9 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use muster_client::api::JobState;
-use muster_client::v1::GetOutputRequest;
+use muster_client::v1::{GetOutputRequest, ListJobsRequest};
 use muster_client::{Client, Error, printable};
 use serde_json::json;
 use tokio::sync::Notify;
@@ -23,7 +23,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The output stays with the executor, and is gone when the executor or its cluster no longer has it.
 #[derive(clap::Args)]
 pub struct LogsArgs {
-    /// The job's id.
+    /// The id of a job or an array, the start of one, or ARRAY:INDEX for one task.
+    ///
+    /// An array's tasks are shown one after another. The line that names each goes to standard error.
     job: String,
     /// Keep printing new output until the job ends.
     #[arg(short, long)]
@@ -33,7 +35,36 @@ pub struct LogsArgs {
 impl LogsArgs {
     pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
         let client = connection.connect().await?;
-        let mut follower = OutputFollower::new(&client, &self.job, printer);
+        let target =
+            client.resolve_jobs(std::slice::from_ref(&self.job)).await?.pop().context("the server gave no job")?;
+        if target.tasks == 0 {
+            return self.print_output(&client, &target.id, printer).await;
+        }
+        let mut request = ListJobsRequest { id: target.id, ..Default::default() };
+        let mut unavailable = 0;
+        loop {
+            let page = client.list_jobs(request.clone()).await?;
+            for task in page.jobs.iter().filter(|task| self.follow || task.runs > 0) {
+                print_note(format_args!("==> {}:{} <==", printable(&task.array_id), task.index()));
+                // One machine that is gone must not hide the output of the others.
+                match self.print_output(&client, &task.job_id, printer).await {
+                    Err(error) if matches!(error.downcast_ref(), Some(Error::Status(_))) => {
+                        print_note(format_args!("[{}]", printable(&error.to_string())));
+                        unavailable += 1;
+                    }
+                    printed => printed?,
+                }
+            }
+            if page.next_page_token.is_empty() {
+                ensure!(unavailable == 0, "the output of {unavailable} tasks could not be fetched");
+                return Ok(());
+            }
+            request.page_token = page.next_page_token;
+        }
+    }
+
+    async fn print_output(&self, client: &Client, job: &str, printer: Printer) -> Result<()> {
+        let mut follower = OutputFollower::new(client, job, printer);
         if self.follow {
             return follower.follow(&Notify::new()).await;
         }

@@ -167,7 +167,7 @@ impl RunArgs {
                 |id: &String| printer.result(id, json!({"jobId": id, "queue": set.queue, "jobSetId": set.name}));
             job_ids.iter().try_for_each(print)
         } else if task_count > 0 {
-            follow_array(&client, &set, job_ids[0].parse()?, task_count, stop, printer).await
+            follow_array(&client, &set, &job_ids[0], task_count, stop, printer).await
         } else {
             let follower = JobFollower { client: &client, set: &set, ids: &job_ids, is_verbose, printer };
             Ok(follower.follow(stop).await?)

@@ -9,12 +9,13 @@ use std::vec;
 
 use anyhow::{Context, Result, ensure};
 use muster_client::api::{JobSubmitRequest, JobSubmitRequestItem};
-use muster_client::{Client, JobSet, Kind, printable, unique_id};
-use muster_model::{Invalid, files, require};
+use muster_client::{Client, JobChoice, JobSet, Kind, printable, unique_id};
+use muster_model::{ArrayId, Invalid, array, files, require};
 use muster_proto::json::to_json;
 use prost::Message;
 use serde_json::json;
 
+use super::progress::ProgressExit;
 use crate::args::{ConnectionArgs, DEFAULT_QUEUE};
 use crate::input::read_file;
 use crate::output::{Printer, ProgressDisplay, ignore_closed_stdout, print_note};
@@ -78,8 +79,15 @@ impl SubmitArgs {
             Some(DryRunMode::Server) => check_on_server(&connection.connect().await?, documents, printer).await,
             None => {
                 let client = connection.connect().await?;
-                let awaited = self.submit(&client, documents, printer).await?;
-                if self.wait { wait_for_jobs(&client, awaited).await } else { Ok(()) }
+                let (awaited, arrays) = self.submit(&client, documents, printer).await?;
+                let mut of_arrays = Vec::new();
+                if !arrays.is_empty() {
+                    of_arrays = client.wait_for(&JobChoice::Ids(arrays), false, None).await?.targets;
+                }
+                if !awaited.is_empty() {
+                    wait_for_jobs(&client, awaited).await?;
+                }
+                Ok(ProgressExit::check(&of_arrays)?)
             }
         }
     }
@@ -100,26 +108,36 @@ impl SubmitArgs {
         Ok(requests)
     }
 
-    /// Submits every job and prints its id. Returns the jobs to wait for, which are none without `--wait`.
-    async fn submit(&self, client: &Client, documents: Vec<JobDocument<'_>>, printer: Printer) -> Result<AwaitedJobs> {
+    /// Submits every job and prints its id. Returns the jobs and the arrays to wait for, which are none without `--wait`.
+    async fn submit(
+        &self,
+        client: &Client,
+        documents: Vec<JobDocument<'_>>,
+        printer: Printer,
+    ) -> Result<(AwaitedJobs, Vec<String>)> {
         let total = documents.iter().map(|document| document.request.job_request_items.len() as u64).sum();
         let mut progress = ProgressDisplay::new("jobs submitted");
         let mut submitted = 0;
         let mut conflicts = 0;
         let mut awaited = AwaitedJobs::new();
+        let mut arrays = Vec::new();
         for JobDocument { path, request } in documents {
             let path = path.display();
             let set = JobSet::new(request.queue, request.job_set_id);
             let mut unsent = request.job_request_items.into_iter();
             let mut sent = 0;
             while let Some(batch) = SubmitPart::take_from(&mut unsent) {
+                let is_array = batch.jobs.iter().any(|job| array::is_array(&job.annotations));
                 let results = client.submit_each(&set, batch.jobs).await.with_context(|| match sent {
                     0 => path.to_string(),
                     _ => format!("{path}: {sent} jobs were submitted; counting from the next"),
                 })?;
                 let mut ids = Vec::new();
                 for result in results {
-                    if result.error.is_empty() {
+                    if result.error.is_empty() && is_array {
+                        // Armada's call gives the id of the first task.
+                        ids.push(ArrayId::of(result.job_id.parse()?).to_string());
+                    } else if result.error.is_empty() {
                         ids.push(result.job_id);
                     } else {
                         progress.suspend(|| print_note(printable(&format!("{path}: job {sent}: {}", result.error))));
@@ -130,7 +148,9 @@ impl SubmitArgs {
                 submitted += ids.len() as u64;
                 progress.suspend(|| print_ids(&set, &ids, printer))?;
                 progress.set(submitted, total);
-                if self.wait && batch.may_repeat_earlier_jobs {
+                if self.wait && is_array {
+                    arrays.extend(ids);
+                } else if self.wait && batch.may_repeat_earlier_jobs {
                     // A repeat gets the id of the earlier job, which may be in another job set.
                     for (id, job) in client.job_details(&ids).await? {
                         awaited.entry(JobSet::new(job.queue, job.jobset)).or_default().insert(id);
@@ -145,7 +165,7 @@ impl SubmitArgs {
             conflicts == 0,
             "{conflicts} of {total} jobs were not submitted, since their clientId belongs to other work"
         );
-        Ok(awaited)
+        Ok((awaited, arrays))
     }
 }
 

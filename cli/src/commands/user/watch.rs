@@ -80,7 +80,8 @@ struct JobSetActivity {
 impl JobSetActivity {
     fn record(&mut self, event: &Event) {
         self.has_events = true;
-        if event.kind() == Kind::Submitted {
+        // A job that is rerun is queued without being submitted.
+        if matches!(event.kind(), Kind::Submitted | Kind::Queued) {
             self.unfinished_jobs.insert(event.job_id().to_owned());
         } else if event.is_final() {
             self.unfinished_jobs.remove(event.job_id());

@@ -10,6 +10,7 @@ use muster_auth::Verb;
 use muster_ingester::Error;
 use muster_model::action::{ActionEvents, JobAction};
 use muster_model::job::priority_from_double;
+use muster_model::job_reference::{JobOrArray, JobReference};
 use muster_model::{JobId, RecordId, array, excerpt, trace};
 use muster_proto::api::queue_service_server::QueueService;
 use muster_proto::api::submit_server::Submit;
@@ -121,7 +122,9 @@ impl SubmitServiceHandler {
         let Some(first) = ids.first().filter(|_| queue.is_empty() || job_set.is_empty()) else {
             return JobScope::job_set(&self.reader, queue, job_set).await;
         };
-        let id = first.parse().map_err(invalid_argument)?;
+        let id = array_named_by(first)
+            .map_or_else(|| first.parse(), |array| Ok(array.first_job()))
+            .map_err(invalid_argument)?;
         let agrees = |given: &str, actual: &str| given.is_empty() || given == actual;
         let found = self.reader.find(|snapshot| snapshot.job(id)).await?;
         let found = found.filter(|job| agrees(&queue, &job.queue) && agrees(&job_set, &job.job_set));
@@ -131,7 +134,10 @@ impl SubmitServiceHandler {
 
     async fn apply_to_ids(&self, action: JobAction, scope: &JobScope, ids: &[String]) -> Result<(), Status> {
         // A text that is not an id is passed over, like any unknown job.
-        let jobs: Vec<_> = ids.iter().filter_map(|id| id.parse().ok()).collect();
+        let mut jobs: Vec<_> = ids.iter().filter_map(|id| id.parse().ok()).collect();
+        for array in ids.iter().filter_map(|id| array_named_by(id)) {
+            jobs.extend(actions::unfinished_tasks(&self.reader, array).await?);
+        }
         self.apply(action, scope, jobs, ActionEvents::RequestAndResult).await
     }
 
@@ -157,6 +163,12 @@ pub fn trace_of<T>(request: &Request<T>) -> Option<v1::Trace> {
     let metadata = request.metadata();
     let states = metadata.get_all(trace::STATE_HEADER).into_iter().map(|state| state.as_bytes());
     metadata.get(trace::PARENT_HEADER).and_then(|parent| trace::from_headers(parent.as_bytes(), states))
+}
+
+/// Returns the array whose whole id this is.
+fn array_named_by(text: &str) -> Option<JobOrArray> {
+    let reference = text.parse::<JobReference>().ok().filter(|reference| reference.index().is_none())?;
+    reference.full_id().filter(|id| matches!(id, JobOrArray::Array(_)))
 }
 
 /// Armada's clients expect `PERMISSION_DENIED` when they submit to a queue that does not exist.

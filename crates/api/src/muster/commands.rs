@@ -5,7 +5,7 @@ use std::fmt::Display;
 use muster_ingester::Error;
 use muster_model::command::{self, attachments};
 use muster_model::privacy::ANONYMOUS;
-use muster_model::{RecordId, queue};
+use muster_model::{ArrayId, RecordId, queue};
 use muster_proto::v1::commands_server::Commands;
 use muster_proto::v1::{RunCommandsRequest, RunCommandsResponse, SubmittedCommand};
 use muster_secrets::AttachmentStore;
@@ -14,6 +14,7 @@ use tonic::{Request, Status};
 use crate::armada::{SubmitServiceHandler, trace_of};
 use crate::call::{Reply, invalid_argument, reply, run_blocking, to_status};
 use crate::objects::{SecretStore, vault_status};
+use crate::operations::references::with_full_ids;
 
 /// Serves `muster.v1.Commands` for one call.
 pub struct CommandsHandler {
@@ -42,8 +43,13 @@ impl CommandsHandler {
 impl Commands for CommandsHandler {
     async fn run_commands(&self, request: Request<RunCommandsRequest>) -> Reply<RunCommandsResponse> {
         let trace = trace_of(&request);
-        let request = request.into_inner();
+        let mut request = request.into_inner();
         self.jobs.authorize(if request.queue.is_empty() { queue::DEFAULT_NAME } else { &request.queue }).await?;
+        for command in &mut request.commands {
+            for list in &mut command.after {
+                *list = with_full_ids(&self.jobs.access, &self.jobs.reader, list).await?;
+            }
+        }
         let config = self.jobs.reader.journal().snapshot().config.clone().ok_or_else(|| to_status(Error::Behind))?;
         let lower = move || command::lower(request, &config, &RecordId::generate().job(0).text());
         let lowered = run_blocking(lower).await?.map_err(invalid_argument)?;
@@ -74,7 +80,9 @@ impl Commands for CommandsHandler {
             store.keep(sealed).await.map_err(vault_status)?;
         }
 
-        let mut ids = items.into_iter().map(|item| item.job_id);
+        // Armada's answer has the id of an array's first task.
+        let array_id = |first: &str| first.parse().ok().filter(|_| task_count > 0).map(ArrayId::of);
+        let mut ids = items.into_iter().map(|item| array_id(&item.job_id).map_or(item.job_id, |id| id.to_string()));
         let submitted = |count| SubmittedCommand { job_ids: ids.by_ref().take(count).collect(), task_count };
         reply(RunCommandsResponse { queue, job_set, commands: job_counts.into_iter().map(submitted).collect() })
     }

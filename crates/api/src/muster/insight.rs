@@ -8,8 +8,9 @@ use muster_proto::v1::{DescribeJobRequest, GetOverviewRequest, GetTrendsRequest,
 use tonic::{Request, Status};
 
 use super::job_description::describe_job;
-use crate::call::{AccessControl, Reply, StateReader, invalid_argument, job_not_found, reply, to_status};
+use crate::call::{AccessControl, Reply, StateReader, job_not_found, reply, to_status};
 use crate::monitoring::{OverviewCache, TrendRecorder, compute_overview};
+use crate::operations::references::resolve_job;
 
 /// Serves `muster.v1.Insight` for one call.
 pub struct InsightHandler {
@@ -55,7 +56,7 @@ impl Insight for InsightHandler {
     }
 
     async fn describe_job(&self, request: Request<DescribeJobRequest>) -> Reply<JobDescription> {
-        let id = request.get_ref().job_id.parse().map_err(invalid_argument)?;
+        let id = resolve_job(&self.access, &self.reader, &request.get_ref().job_id).await?;
         let queue = self.access.readable_job(id).await?.queue;
         let caller = self.access.caller().clone();
         // A job's owner may read the job without being allowed to watch its queue.

@@ -2,6 +2,7 @@
 //! call for.
 //!
 //! - `query` answers questions about jobs, job sets and nodes. `dry_run` and `job_set_status` are two of its answers.
+//! - `jobs` follows jobs, arrays and job sets by the names that people give them, and makes `job_changes`.
 //! - `insight` gives the web page its overview and trends, and a `job_description`.
 //! - `commands` submits commands, as `muster run` does.
 //! - `objects` reads and writes workloads and settings.
@@ -13,9 +14,11 @@ mod cell;
 mod commands;
 mod dry_run;
 mod insight;
+mod job_changes;
 mod job_description;
 mod job_set_status;
 mod job_sets;
+mod jobs;
 mod objects;
 mod query;
 mod upgrade;
@@ -25,6 +28,7 @@ pub use cell::CellHandler;
 pub use commands::CommandsHandler;
 pub use insight::InsightHandler;
 pub use job_sets::JobSetsHandler;
+pub use jobs::NamedJobsHandler;
 pub use objects::ObjectsHandler;
 pub use query::QueryHandler;
 pub use upgrade::{ReplicaLevelSource, ReplicaLevels};

@@ -22,12 +22,12 @@ use tonic::{Request, Status};
 use super::dry_run::dry_run;
 use super::job_set_status::job_set_status;
 use crate::call::{
-    AccessControl, JobScope, Reply, StateReader, StreamLimit, invalid_argument, job_not_found, job_set_not_found,
-    reply, to_status,
+    AccessControl, JobScope, Reply, StateReader, StreamLimit, invalid_argument, job_set_not_found, reply, to_status,
 };
 use crate::monitoring::{NodeLoad, node_loads};
-use crate::operations::explain::{explain_job, explain_shares};
+use crate::operations::explain::{explain_readable, explain_shares};
 use crate::operations::output::{fetch_output, send_input};
+use crate::operations::references::{not_found, resolve_job, resolve_one};
 
 /// Serves `muster.v1.Query` for one call.
 pub struct QueryHandler {
@@ -61,6 +61,12 @@ impl Query for QueryHandler {
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
         let request = request.into_inner();
+        if !request.id.is_empty() {
+            let named = resolve_one(&self.access, &self.reader, &request.id).await?;
+            return reply(
+                self.reader.read(move |snapshot| listing::list_named_jobs(snapshot, &named, &request)).await?,
+            );
+        }
         let visibility = self.visibility(&request.queue, "").await?;
         let may_scan = listing::sorting_reads_every_job(request.order());
         reply(self.read_jobs(may_scan, move |snapshot| listing::list_jobs(snapshot, &visibility, &request)).await?)
@@ -155,8 +161,8 @@ impl Query for QueryHandler {
     }
 
     async fn explain(&self, request: Request<ExplainRequest>) -> Reply<Explanation> {
-        let id = request.get_ref().job_id.parse().map_err(invalid_argument)?;
-        reply(explain_job(&self.access, &self.reader, id).await?.ok_or_else(|| job_not_found(id))?)
+        let named = resolve_one(&self.access, &self.reader, &request.get_ref().job_id).await?;
+        reply(explain_readable(&self.access, &self.reader, named.clone()).await?.ok_or_else(|| not_found(&named))?)
     }
 
     async fn get_shares(&self, request: Request<GetSharesRequest>) -> Reply<Shares> {
@@ -186,7 +192,7 @@ impl Query for QueryHandler {
     /// Gives a piece of the output of the named run, or else of the job's latest run.
     async fn get_output(&self, request: Request<GetOutputRequest>) -> Reply<GetOutputResponse> {
         let GetOutputRequest { job_id, offset, run_id, follow, attached } = request.get_ref();
-        let id = job_id.parse().map_err(invalid_argument)?;
+        let id = resolve_job(&self.access, &self.reader, job_id).await?;
         let job = if *attached { self.access.own_job(id).await? } else { self.access.readable_job(id).await? }.job;
         let wanted: RunId =
             if run_id.is_empty() { id.run(job.attempts()) } else { run_id.parse().map_err(invalid_argument)? };

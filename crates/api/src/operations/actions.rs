@@ -4,9 +4,12 @@
 //! record to the state) checks each one again.
 
 use muster_ingester::Snapshot;
-use muster_model::JobId;
 use muster_model::action::{ActionEvents, JOBS_PER_RECORD, JobAction};
 use muster_model::job::Job;
+use muster_model::job_reference::JobOrArray;
+use muster_model::{JobId, RecordId};
+use muster_proto::v1::record::Body;
+use muster_query::named_jobs::{NamedJobs, UNFINISHED};
 use muster_query::permissions::{is_allowed, refusal_of_action, verb_for};
 use tonic::Status;
 
@@ -20,14 +23,36 @@ pub async fn apply(
     jobs: &[JobId],
     events: ActionEvents,
 ) -> Result<(), Status> {
+    apply_and_count(action, writer, scope, jobs, events).await.map(drop)
+}
+
+/// Like [`apply`], and returns how many of the jobs it has changed.
+pub async fn apply_and_count(
+    action: &JobAction,
+    writer: &RecordWriter,
+    scope: &JobScope,
+    jobs: &[JobId],
+    events: ActionEvents,
+) -> Result<u64, Status> {
     action.check().map_err(invalid_argument)?;
     if let JobAction::Reprioritize { priority: ..0 } = action {
         writer.require_level(2, "a negative priority")?;
     }
+    write_in_parts(writer, jobs, |jobs| action.to_record(&scope.queue, &scope.job_set, jobs, events)).await
+}
+
+/// Writes as many records as it takes to list the jobs, and returns how many jobs they have changed.
+pub async fn write_in_parts(
+    writer: &RecordWriter,
+    jobs: &[JobId],
+    to_record: impl Fn(&[JobId]) -> Body,
+) -> Result<u64, Status> {
+    let mut changed = 0;
     for jobs in jobs.chunks(JOBS_PER_RECORD) {
-        writer.write(action.to_record(&scope.queue, &scope.job_set, jobs, events)).await?;
+        let (_, outcome) = writer.write_with_id(RecordId::generate(), to_record(jobs)).await.map_err(to_status)?;
+        changed += (jobs.len() - outcome.unchanged.len()) as u64;
     }
-    Ok(())
+    Ok(changed)
 }
 
 /// Returns those of the jobs to act on, if the caller may do the action to them.
@@ -72,6 +97,21 @@ pub async fn unfinished_jobs(
             Ok(jobs)
         })
         .await
+}
+
+/// Lists the unfinished tasks of an array, which are none if it does not exist.
+pub async fn unfinished_tasks(reader: &StateReader, array: JobOrArray) -> Result<Vec<JobId>, Status> {
+    let list = move |state: &Snapshot| {
+        let mut tasks = Vec::new();
+        if let Some(named) = NamedJobs::find(state, array)? {
+            named.for_each(state, &UNFINISHED, |task| {
+                tasks.push(task.id);
+                Ok(())
+            })?;
+        }
+        Ok(tasks)
+    };
+    reader.read(list).await
 }
 
 /// Whether the value is in the filter's list. An empty list lets everything through.

@@ -1,12 +1,14 @@
-//! Explains why a job waits, and what share of the fleet each queue gets. Both functions check permissions.
+//! Explains why a job waits, and what share of the fleet each queue gets. These functions check permissions.
 
 use std::mem;
 
 use muster_auth::Permission;
 use muster_model::JobId;
+use muster_model::job_reference::JobOrArray;
 use muster_proto::v1::reason::Code;
 use muster_proto::v1::{Explanation, Reason};
-use muster_query::explain::explain;
+use muster_query::explain::explain_named;
+use muster_query::named_jobs::NamedJobs;
 use muster_scheduler::{View, describe_queue};
 use tonic::Status;
 
@@ -18,14 +20,20 @@ pub async fn explain_job(
     reader: &StateReader,
     id: JobId,
 ) -> Result<Option<Explanation>, Status> {
-    if access.find_readable_job(id).await?.is_none() {
-        return Ok(None);
-    }
+    let Some(listed) = access.find_readable_job(id).await? else { return Ok(None) };
+    explain_readable(access, reader, NamedJobs::new(JobOrArray::Job(id), listed)).await
+}
+
+/// Like [`explain_job`], for a job or an array that the caller is known to be allowed to read.
+pub async fn explain_readable(
+    access: &AccessControl,
+    reader: &StateReader,
+    named: NamedJobs,
+) -> Result<Option<Explanation>, Status> {
     let sees_cluster = access.caller().has(Permission::ViewCluster);
     reader
         .scan(move |snapshot| {
-            let Some(listed) = snapshot.job(id)? else { return Ok(None) };
-            let mut explanation = explain(snapshot, &listed)?;
+            let Some(mut explanation) = explain_named(snapshot, &named)? else { return Ok(None) };
             if !sees_cluster {
                 hide_reserving_gangs(&mut explanation);
             }

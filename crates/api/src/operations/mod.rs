@@ -3,5 +3,7 @@
 
 pub mod actions;
 pub mod explain;
+pub mod holds;
 pub mod nodes;
 pub mod output;
+pub mod references;

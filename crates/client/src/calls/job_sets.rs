@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::job_set::JobSet;
 
 /// A long wait is made of several calls, so that each outage of the server gets the client's whole patience.
-const MAX_WAIT_PER_CALL: Duration = Duration::from_secs(10);
+pub(super) const MAX_WAIT_PER_CALL: Duration = Duration::from_secs(10);
 
 /// Job sets.
 impl Client {

@@ -7,7 +7,10 @@ mod cell;
 mod commands;
 mod job_sets;
 mod jobs;
+mod named_jobs;
 mod nodes;
 mod objects;
 mod queues;
 mod retry_policies;
+
+pub use named_jobs::JobChoice;

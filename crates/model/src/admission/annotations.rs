@@ -3,10 +3,10 @@
 
 use std::collections::BTreeMap;
 
-use muster_proto::v1::{Config, GangTerms, Shape};
+use muster_proto::v1::{Array, Config, GangTerms, Shape};
 
 use crate::command::{self, attachments};
-use crate::{Invalid, Time, array, check_name, dependency, excerpt, gang, require, run_options, spec};
+use crate::{Invalid, Time, array, check_name, dependency, excerpt, gang, require, retry, run_options, spec};
 
 const PRICE_BAND: &str = "armadaproject.io/priceBand";
 
@@ -15,6 +15,7 @@ const OWN_PREFIX: &str = "muster/";
 /// Every annotation that starts with [`OWN_PREFIX`] and that a job may have.
 const OWN_ANNOTATIONS: &[&str] = &[
     array::ANNOTATION,
+    array::ENTRIES,
     attachments::ANNOTATION,
     command::ANNOTATION,
     command::DIRECTORY,
@@ -29,6 +30,8 @@ const OWN_ANNOTATIONS: &[&str] = &[
     run_options::STDOUT_FILE,
     run_options::WARNING_SECONDS,
     run_options::WARNING_SIGNAL,
+    retry::ANNOTATION,
+    spec::HELD,
     spec::NOT_BEFORE,
     spec::REQUEUE_ON_PREEMPTION,
 ];
@@ -60,6 +63,39 @@ pub fn take_not_before(annotations: &mut Annotations) -> Result<Option<Time>, In
     })?;
     // It is rounded up, so that the job never starts early.
     Ok(Some(Time(time.as_millisecond() + i64::from(time.subsec_nanosecond() % 1_000_000 > 0))))
+}
+
+/// Removes from a job's annotations whether it starts on hold, and returns that.
+pub fn take_held(annotations: &mut Annotations) -> Result<bool, Invalid> {
+    let is_held = read_flag(annotations, spec::HELD)?;
+    annotations.remove(spec::HELD);
+    Ok(is_held)
+}
+
+/// Returns the tasks that the job stands for, if it is an array. Lines and lists are removed from the annotations,
+/// since they may be long, and each task's pod would get all of them.
+pub fn take_array(annotations: &mut Annotations) -> Result<Option<Array>, Invalid> {
+    let entries = annotations.remove(array::ENTRIES);
+    let indexes = annotations.get(array::ANNOTATION);
+    let array = match (&entries, indexes) {
+        (Some(entries), indexes) => array::from_entries(entries, indexes.map_or("", String::as_str))?,
+        (None, Some(indexes)) => array::parse(indexes)?,
+        (None, None) => return Ok(None),
+    };
+    if indexes.is_some_and(|indexes| indexes.contains(',')) {
+        annotations.remove(array::ANNOTATION);
+    }
+    Ok(Some(array))
+}
+
+/// Checks the retries that a job asks for, and that nothing else about it rules them out.
+pub fn check_retries(annotations: &Annotations, is_in_gang: bool) -> Result<(), Invalid> {
+    if retry::read_own_retries(annotations)? > 0 {
+        require!(!is_in_gang, "a member of a gang cannot have retries, since it would run again without the others");
+        let fails_fast = annotations.get(spec::FAIL_FAST).is_some_and(|value| value == "true");
+        require!(!fails_fast, "a job cannot have both {} and {}", retry::ANNOTATION, spec::FAIL_FAST);
+    }
+    Ok(())
 }
 
 /// Checks Armada's annotation for market scheduling, so that Muster refuses the same values as Armada does.

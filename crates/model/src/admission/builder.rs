@@ -13,7 +13,7 @@ use super::{annotations, pod};
 use crate::command::{self, attachments::AttachmentRef};
 use crate::resources::{self, Amounts};
 use crate::run_options::RunOptions;
-use crate::{Invalid, MAX_NAME_BYTES, array, check_name, dependency, excerpt, gang, job, network, require, spec};
+use crate::{Invalid, MAX_NAME_BYTES, check_name, dependency, excerpt, gang, job, network, require, spec};
 
 pub const MAX_JOBS_PER_REQUEST: usize = 100_000;
 /// The longest client id: the name that a client may give a job, so that submitting it twice creates it only once.
@@ -149,8 +149,8 @@ impl<C: Deref<Target = Config>> SubmitBuilder<C> {
         self.gang_numbers.retain(|_, number| *number as usize <= gangs);
     }
 
-    /// Adds one job. Jobs that differ only in priority, client id, external URI, earliest start and dependencies share
-    /// a spec, which is checked only once.
+    /// Adds one job. Jobs that differ only in priority, client id, external URI, earliest start, hold and dependencies
+    /// share a spec, which is checked only once.
     fn add_job(&mut self, mut item: JobSubmitRequestItem, trace: u32) -> Result<(), Invalid> {
         // First take out what each job has for itself. The rest of the item is what jobs can share.
         let priority = job::priority_from_double(mem::take(&mut item.priority))?;
@@ -161,7 +161,8 @@ impl<C: Deref<Target = Config>> SubmitBuilder<C> {
             None => Vec::new(),
         };
         let not_before = annotations::take_not_before(&mut item.annotations)?.map(|time| time.0);
-        let array = self.read_array(&item)?;
+        let held = annotations::take_held(&mut item.annotations)?;
+        let array = self.take_array(&mut item)?;
 
         let encoded_item = item.encode_to_vec();
         let known_parts = self.parts_by_item.get(&encoded_item).copied();
@@ -180,18 +181,27 @@ impl<C: Deref<Target = Config>> SubmitBuilder<C> {
         if known_parts.is_none() {
             self.parts_by_item.insert(encoded_item, parts);
         }
-        let job =
-            SubmittedJob { spec, shape, gang, priority, client_id, external_job_uri, not_before, trace, index: 0 };
+        let job = SubmittedJob {
+            spec,
+            shape,
+            gang,
+            priority,
+            client_id,
+            external_job_uri,
+            not_before,
+            trace,
+            held,
+            index: 0,
+        };
         self.submit.jobs.push(job);
         self.submit.dependencies.extend(dependencies);
         self.submit.array = array;
         Ok(())
     }
 
-    /// Returns the range of tasks that the job stands for, if it is an array.
-    fn read_array(&self, item: &JobSubmitRequestItem) -> Result<Option<Array>, Invalid> {
-        let Some(text) = item.annotations.get(array::ANNOTATION) else { return Ok(None) };
-        let array = array::parse(text)?;
+    /// Returns the tasks that the job stands for, if it is an array.
+    fn take_array(&self, item: &mut JobSubmitRequestItem) -> Result<Option<Array>, Invalid> {
+        let Some(array) = annotations::take_array(&mut item.annotations)? else { return Ok(None) };
         require!(self.is_single_job, "an array must be the only job of its request");
         require!(!item.annotations.contains_key(gang::ID), "an array cannot be in a gang");
         require!(item.queue_ttl_seconds <= 0, "an array cannot have queueTtlSeconds");
@@ -222,6 +232,7 @@ impl<C: Deref<Target = Config>> SubmitBuilder<C> {
             Some(terms) => self.add_gang(terms)?,
             None => 0,
         };
+        annotations::check_retries(&item.annotations, gang != 0)?;
         let namespace = self.namespace_for(&item.namespace).to_owned();
 
         let Submit { specs, shapes, .. } = &mut self.submit;

@@ -49,7 +49,10 @@ pub fn history_entries(
                 time: block.time,
                 requestor: block.requestor.clone(),
                 run: fact.run,
-                job_count: if let FactKind::Submitted { count } = fact.kind { count } else { 1 },
+                job_count: match fact.kind {
+                    FactKind::Submitted { count } | FactKind::Held { count, .. } => count,
+                    _ => 1,
+                },
                 place: block.places.get(fact.place as usize).filter(|_| fact.run.attempt() > 0).cloned(),
                 action,
                 detail,
@@ -65,6 +68,8 @@ fn action_and_detail(fact: &FactKind, cancel_reason: &str) -> Option<(&'static s
     let describe = |detail: &RunDetail| describe_end(&detail.message, detail.retry.is_some());
     Some(match fact {
         FactKind::Submitted { .. } => ("submitted", String::new()),
+        FactKind::Held { is_released, .. } => (if *is_released { "released" } else { "held" }, String::new()),
+        FactKind::Rerun => ("rerun", String::new()),
         FactKind::Leased => ("leased", String::new()),
         FactKind::Pending { .. } => ("pending", String::new()),
         FactKind::Running { .. } => ("running", String::new()),

@@ -258,7 +258,9 @@ impl EventRenderer<'_> {
             (FactKind::FoundSucceeded, _) => event!(Succeeded, JobSucceededEvent {}),
             (FactKind::FoundFailed { cause }, _) => event!(Failed, JobFailedEvent { reason: cause.to_string() }),
 
-            (FactKind::Pruned, _) => unreachable!("the fact of a pruned job has no events"),
+            (FactKind::Rerun, _) => event!(Queued, JobQueuedEvent {}),
+
+            (FactKind::Pruned | FactKind::Held { .. }, _) => unreachable!("these facts have no events"),
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 use muster_ingester::{Error, Snapshot};
+use muster_model::job_reference::JobOrArray;
 use muster_model::{Name, Position, RunId};
 use muster_replay::ReplayedBatch;
 
@@ -58,7 +59,10 @@ impl JobLineFilter {
     /// Returns the entry if it concerns the subject. For a single job, an entry about many is narrowed to that job.
     fn select(&mut self, entry: HistoryEntry) -> Option<HistoryEntry> {
         let is_concerned = match self.subject {
-            HistorySubject::Job(id) => {
+            HistorySubject::Job(array @ JobOrArray::Array(_)) => {
+                array.contains(entry.run.job()) || entry.for_job.is_some_and(|job| array.contains(job))
+            }
+            HistorySubject::Job(JobOrArray::Job(id)) => {
                 let first = entry.run.job().0;
                 if (first..first + u128::from(entry.job_count)).contains(&id.0) {
                     return Some(HistoryEntry { run: id.run(entry.run.attempt()), job_count: 1, ..entry });

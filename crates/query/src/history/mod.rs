@@ -6,11 +6,13 @@
 
 mod jobs;
 mod line;
+mod lookup;
 mod nodes;
 mod reader;
 mod settings;
 mod subject;
 
 pub use line::HistoryLine;
+pub use lookup::find_in_journal;
 pub use reader::HistoryReader;
 pub use subject::HistorySubject;

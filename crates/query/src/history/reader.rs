@@ -16,9 +16,10 @@ use super::line::HistoryLine;
 use super::nodes::{NODE_RECORD_KINDS, node_lines};
 use super::settings::{SettingScope, changes_a_setting, describe_setting_change, setting_in_object_change};
 use super::subject::HistorySubject;
+use crate::named_jobs::NamedJobs;
 
 /// A job's id holds the time on its writer's clock, which is assumed to be no further ahead of the log's than this.
-const CLOCK_SKEW_SECONDS: i64 = 3600;
+pub(super) const CLOCK_SKEW_SECONDS: i64 = 3600;
 
 /// Reads the history of one subject, some lines at a time.
 pub struct HistoryReader {
@@ -30,7 +31,9 @@ pub struct HistoryReader {
     queue: Option<Name>,
     /// Whether the subject has been seen in the journal. Changes to the settings are shown only from then on.
     has_appeared: bool,
-    /// Whether the subject is a job that has finished, so that nothing more can follow.
+    /// Whether the subject is a job or an array that has finished. The settings do not concern it, unless it is rerun.
+    is_finished: bool,
+    /// Whether it has also succeeded or been pruned, so that nothing more can follow.
     has_ended: bool,
     /// If the journal's early records were moved to an archive, and the subject may have had a part in them, this is
     /// the position of the last of them. The history is then only partial.
@@ -47,7 +50,7 @@ impl HistoryReader {
         on_progress: impl FnMut(Position, Position),
     ) -> Result<Self, Error> {
         let replayer = match (&subject, period.since) {
-            (&HistorySubject::Job(job), None) => replayer_before_job(log, checkpoints, job)?,
+            (&HistorySubject::Job(job), None) => replayer_before_job(log, checkpoints, job.first_job())?,
             _ => period.replayer(log, checkpoints, on_progress)?,
         };
         // This fails early if the period's end is not in the journal.
@@ -70,6 +73,7 @@ impl HistoryReader {
             until: period.until,
             queue,
             has_appeared,
+            is_finished: false,
             has_ended: false,
             archived_through: Some(log.base()).filter(|&base| base > 0 && period.since.is_none()),
         };
@@ -122,7 +126,7 @@ impl HistoryReader {
         self.has_appeared |= !lines.is_empty();
 
         let last = batch.entries.last().expect("a batch has records");
-        if !self.has_ended && ends_batch(last) && batch.accepted().any(|(entry, _)| entry.position == last.position) {
+        if !self.is_finished && ends_batch(last) && batch.accepted().any(|(entry, _)| entry.position == last.position) {
             lines.extend(self.lines_of_change(&before, &batch, last)?);
         }
         Ok(Some(lines))
@@ -130,13 +134,16 @@ impl HistoryReader {
 
     /// If the subject is a job, learns from the state whether it exists, in which queue, and whether it has finished.
     fn look_up_job(&mut self, state: &Snapshot) -> Result<(), Error> {
-        if let HistorySubject::Job(id) = self.subject
-            && let Some(listed) = state.job(id)?
-        {
-            self.has_appeared = true;
-            self.has_ended = listed.job.state.is_finished();
-            self.queue = Some(listed.queue);
-        }
+        let HistorySubject::Job(id) = self.subject else { return Ok(()) };
+        let Some(named) = NamedJobs::find(state, id)? else {
+            self.has_ended = self.has_appeared;
+            return Ok(());
+        };
+        let counts = named.counts(state)?.unwrap_or_default();
+        self.has_appeared = true;
+        self.is_finished = counts.unfinished() == 0;
+        self.has_ended = self.is_finished && counts.unsuccessful() == 0;
+        self.queue = Some(named.queue);
         Ok(())
     }
 
@@ -177,7 +184,11 @@ impl HistoryReader {
 
 /// Returns a replayer from before the job's submission: at a checkpoint that does not have the job yet if there is one,
 /// and otherwise at the journal's beginning.
-fn replayer_before_job(log: &dyn Log, checkpoints: Option<&CheckpointStore>, job: JobId) -> Result<Replayer, Error> {
+pub(super) fn replayer_before_job(
+    log: &dyn Log,
+    checkpoints: Option<&CheckpointStore>,
+    job: JobId,
+) -> Result<Replayer, Error> {
     let submitted = job.record().generated_at();
     let replayer = Replayer::near(log, checkpoints, Until::Time(submitted.plus_seconds(-CLOCK_SKEW_SECONDS)))?;
     let is_too_late = replayer.position() > log.base() && replayer.state().job(job)?.is_some();

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use muster_model::JobId;
 use muster_model::job::NodeLocation;
+use muster_model::job_reference::JobOrArray;
 
-/// The job, job set, queue or node whose history is wanted. It displays as it is named in an error.
+/// The job, array, job set, queue or node whose history is wanted. It displays as it is named in an error.
 #[derive(Clone, Debug)]
 pub enum HistorySubject {
-    Job(JobId),
+    Job(JobOrArray),
     JobSet {
         queue: String,
         job_set: String,

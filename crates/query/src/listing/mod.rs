@@ -5,6 +5,7 @@
 //!
 //! **To add a field to the job list**, add it to `JobSummary` in the `.proto` file and fill it in `summary.rs`.
 
+mod command_line;
 mod counts;
 pub mod demand;
 mod groups;
@@ -19,7 +20,7 @@ mod visibility;
 
 pub use counts::to_proto_counts;
 pub use groups::{count_jobs, group_jobs, grouping_reads_jobs};
-pub use jobs::{list_jobs, list_units};
+pub use jobs::{list_jobs, list_named_jobs, list_units};
 pub use order::sorting_reads_every_job;
 pub use reader::{JobReader, current_place};
 pub use selection::check_scope;

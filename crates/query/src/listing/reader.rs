@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use muster_ingester::{Error, ListedJob, Snapshot};
-use muster_model::Time;
+use muster_ingester::{Error, ListedJob, Snapshot, Submission};
 use muster_model::job::{JobState, NodeLocation, ShapeId};
+use muster_model::{RecordId, Time};
 use muster_proto::v1::Shape;
 
+use super::command_line::command_line;
 use super::selection::{JobSelection, is_empty_or_equal};
 use crate::search::{SearchDirection, search};
 
@@ -20,16 +21,25 @@ pub fn current_place(listed: &ListedJob) -> Option<&NodeLocation> {
 pub struct JobReader<'a> {
     pub snapshot: &'a Snapshot,
     shape_of: Box<dyn FnMut(ShapeId) -> Result<Arc<Shape>, Error> + 'a>,
+    /// The command that was asked for last, by its submission and the index of its spec there.
+    last_command: Option<((RecordId, u32), String)>,
 }
 
 impl<'a> JobReader<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, shape_of: Box::new(snapshot.shape_reader()) }
+        Self { snapshot, shape_of: Box::new(snapshot.shape_reader()), last_command: None }
     }
 
     /// Returns the job's requests and constraints, which the state keeps once for all jobs that have the same.
     pub fn shape(&mut self, listed: &ListedJob) -> Result<Arc<Shape>, Error> {
         (self.shape_of)(listed.job.shape)
+    }
+
+    /// Returns the job's command. Neighbours mostly share a spec, whose pod is then decoded only once.
+    pub fn command(&mut self, listed: &ListedJob, submission: &Submission) -> String {
+        let spec = (listed.id.record(), submission.job(listed.id).spec);
+        self.last_command.take_if(|(last_spec, _)| *last_spec != spec);
+        self.last_command.get_or_insert_with(|| (spec, command_line(submission.spec(listed.id)))).1.clone()
     }
 
     pub fn owner(&self, listed: &ListedJob) -> Result<String, Error> {

@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 use muster_model::array::job_count;
+use muster_model::job_reference::JobOrArray;
 use muster_model::{JobId, RecordId, RunId};
 use muster_proto::fields;
 use muster_proto::json::descriptor_of;
@@ -19,7 +20,7 @@ pub struct RecordFilter {
     pub principal: Option<String>,
     pub queue: Option<String>,
     pub job_set: Option<String>,
-    pub job: Option<JobId>,
+    pub job: Option<JobOrArray>,
 }
 
 /// Applies a [`RecordFilter`] to the records in their order.
@@ -56,7 +57,8 @@ impl RecordMatcher {
         if let Some(Body::Submit(submit)) = &record.body {
             let id = RecordId::from(record.id.unwrap_or_default());
             is_in_scope = allows(queue, &submit.queue) && allows(job_set, &submit.job_set);
-            has_job = job.is_none_or(|job| job.record() == id && job.index() < job_count(submit));
+            has_job =
+                job.map(JobOrArray::first_job).is_none_or(|job| job.record() == id && job.index() < job_count(submit));
             if is_in_scope && self.filters_by_queue_or_job_set() {
                 self.matching_submissions.insert(id);
             }
@@ -69,7 +71,11 @@ impl RecordMatcher {
             is_in_scope = !self.filters_by_queue_or_job_set()
                 || job_set.is_none() && named_queue().is_some_and(|name| allows(queue, name))
                 || named_jobs.iter().any(|job| self.matching_submissions.contains(&job.record()));
-            has_job = job.is_none_or(|job| named_jobs.contains(&job));
+            let held_arrays = if let Some(Body::Hold(hold)) = &record.body { &hold.arrays[..] } else { &[] };
+            has_job = job.is_none_or(|job| {
+                named_jobs.iter().any(|&named| job.contains(named))
+                    || held_arrays.contains(&job.first_job().record().into())
+            });
         }
         is_in_scope && has_job && allows(principal, &record.principal)
     }
@@ -102,6 +108,9 @@ fn jobs_named_in(body: &Body) -> Vec<JobId> {
         Body::Cancel(cancel) => cancel.jobs.clone(),
         Body::Reprioritize(reprioritize) => reprioritize.jobs.clone(),
         Body::Preempt(preempt) => preempt.jobs.clone(),
+        // An array goes by its record's id, which is also its first task's.
+        Body::Hold(hold) => [&hold.arrays[..], &hold.jobs].concat(),
+        Body::Rerun(rerun) => rerun.jobs.clone(),
         Body::RunReports(batch) => batch.reports.iter().filter_map(|report| report.run).collect(),
         Body::Silence(silence) => {
             silence.expiries.iter().chain(&silence.unanswered).filter_map(|report| report.run).collect()

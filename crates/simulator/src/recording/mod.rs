@@ -33,7 +33,7 @@ use crate::scenario::MAX_JOBS;
 const JOB_RECORD_KINDS: [&str; 7] = ["submit", "round", "runReports", "tick", "cancel", "reprioritize", "preempt"];
 
 /// The kinds of record with which users act on jobs.
-const USER_RECORD_KINDS: [&str; 4] = ["submit", "cancel", "reprioritize", "preempt"];
+const USER_RECORD_KINDS: [&str; 5] = ["submit", "cancel", "reprioritize", "preempt", "hold"];
 
 const DEPENDENCIES_NOTE: &str = "dependencies are left out, so jobs that had any may start earlier than they could";
 

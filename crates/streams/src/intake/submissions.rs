@@ -135,7 +135,7 @@ impl SubmissionDrafter<'_> {
         let namespace = &items.first()?.namespace;
         let is_plain = |item: &JobSubmitRequestItem| {
             item.namespace == *namespace
-                && [array::ANNOTATION, dependency::ANNOTATION, gang::ID]
+                && [array::ANNOTATION, array::ENTRIES, dependency::ANNOTATION, gang::ID]
                     .iter()
                     .all(|&key| !item.annotations.contains_key(key))
         };

@@ -56,10 +56,14 @@ pub fn known_host_name(membership: &Membership, index: u32) -> Option<String> {
     if membership.indexed { Some(format!("{}-{index}", membership.name)) } else { pod_name(membership, index) }
 }
 
-/// Turns the spec that an array's tasks share into one task's, by giving its containers the task's index.
-pub fn specialize_array_task(spec: &mut JobSpec, index: u64) {
+/// Turns the spec that an array's tasks share into one task's, by giving its containers the task's index, and its line
+/// if it has one.
+pub fn specialize_array_task(spec: &mut JobSpec, index: u32, entry: Option<&str>) {
     let pod = spec.pod.get_or_insert_default();
-    let patch = Some(Container { env: vec![env_var(array::INDEX_VARIABLE, index)], ..Default::default() });
+    let mut env = vec![env_var(array::INDEX_VARIABLE, index)];
+    // Kubernetes expands `$(NAME)` in a value, and reads `$$` as one dollar sign.
+    env.extend(entry.map(|line| env_var(array::ENTRY_VARIABLE, line.replace('$', "$$"))));
+    let patch = Some(Container { env, ..Default::default() });
     let (main, init) = pod.container_counts();
     pod.patch_containers(&vec![patch.clone(); main], &vec![patch; init]);
 }

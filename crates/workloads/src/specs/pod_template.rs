@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use muster_model::privacy::LAST_APPLIED;
-use muster_model::{Invalid, array, dependency, excerpt, require};
+use muster_model::{Invalid, array, dependency, excerpt, require, retry};
 use muster_proto::core::{PodSpec, PodTemplateSpec};
 use muster_proto::meta::ObjectMeta;
 use schemars::JsonSchema;
@@ -85,7 +85,7 @@ impl PodTemplate {
         let pod = self.pod();
         let mut names = BTreeSet::new();
         check_labels_and_annotations(self.metadata()).map_err(|Invalid(cause)| Invalid(format!("{path}{cause}")))?;
-        for key in [array::ANNOTATION, dependency::ANNOTATION] {
+        for key in [array::ANNOTATION, array::ENTRIES, dependency::ANNOTATION, retry::ANNOTATION] {
             require!(self.annotation(key).is_none(), "{path}metadata.annotations: a workload cannot have {key}");
         }
         let size = self.annotation(keys::SLICE_SIZE).map(str::parse::<u32>);

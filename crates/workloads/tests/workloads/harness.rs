@@ -262,17 +262,9 @@ impl Harness {
             member::specialize_member(&mut spec, submitted.index);
             self.specs.insert(id, spec);
             let job = Job {
-                not_before: None,
                 state: JobState::Leased,
-                shape: ShapeId(1),
-                priority: 0,
-                changed: self.now,
-                gang: None,
-                expires: None,
                 runs: vec![Run::leased(node.clone(), self.now, ShapeId(1), 0, lease::Reason::default())],
-                ending: None,
-                blockers: 0,
-                awaited: false,
+                ..Job::queued(ShapeId(1), 0, self.now)
             };
             self.jobs.insert(id, job);
         }

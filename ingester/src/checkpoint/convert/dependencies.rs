@@ -1,6 +1,7 @@
 //! Converts waiters to and from a checkpoint's messages. A waiter is a job that waits for another job or for a job set.
 //! In the state, that target is part of the row's key.
 
+use muster_model::ArrayId;
 use muster_proto::state;
 
 use super::common::import_id;
@@ -21,7 +22,7 @@ fn without_target(Waiter { job, condition }: Waiter) -> state::Waiter {
 pub fn import_waiter(waiter: state::Waiter) -> (DependencyTarget, Waiter) {
     let state::Waiter { job, condition, target_job, queue, job_set } = waiter;
     let target = match target_job {
-        Some(id) => DependencyTarget::Job(id.into()),
+        Some(id) => ArrayId::from_bits(id.into()).map_or(DependencyTarget::Job(id.into()), DependencyTarget::Array),
         None => DependencyTarget::JobSet(JobSetKey::new(&queue, &job_set)),
     };
     (target, Waiter { job: import_id(job), condition })

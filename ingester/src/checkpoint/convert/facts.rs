@@ -61,6 +61,10 @@ fn export_fact(Fact { run, place, kind }: Fact) -> state::Fact {
         },
         FactKind::Rejected { cause } => with_cause(Kind::Rejected, cause),
         FactKind::GangTimedOut { cause } => with_cause(Kind::GangTimedOut, cause),
+        FactKind::Held { count, is_released } => {
+            state::Fact { count, ..plain(if is_released { Kind::Released } else { Kind::Held }) }
+        }
+        FactKind::Rerun => plain(Kind::Rerun),
         FactKind::FoundSucceeded => plain(Kind::FoundSucceeded),
         FactKind::FoundFailed { cause } => with_cause(Kind::FoundFailed, cause),
     }
@@ -95,6 +99,8 @@ fn import_fact(fact: state::Fact) -> Fact {
         },
         Kind::Rejected => FactKind::Rejected { cause: cause() },
         Kind::GangTimedOut => FactKind::GangTimedOut { cause: cause() },
+        Kind::Held | Kind::Released => FactKind::Held { count, is_released: kind == Kind::Released },
+        Kind::Rerun => FactKind::Rerun,
         Kind::FoundSucceeded => FactKind::FoundSucceeded,
         Kind::FoundFailed => FactKind::FoundFailed { cause: cause() },
     };

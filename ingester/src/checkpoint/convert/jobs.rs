@@ -15,7 +15,22 @@ use crate::store::rows::ArrayRow;
 
 /// `index` is the job's index in its submission, from which its id follows.
 pub fn export_job(index: u32, job: Job) -> state::Job {
-    let Job { state, shape, priority, changed, gang, expires, runs, ending, not_before, blockers, awaited } = job;
+    let Job {
+        state,
+        shape,
+        priority,
+        changed,
+        gang,
+        expires,
+        runs,
+        ending,
+        not_before,
+        blockers,
+        awaited,
+        is_held,
+        is_held_back_again,
+        runs_before_rerun,
+    } = job;
     let export_ending = |ending: Arc<Termination>| {
         let Termination { cause, requestor } = Arc::unwrap_or_clone(ending);
         Box::new(state::Ending { cause: export_cause(&cause), requestor })
@@ -33,6 +48,9 @@ pub fn export_job(index: u32, job: Job) -> state::Job {
         not_before: not_before.map(|time| time.0),
         blockers,
         awaited,
+        held: is_held,
+        held_back_again: is_held_back_again,
+        runs_before_rerun: runs_before_rerun.into(),
     }
 }
 
@@ -53,6 +71,9 @@ pub fn import_job(job: state::Job) -> Result<Job, Error> {
         not_before: job.not_before.map(Time),
         blockers: job.blockers,
         awaited: job.awaited,
+        is_held: job.held,
+        is_held_back_again: job.held_back_again,
+        runs_before_rerun: job.runs_before_rerun as u16,
     })
 }
 
@@ -160,6 +181,7 @@ pub fn export_array(array: ArrayRow) -> state::Array {
         not_before,
         blockers,
         failed_dependency: doom,
+        is_held,
     } = array;
     state::Array {
         untouched: Some(export_job(0, task_template)),
@@ -168,6 +190,7 @@ pub fn export_array(array: ArrayRow) -> state::Array {
         unfinished,
         not_before: not_before.map(|time| time.0),
         unmet_dependencies: blockers,
+        held: is_held,
         doomed: doom.as_ref().map(|(time, _)| time.0),
         doom: doom.and_then(|(_, cause)| export_cause(&cause)),
     }
@@ -175,7 +198,7 @@ pub fn export_array(array: ArrayRow) -> state::Array {
 
 /// `submit` and `position` are those of the array's submission.
 pub fn import_array(array: state::Array, submit: &Submit, position: Position) -> Result<ArrayRow, Error> {
-    let range = submit.array.ok_or_else(|| unreadable("a submission that is no array holds tasks back"))?;
+    let range = submit.array.as_ref().ok_or_else(|| unreadable("a submission that is no array holds tasks back"))?;
     Ok(ArrayRow {
         queue: submit.queue.as_str().into(),
         job_set: submit.job_set.as_str().into(),
@@ -188,6 +211,7 @@ pub fn import_array(array: state::Array, submit: &Submit, position: Position) ->
         unfinished: array.unfinished,
         not_before: array.not_before.map(Time),
         blockers: array.unmet_dependencies,
+        is_held: array.held,
         failed_dependency: array.doomed.map(|time| (Time(time), import_cause(array.doom))),
     })
 }

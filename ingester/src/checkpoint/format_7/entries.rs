@@ -158,6 +158,12 @@ fn read_dependencies(db: &TablesV7, sink: EntrySink) -> Result<(), Error> {
         sink(Kind::Waiter(state::Waiter { queue: key.name(), job_set: key.name(), ..waiter(row) }))
     })?;
     db.scan(tables::AWAITED_SETS, |mut key, (unfinished, has_failure)| {
-        sink(Kind::AwaitedSet(state::AwaitedSet { queue: key.name(), name: key.name(), unfinished, has_failure }))
+        sink(Kind::AwaitedSet(state::AwaitedSet {
+            queue: key.name(),
+            name: key.name(),
+            unfinished,
+            has_failure,
+            array: None,
+        }))
     })
 }

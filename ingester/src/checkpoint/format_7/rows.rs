@@ -312,6 +312,7 @@ impl From<ArrayV7> for state::Array {
         Self {
             untouched: Some(task_template.into_entry(0)),
             not_before: None,
+            held: false,
             next,
             queued,
             unfinished,
@@ -365,7 +366,7 @@ impl JobV7 {
             ending,
             blockers,
             awaited,
-            not_before: None,
+            ..Default::default()
         }
     }
 }

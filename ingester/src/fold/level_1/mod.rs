@@ -7,7 +7,7 @@
 mod sentences;
 
 use muster_model::{Cause, config};
-use muster_proto::v1::{Source, record::Body};
+use muster_proto::v1::{Source, dependency::Target, record::Body};
 
 use crate::refusal::Refusal;
 
@@ -38,8 +38,16 @@ pub fn drop_later_fields(source: Option<&mut Source>, body: &mut Body) {
             for job in &mut submit.jobs {
                 job.not_before = None;
                 job.priority = as_32_bits(job.priority);
+                job.held = false;
             }
             submit.shapes.iter_mut().for_each(|shape| shape.user.clear());
+            for dependency in &mut submit.dependencies {
+                dependency.target.take_if(|target| matches!(target, Target::Array(_)));
+            }
+            if let Some(array) = &mut submit.array {
+                array.later_ranges.clear();
+                array.entries.clear();
+            }
             submit.object.as_mut()
         }
         Body::Reprioritize(request) => {

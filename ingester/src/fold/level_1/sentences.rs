@@ -118,6 +118,7 @@ fn describe_term(term: Term) -> &'static str {
 fn describe_target(dependency: &Dependency) -> String {
     match &dependency.target {
         Some(Target::JobId(id)) => format!("job {}", JobId::from(*id)),
+        Some(Target::Array(_)) => "an array".into(),
         Some(Target::ClientId(name)) => format!("client id {:?}", excerpt(name)),
         Some(Target::JobSet(name)) => format!("job set {:?}", excerpt(name)),
         None => String::new(),

@@ -1,18 +1,20 @@
 //! The arrays that still hold tasks back.
 //!
 //! An array is a submission whose one job stands for many tasks. The fold releases the tasks to the scheduler a few at
-//! a time, and forgets the array once it has released the last.
+//! a time, and forgets the array once it has released the last. A hold or a rerun makes it remember the array again.
 
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 use muster_model::change::Change;
-use muster_model::{Cause, JobId, RecordId};
+use muster_model::job::Job;
+use muster_model::{Cause, JobId, RecordId, Time};
+use muster_proto::v1::Submit;
 
 use crate::error::Error;
 use crate::fold::transaction::Transaction;
 use crate::store::rows::{ArrayRow, Deadline};
-use crate::store::{RowBatch, Snapshot};
+use crate::store::{ListedJob, RowBatch, Snapshot};
 
 /// Every array that still holds back a task, by the id of the record that submitted it.
 pub struct Arrays {
@@ -39,6 +41,43 @@ impl Arrays {
     pub fn insert(&mut self, record: RecordId, array: ArrayRow) {
         self.rows.insert(record, array);
         self.to_review.insert(record);
+    }
+
+    /// Gives an array its row back, unless it has one. `first` is its first task, and `submit` its submission.
+    ///
+    /// The released tasks are counted in the store, so call this before the record changes any task, and only after
+    /// every earlier record has been committed.
+    pub fn reopen(&mut self, tx: &mut Transaction, first: &ListedJob, submit: &Submit) -> Result<(), Error> {
+        let record = first.id.record();
+        let Some(array) = submit.array.as_ref().filter(|_| !self.contains(record)) else { return Ok(()) };
+        let not_before = submit.jobs[0].not_before.map(Time).filter(|&time| time > tx.now());
+        if let Some(time) = not_before {
+            Deadline::ArrayStart(record).put(time, &mut tx.batch);
+            tx.changes.push(Change::Deadline(time));
+        }
+        let mut row = ArrayRow {
+            queue: first.queue.clone(),
+            job_set: first.job_set.clone(),
+            position: first.position,
+            tasks: array.tasks,
+            max_running: array.max_running,
+            // Every task has a row by now, so only the shape of this one is ever read.
+            task_template: Job { blockers: 1, ..Job::queued(first.job.shape, first.job.priority, first.job.changed) },
+            next: array.tasks,
+            queued: 0,
+            unfinished: 0,
+            not_before,
+            blockers: not_before.is_some().into(),
+            failed_dependency: None,
+            is_held: false,
+        };
+        tx.stored.for_each_live_job_beside(first, |_, task| {
+            row.queued += u32::from(task.is_ready());
+            row.unfinished += u32::from(!task.is_held_back());
+            Ok(())
+        })?;
+        self.insert(record, row);
+        Ok(())
     }
 
     /// Returns the job's array for changing, if the job is a task of an array that still holds any back.

@@ -17,7 +17,7 @@ use super::page_index::PageIndex;
 use super::subqueues::SubqueueSizes;
 use crate::error::Error;
 use crate::store::keys::Table;
-use crate::store::rows::{FinishedSubmission, JobPage};
+use crate::store::rows::{ArrayRow, FinishedSubmission, JobCounts, JobPage};
 use crate::store::{RowBatch, Snapshot};
 
 /// Pages without a live run are dropped from the cache when it has doubled, and grown by this many more.
@@ -54,6 +54,8 @@ struct ChangedPage {
     slots: u64,
     /// What those jobs contributed to their job set's counts before the batch.
     before: JobSetTally,
+    /// Whether all of the page's jobs had ended before the batch. Only a rerun changes such a page.
+    had_ended: bool,
 }
 
 /// A job that is being changed, with what its page knows about it.
@@ -87,7 +89,7 @@ impl JobPages {
         let change = Some(self.changed.len());
         self.cache.insert(first, CachedPage { page, change, stored_index: PageIndex::default() });
         let before = JobSetTally::default();
-        self.changed.push(ChangedPage { first, position: self.position, slots: u64::MAX, before });
+        self.changed.push(ChangedPage { first, position: self.position, slots: u64::MAX, before, had_ended: false });
     }
 
     /// Finds a job and its page, and keeps the page in the cache at least until the flush. A page of an array has no
@@ -109,12 +111,24 @@ impl JobPages {
         Ok(cached.page.job(slot).map(|job| (&cached.page, job)))
     }
 
+    /// Whether the store shows that all tasks of a page of this array have ended, which it can without reading them.
+    pub fn has_ended(&self, first: JobId, array: &ArrayRow, stored: &Snapshot) -> Result<bool, Error> {
+        let live_key = || JobPage::live_pages_prefix(&array.queue, &array.job_set, array.position).id(first.0);
+        Ok(!self.cache.contains_key(&first)
+            && stored.get::<()>(&JobPage::key(first))?.is_some()
+            && stored.get::<()>(&live_key())?.is_none())
+    }
+
     /// Returns a job for changing. Panics unless [`Self::get`] has found the job during the current batch.
     pub fn edit(&mut self, id: JobId) -> JobEdit<'_> {
         let (first, slot) = JobPage::locate(id);
         let cached = self.cache.get_mut(&first).expect("the job's page was read");
         let index = *cached.change.get_or_insert_with(|| {
-            self.changed.push(ChangedPage { first, position: self.position, slots: 0, before: JobSetTally::default() });
+            // The index alone does not tell, since a page without a row has none.
+            let had_ended = !cached.stored_index.has_unfinished_job
+                && cached.page.jobs.iter().flatten().all(|job| job.state.is_finished());
+            let before = JobSetTally::default();
+            self.changed.push(ChangedPage { first, position: self.position, slots: 0, before, had_ended });
             self.changed.len() - 1
         });
         let JobPage { queue, job_set, position, jobs, .. } = &mut cached.page;
@@ -137,7 +151,8 @@ impl JobPages {
         changes: &mut Vec<Change>,
     ) -> Result<(), Error> {
         let mut ended = HashMap::<RecordId, EndedPages>::default();
-        for ChangedPage { first, position, slots, before } in self.changed.drain(..) {
+        let mut counts = HashMap::<RecordId, JobCounts>::default();
+        for ChangedPage { first, position, slots, before, had_ended } in self.changed.drain(..) {
             let CachedPage { page, change, stored_index } =
                 self.cache.get_mut(&first).expect("a changed page is cached");
             *change = None;
@@ -146,15 +161,33 @@ impl JobPages {
             let after = JobSetTally::from_jobs(JobPage::slots(slots).filter_map(|slot| page.job(slot)));
             job_sets.replace(&page.queue, &page.job_set, &before, &after, stored)?;
 
+            if page.pages > 1 && before.jobs != after.jobs {
+                let counts = match counts.entry(first.record()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => {
+                        new.insert(stored.get(&JobPage::counts_key(first.record()))?.unwrap_or_default())
+                    }
+                };
+                counts.add(&after.jobs.without_queued());
+                counts.subtract(&before.jobs.without_queued());
+            }
+
             let earlier = std::mem::replace(stored_index, PageIndex::from_page(page));
             stored_index.write_difference(&earlier, first, page, &mut self.subqueues, batch, changes);
 
-            if !stored_index.has_unfinished_job {
-                let page = self.cache.remove(&first).expect("the page is cached").page;
+            let has_ended = !stored_index.has_unfinished_job;
+            if has_ended || had_ended {
                 let ended = ended.entry(first.record()).or_insert_with(|| EndedPages::new(page));
-                ended.count += 1;
+                ended.count += u32::from(has_ended);
+                ended.reopened += u32::from(had_ended);
                 ended.last_change = ended.last_change.max(position);
             }
+            if has_ended {
+                self.cache.remove(&first);
+            }
+        }
+        for (record, counts) in counts {
+            batch.put_or_delete(&JobPage::counts_key(record), (counts.total() > 0).then_some(counts));
         }
         self.subqueues.flush(batch);
         self.trim();
@@ -170,31 +203,50 @@ impl JobPages {
     }
 }
 
-/// The pages of one submission whose last unfinished job ended during the current batch.
+/// The pages of one submission that the current batch has ended, or that had ended before it changed them.
 struct EndedPages {
     submission: FinishedSubmission,
     count: u32,
+    reopened: u32,
     last_change: Position,
+    /// Whether the submission gets a row in [`Table::FinishedAt`] once it has finished.
+    may_be_rerun: bool,
 }
 
 impl EndedPages {
-    fn new(JobPage { queue, job_set, position, pages, .. }: JobPage) -> Self {
-        Self { submission: FinishedSubmission { queue, job_set, position, pages }, count: 0, last_change: 0 }
+    fn new(page: &JobPage) -> Self {
+        let JobPage { position, pages, .. } = *page;
+        let submission =
+            FinishedSubmission { queue: page.queue.clone(), job_set: page.job_set.clone(), position, pages };
+        Self { submission, count: 0, reopened: 0, last_change: 0, may_be_rerun: page.may_be_rerun() }
     }
 
     /// Adds these pages to those that ended earlier. Once all have ended, the submission is filed as finished.
     fn write(self, record: RecordId, stored: &Snapshot, batch: &mut RowBatch) -> Result<(), Error> {
         let key = Table::EndedPages.key().id(record.0);
+        let position_key = FinishedSubmission::position_key(record);
         let pages = self.submission.pages;
-        let earlier = if self.count < pages { stored.get(&key)?.unwrap_or(0) } else { 0 };
-        if earlier + self.count < pages {
-            batch.put(&key, &(earlier + self.count));
-            return Ok(());
+        let counted: Option<u32> = if self.count < pages || self.reopened > 0 { stored.get(&key)? } else { None };
+        let mut earlier = counted.unwrap_or(0);
+        if self.reopened > 0
+            && let Some(finished_at) = stored.get(&position_key)?
+        {
+            batch.delete(&FinishedSubmission::key(finished_at, record));
+            batch.delete(&position_key);
+            earlier = pages;
         }
-        if earlier > 0 {
+        let ended = earlier + self.count - self.reopened;
+        if (1..pages).contains(&ended) {
+            batch.put(&key, &ended);
+        } else if counted.is_some() {
             batch.delete(&key);
         }
-        batch.put(&FinishedSubmission::key(self.last_change, record), &self.submission);
+        if ended >= pages {
+            batch.put(&FinishedSubmission::key(self.last_change, record), &self.submission);
+            if self.may_be_rerun {
+                batch.put(&position_key, &self.last_change);
+            }
+        }
         Ok(())
     }
 }

@@ -103,7 +103,7 @@ impl PageIndex {
             batch.put_or_delete(&Table::RunningPages.key().id(first.0), self.has_live_run.then_some(()));
         }
         if self.has_unfinished_job != earlier.has_unfinished_job {
-            let key = Table::LivePages.within(&page.queue, &page.job_set).number(page.position).id(first.0);
+            let key = JobPage::live_pages_prefix(&page.queue, &page.job_set, page.position).id(first.0);
             batch.put_or_delete(&key, self.has_unfinished_job.then_some(()));
         }
     }

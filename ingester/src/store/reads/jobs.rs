@@ -7,15 +7,15 @@ use std::sync::Arc;
 
 use muster_model::change::QueueEntry;
 use muster_model::command::attachments::BundleId;
-use muster_model::job::Job;
-use muster_model::{JobId, Name, Position, RecordId};
+use muster_model::job::{Job, JobState};
+use muster_model::{JobId, Name, Position, RecordId, array};
 use muster_proto::v1::{Record, Submit, record::Body};
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::store::keys::Table;
-use crate::store::rows::{ArrayRow, JobPage, SubmissionRow, decode};
+use crate::store::rows::{ArrayRow, JobCounts, JobPage, SubmissionRow, decode};
 use crate::store::snapshot::Snapshot;
 use crate::store::submission::Submission;
 
@@ -102,6 +102,32 @@ impl Snapshot {
         self.scan(&Table::Arrays.key()).collect(|key, row| (RecordId(key.last_id()), row))
     }
 
+    /// Counts the tasks of an array that exists. This reads at most one page, however many tasks there are.
+    pub fn array_counts(&self, record: RecordId) -> Result<JobCounts, Error> {
+        let tasks = array::job_count(&self.submission(record.job(0))?.submit);
+        let mut counts = JobCounts::default();
+        if tasks <= JobPage::JOBS {
+            self.indexed_page(record.job(0))?.jobs.iter().flatten().for_each(|task| counts.enter(task.state));
+            return Ok(counts);
+        }
+        counts = self.get(&JobPage::counts_key(record))?.unwrap_or_default();
+        counts.add(&JobCounts::queued(tasks - counts.total() as u32));
+        Ok(counts)
+    }
+
+    /// The first job of each stored page that has an unfinished job, in the submission that `listed` came in.
+    pub fn live_pages_of(&self, listed: &ListedJob) -> Result<Vec<JobId>, Error> {
+        let prefix = JobPage::live_pages_prefix(&listed.queue, &listed.job_set, listed.position);
+        self.scan(&prefix).collect(|key, ()| JobId(key.last_id()))
+    }
+
+    /// Whether the job is on hold, by itself or with its array.
+    pub fn is_on_hold(&self, listed: &ListedJob) -> Result<bool, Error> {
+        let job = &listed.job;
+        let may_be_held_task = job.state == JobState::Queued && job.is_held_back();
+        Ok(job.is_held || may_be_held_task && self.array(listed.id.record())?.is_some_and(|array| array.is_held))
+    }
+
     /// Reads the submission of a job that exists. If it is absent, the state is damaged.
     pub fn submission(&self, job: JobId) -> Result<Arc<Submission>, Error> {
         let id = job.record();
@@ -132,23 +158,51 @@ impl Snapshot {
     ) -> Result<(), Error> {
         let mut pages = self.scan(&Table::LivePages.within(queue, job_set));
         while let Some((key, ())) = pages.next()? {
-            let first = JobId(key.last_id());
-            let page = self.indexed_page(first)?;
-            for (id, job) in page.jobs_from(first).filter(|(_, job)| !job.state.is_finished()) {
-                visit(id, job)?;
-            }
+            self.for_each_live_job_in(JobId(key.last_id()), &mut visit)?;
         }
 
         // The index does not list those of an array's pages that have no row yet.
         for (record, array) in self.arrays()? {
-            if *array.queue != *queue || !job_set.is_empty() && *array.job_set != *job_set {
-                continue;
+            if *array.queue == *queue && (job_set.is_empty() || *array.job_set == *job_set) {
+                self.for_each_unstored_task(record, &array, &mut visit)?;
             }
-            for first in array.held_pages(record) {
-                if self.get::<()>(&JobPage::key(first))?.is_none() {
-                    for task in first.index()..array.tasks.min(first.index() + JobPage::JOBS) {
-                        visit(record.job(task), &array.task_template)?;
-                    }
+        }
+        Ok(())
+    }
+
+    /// Visits the unfinished jobs of the submission that `listed` came in.
+    pub fn for_each_live_job_beside(
+        &self,
+        listed: &ListedJob,
+        mut visit: impl FnMut(JobId, &Job) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        for first in self.live_pages_of(listed)? {
+            self.for_each_live_job_in(first, &mut visit)?;
+        }
+        let record = listed.id.record();
+        self.array(record)?.map_or(Ok(()), |array| self.for_each_unstored_task(record, &array, &mut visit))
+    }
+
+    fn for_each_live_job_in(
+        &self,
+        first: JobId,
+        visit: &mut impl FnMut(JobId, &Job) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let page = self.indexed_page(first)?;
+        let mut unfinished = page.jobs_from(first).filter(|(_, job)| !job.state.is_finished());
+        unfinished.try_for_each(|(id, job)| visit(id, job))
+    }
+
+    fn for_each_unstored_task(
+        &self,
+        record: RecordId,
+        array: &ArrayRow,
+        visit: &mut impl FnMut(JobId, &Job) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        for first in array.held_pages(record) {
+            if self.get::<()>(&JobPage::key(first))?.is_none() {
+                for task in first.index()..array.tasks.min(first.index() + JobPage::JOBS) {
+                    visit(record.job(task), &array.task_template)?;
                 }
             }
         }

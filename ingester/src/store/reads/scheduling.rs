@@ -7,7 +7,7 @@
 use foldhash::HashMap;
 use muster_model::backlog::{Backlog, SchedulingState};
 use muster_model::change::{Change, QueueEntry, Subqueue};
-use muster_model::job::ShapeId;
+use muster_model::job::{JobState, ShapeId};
 use muster_model::rate_limit::TokenBucket;
 use muster_model::spec::PodLabels;
 use muster_model::usage::UsageHistory;
@@ -72,10 +72,11 @@ impl Snapshot {
                 }
             }
         }
-        for (_, array) in self.arrays()? {
-            if array.blockers == 0 && is_wanted(&array.queue) {
+        for (record, array) in self.arrays()? {
+            if array.blockers == 0 && !array.is_held && is_wanted(&array.queue) {
                 let room = if array.max_running == 0 { u32::MAX } else { array.max_running - array.unfinished };
-                *counts.entry(array.task_template.shape).or_default() += u64::from(room.min(array.tasks - array.next));
+                let held_back = self.array_counts(record)?.in_state(JobState::Queued) - u64::from(array.queued);
+                *counts.entry(array.task_template.shape).or_default() += held_back.min(room.into());
             }
         }
         counts.retain(|_, jobs| *jobs > 0);

@@ -1,6 +1,6 @@
-//! The rows that say which jobs wait for which jobs and job sets.
+//! The rows that say which jobs wait for which jobs, arrays and job sets.
 
-use muster_model::JobId;
+use muster_model::{ArrayId, JobId};
 use serde::{Deserialize, Serialize};
 
 use super::job_sets::JobSetKey;
@@ -10,6 +10,7 @@ use crate::store::keys::{RowKey, Table};
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum DependencyTarget {
     Job(JobId),
+    Array(ArrayId),
     JobSet(JobSetKey),
 }
 
@@ -18,7 +19,17 @@ impl DependencyTarget {
     pub fn prefix(&self) -> RowKey {
         match self {
             Self::Job(id) => Table::Waiters.key().id(id.0),
+            Self::Array(id) => Table::Waiters.key().id(id.bits()),
             Self::JobSet(set) => Table::SetWaiters.key().name(&set.queue).name(&set.name),
+        }
+    }
+
+    /// The key of the target's [`AwaitedSet`]. A single job has none.
+    pub fn counts_key(&self) -> Option<RowKey> {
+        match self {
+            Self::Job(_) => None,
+            Self::Array(ArrayId(record)) => Some(Table::AwaitedArrays.key().id(record.0)),
+            Self::JobSet(set) => Some(Table::AwaitedSets.within(&set.queue, &set.name)),
         }
     }
 
@@ -35,8 +46,8 @@ pub struct Waiter {
     pub condition: i32,
 }
 
-/// The counts of a job set that a job waits for. The set's ordinary row is brought up to date only once for each batch,
-/// but these must be right after each record.
+/// The counts of a job set or an array that a job waits for. Its ordinary counts are brought up to date only once for
+/// each batch, but these must be right after each record.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct AwaitedSet {
     pub unfinished: u64,

@@ -52,6 +52,12 @@ impl JobCounts {
         self.total() - self.unfinished() - self.in_state(JobState::Succeeded)
     }
 
+    /// The same counts without the queued jobs.
+    pub(crate) fn without_queued(mut self) -> Self {
+        self.0[JobState::Queued as usize] = 0;
+        self
+    }
+
     /// Counts one more job in this state.
     pub fn enter(&mut self, state: JobState) {
         self.0[state as usize] += 1;

@@ -4,7 +4,7 @@
 //! and its runs, is in a page that it shares with its neighbours.
 
 use muster_model::change::QueueEntry;
-use muster_model::job::{Job, ShapeId};
+use muster_model::job::{Job, JobState, ShapeId};
 use muster_model::{Cause, JobId, Name, Position, RecordId, Time};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -46,6 +46,11 @@ impl FinishedSubmission {
     pub(crate) fn key(ended: Position, record: RecordId) -> RowKey {
         Table::Finished.key().number(ended).id(record.0)
     }
+
+    /// The key of the row that has that position, if the submission may be rerun.
+    pub(crate) fn position_key(record: RecordId) -> RowKey {
+        Table::FinishedAt.key().id(record.0)
+    }
 }
 
 /// Consecutive jobs of one submission. They tend to change together, so one row for them saves most of the puts. A
@@ -77,6 +82,16 @@ impl JobPage {
         Table::Queued.subqueue(queue, shape).signed(entry.priority).number(entry.position).id(first.0)
     }
 
+    /// The key under which [`Table::LivePages`] lists a page, less the page's first job.
+    pub(crate) fn live_pages_prefix(queue: &str, job_set: &str, position: Position) -> RowKey {
+        Table::LivePages.within(queue, job_set).number(position)
+    }
+
+    /// The key of the row with the counts of a submission of several pages.
+    pub(crate) fn counts_key(record: RecordId) -> RowKey {
+        Table::SubmissionCounts.key().id(record.0)
+    }
+
     /// Returns the first job of the job's page, and the job's slot there.
     pub fn locate(job: JobId) -> (JobId, usize) {
         let slot = job.index() % Self::JOBS;
@@ -88,6 +103,11 @@ impl JobPage {
         let without_lowest = |&bits: &u64| Some(bits & bits.wrapping_sub(1));
         let remainders = std::iter::successors(Some(bits), without_lowest).take_while(|&bits| bits != 0);
         remainders.map(|bits| bits.trailing_zeros() as usize)
+    }
+
+    /// Whether the page's submission may have a job that did not succeed, as far as this page shows.
+    pub(crate) fn may_be_rerun(&self) -> bool {
+        self.pages > 1 || self.jobs.iter().flatten().any(|job| job.state != JobState::Succeeded)
     }
 
     pub fn job(&self, slot: usize) -> Option<&Job> {
@@ -108,7 +128,7 @@ impl JobPage {
 ///
 /// An array is a submission whose one job stands for many tasks. The fold releases them to the scheduler in order, a
 /// few at a time. A page of tasks gets a row only when one of them changes, and until then readers make it from this
-/// row.
+/// row. The row goes with the last task that is released, and a hold or a rerun brings it back.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ArrayRow {
     pub queue: Name,
@@ -120,7 +140,7 @@ pub struct ArrayRow {
     pub max_running: u32,
     /// What every task is until it changes.
     pub task_template: Job,
-    /// The tasks before this one have been released, or have ended.
+    /// The tasks before this one have been released, have ended, or are held one by one. Later ones may be too.
     pub next: u32,
     /// How many of the released tasks wait for the scheduler.
     pub queued: u32,
@@ -132,6 +152,8 @@ pub struct ArrayRow {
     pub blockers: u32,
     /// Since when, and why, one of the dependencies can no longer be met.
     pub failed_dependency: Option<(Time, Cause)>,
+    /// Whether a user holds the array as a whole, so that it releases no task.
+    pub is_held: bool,
 }
 
 impl ArrayRow {

@@ -2,8 +2,9 @@
 
 use muster_model::change::FleetHistory;
 use muster_model::command::attachments;
-use muster_model::{EventId, Name, Position, Time, config, matching, spec};
-use muster_proto::v1::{Config, RecoveryState, Restore, Submit, claim::Duty};
+use muster_model::{EventId, Name, Position, Time, config, matching, retry, spec};
+use muster_proto::v1::dependency::Target;
+use muster_proto::v1::{Array, Config, Dependency, RecoveryState, Restore, Submit, claim::Duty};
 use serde::{Deserialize, Serialize};
 
 use super::encoding::Proto;
@@ -107,8 +108,10 @@ impl Progress {
         if self.level == 1 && submit.jobs.iter().any(|job| job.not_before.is_some()) {
             return self.require_level(2, &format!("the annotation {}", spec::NOT_BEFORE));
         }
-        if self.level == 1 && submit.jobs.iter().any(|job| job.priority < 0) {
-            return self.require_level(2, "a negative priority");
+        if self.level == 1
+            && let Some(feature) = later_feature_of(submit)
+        {
+            return self.require_level(2, feature);
         }
         if self.level == 1 && submit.specs.iter().any(|spec| spec.annotations.contains_key(attachments::ANNOTATION)) {
             return self.require_level(2, &format!("the annotation {}", attachments::ANNOTATION));
@@ -139,4 +142,18 @@ impl Progress {
             .find(|&id| self.public_id(id) == public)
             .ok_or(Error::UnknownEvent(public))
     }
+}
+
+/// Names something that the submission asks for, and that a replica of level 1 would pass over.
+fn later_feature_of(submit: &Submit) -> Option<&'static str> {
+    let is_list = |array: &Array| !array.later_ranges.is_empty() || !array.entries.is_empty();
+    let names_array = |dependency: &Dependency| matches!(dependency.target, Some(Target::Array(_)));
+    let features = [
+        (submit.array.as_ref().is_some_and(is_list), "an array of a list of indexes or of lines"),
+        (submit.dependencies.iter().any(names_array), "a dependency on an array"),
+        (submit.jobs.iter().any(|job| job.priority < 0), "a negative priority"),
+        (submit.jobs.iter().any(|job| job.held), "holding a job"),
+        (submit.specs.iter().any(|spec| retry::own_retries(spec) > 0), "giving a job retries of its own"),
+    ];
+    features.into_iter().find(|&(is_used, _)| is_used).map(|(_, name)| name)
 }

@@ -1,10 +1,11 @@
-//! The users of a simulated cell. They submit jobs through the API and on the submit topic, and cancel some.
+//! The users of a simulated cell. They submit jobs through the API and on the submit topic, and cancel, hold and
+//! rerun some.
 
 use anyhow::Result;
 use muster_model::{JobId, Time, admission};
 use muster_proto::api::JobSubmitRequest;
-use muster_proto::v1::Cancel;
 use muster_proto::v1::record::Body;
+use muster_proto::v1::{Cancel, Hold, Rerun};
 use rand::prelude::*;
 
 use super::environment::{Environment, PARTITIONS};
@@ -25,6 +26,16 @@ pub struct SimulatedClients {
     /// The cancellation of the jobs that were last acknowledged. They go together, since a part of a gang would wait
     /// for ever.
     next_cancel: Option<Cancel>,
+    /// The rerun of the jobs that were last cancelled.
+    next_rerun: Option<Rerun>,
+    /// The holds that have yet to be lifted, since their jobs would wait for ever.
+    holds: Vec<OpenHold>,
+}
+
+struct OpenHold {
+    /// The record that was sent last, which is the hold itself until `release` is set.
+    request: Hold,
+    sent: SentRecord,
 }
 
 /// A call of the API that has not been answered.
@@ -37,7 +48,7 @@ struct SubmitCall {
 
 impl SimulatedClients {
     pub fn is_idle(&self) -> bool {
-        self.open_calls.is_empty()
+        self.open_calls.is_empty() && self.holds.is_empty()
     }
 
     /// Perhaps makes a new request, and follows up the open calls. All this goes to one random replica.
@@ -63,7 +74,24 @@ impl SimulatedClients {
             }
             self.open_calls.push(call);
         }
+        self.lift_holds(env, replica, replicas);
         Ok(())
+    }
+
+    /// Releases held jobs after a while, and asks again until a release is known to have been applied.
+    fn lift_holds(&mut self, env: &mut Environment, replica: &SimulatedReplica, replicas: &[SimulatedReplica]) {
+        self.holds.retain_mut(|hold| {
+            match SimulatedReplica::status_of(replicas, hold.sent, env.now) {
+                SentRecordStatus::Folded(Ok(_)) if hold.request.release => return false,
+                SentRecordStatus::Pending => {}
+                _ if replica.is_responsive(env.now) && env.random.random_bool(0.1) => {
+                    hold.request.release = true;
+                    hold.sent = replica.write(env, Body::Hold(hold.request.clone()));
+                }
+                _ => {}
+            }
+            true
+        });
     }
 
     fn acknowledge(&mut self, env: &mut Environment, request: JobSubmitRequest, ids: Vec<JobId>) {
@@ -72,7 +100,7 @@ impl SimulatedClients {
         self.next_cancel = Some(Cancel { queue: request.queue, jobs, announce: true, ..Default::default() });
     }
 
-    /// Of 100 steps, about six call the API, five write to the submit topic, and one cancels.
+    /// Of 100 steps, about six call the API, five write to the submit topic, and one each cancels, holds and reruns.
     fn draw_request(&mut self, env: &mut Environment, replica: &SimulatedReplica) {
         match env.random.random_range(0..100) {
             draw @ 0..6 => {
@@ -84,7 +112,20 @@ impl SimulatedClients {
             draw @ 6..11 => produce(env, draw % PARTITIONS),
             11 if replica.is_responsive(env.now) => {
                 if let Some(cancel) = self.next_cancel.take() {
+                    let Cancel { queue, jobs, .. } = cancel.clone();
+                    self.next_rerun = Some(Rerun { queue, jobs, ..Default::default() });
                     replica.write(env, Body::Cancel(cancel));
+                }
+            }
+            12 if replica.is_responsive(env.now) => {
+                if let Some(Cancel { queue, jobs, .. }) = self.next_cancel.clone() {
+                    let request = Hold { queue, jobs, ..Default::default() };
+                    self.holds.push(OpenHold { sent: replica.write(env, Body::Hold(request.clone())), request });
+                }
+            }
+            13 if replica.is_responsive(env.now) => {
+                if let Some(rerun) = self.next_rerun.take() {
+                    replica.write(env, Body::Rerun(rerun));
                 }
             }
             _ => {}

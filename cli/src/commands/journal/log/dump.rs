@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::Result;
 use muster_client::v1::Record;
 use muster_log::AccessMode;
-use muster_model::JobId;
+use muster_model::job_reference::JobReference;
+use muster_query::history::find_in_journal;
 use muster_replay::dump::{JournalDump, RecordFilter};
 
 use crate::args::{PeriodArgs, StorageArgs};
@@ -36,9 +37,9 @@ pub struct DumpArgs {
     /// Print only the records about the jobs in job sets of this name.
     #[arg(long)]
     job_set: Option<String>,
-    /// Print only the records that name this job.
+    /// Print only the records that name this job, or a task of this array.
     #[arg(long)]
-    job: Option<JobId>,
+    job: Option<JobReference>,
     /// Keep printing new records as they are written.
     #[arg(short, long)]
     follow: bool,
@@ -52,6 +53,7 @@ impl DumpArgs {
         let Self { storage, period, kinds, principal, queue, job_set, job, follow, show_environment } = self;
         let log = storage.open_log(AccessMode::Read)?;
         let mut progress = ProgressDisplay::new("records read");
+        let job = job.map(|reference| find_in_journal(&*log, None, &reference)).transpose()?;
         let filter = RecordFilter { kinds, principal, queue, job_set, job };
         let mut dump = JournalDump::new(&*log, filter, period.to_period(), show_environment)?;
         let mut position = log.base();
