@@ -86,7 +86,7 @@ def test_queues_and_policies_are_copied_as_they_are(tmp_path, dialect):
         source.run("queue", "create", "a", "--retry-policy", "again", "--label", "team=x")
         source.run("queue", "create", "b")
         readers = [{"subjects": [{"kind": "Group", "name": "lab"}], "verbs": ["watch"]}]
-        for name in "ab":
+        for name in "a", "b", "default":
             queue = {**source.json("queue", "get", name)[0], "permissions": readers, "cordoned": name == "b"}
             source.run("queue", "update", "--file", "-", input=json.dumps(queue))
         words = "import", "armada", "--from", source.address
@@ -94,11 +94,11 @@ def test_queues_and_policies_are_copied_as_they_are(tmp_path, dialect):
         def outcomes(*flags, **options):
             return [line.get("outcome", "refused") for line in target.json(*words, *flags, **options)]
 
-        assert outcomes("--dry-run") == ["would be imported"] * 3 and target.json("queue", "list") == []
-        assert outcomes() == ["imported"] * 3
+        assert outcomes("--dry-run") == ["would be imported"] * 4 and len(target.json("queue", "list")) == 1
+        assert outcomes() == ["imported"] * 4
         target.run("queue", "update", "a", "--priority-factor", 3)
-        assert outcomes(status=1) == ["unchanged", "refused", "unchanged"]
-        assert outcomes("--overwrite") == ["unchanged", "imported", "unchanged"]
+        assert outcomes(status=1) == ["unchanged", "refused", "unchanged", "unchanged"]
+        assert outcomes("--overwrite") == ["unchanged", "imported", "unchanged", "unchanged"]
         for kind in ["queue", "retry-policy"]:
             assert target.json(kind, "list") == source.json(kind, "list")
 

@@ -119,7 +119,7 @@ def test_a_job_under_another_account_does_not_get_the_environment(server, shared
     assert server.run("run", *SHOW, cwd=shared_folder, **MARKED).stdout == "unset\n"
     assert server.run("run", "--script", "-", input="id -un", cwd=shared_folder).stdout == "nobody\n"
     tmp_path.chmod(0o700)
-    assert str(tmp_path) in server.run("run", "true", cwd=tmp_path, status=125).stderr
+    assert str(tmp_path) in server.run("run", "true", cwd=tmp_path, status=126).stderr
 
 
 def test_where_users_sign_in_only_that_name_counts(team):

@@ -82,7 +82,8 @@ def test_run_exits_as_its_job_did(up):
     up.run("run", "--", "sh", "-c", "exit 255", status=255)
     up.run("run", "--", "sh", "-c", "kill -SEGV $$", status=139)
     assert "deadline" in up.run("run", "--deadline", "1s", "sleep", "600", status=143).stderr
-    assert '"absent"' in up.run("run", "absent", status=125).stderr
+    assert '"absent"' in up.run("run", "absent", status=127).stderr
+    assert "denied" in up.run("run", "/etc/passwd", status=126).stderr
     assert "queue" in up.run("run", "--queue", "absent", "true", status=125).stderr
     assert "capacity" in up.run("run", "--cpu", "1000", "true", status=125).stderr
 
@@ -106,11 +107,20 @@ def test_a_script_is_copied_when_it_is_submitted(up, tmp_path):
     assert shown.startswith("1 [") and shown.endswith("/step.py', '$(A)', '-x']\n")
 
     assert up.run("run", "--no-env", "--script", "-", "a", input="echo $1 $$ | wc -w").stdout == "2\n"
-    for text, cause in [("", "empty"), ("#!/bin/sh\r\n", "Windows"), ("\x7fELF\0", "not text"), ("x" * 9_000_000, "8")]:
+    for text, cause in [("", "empty"), ("\x7fELF\0", "not text"), ("x" * 9_000_000, "8")]:
         assert cause in up.run("run", "--script", "-", input=text, status=125).stderr
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_script_that_was_saved_on_windows_runs_like_any_other(up, tmp_path, encoding):
+    for first_line in ["#!/bin/bash -e\r\n", ""]:
+        (script := tmp_path / "my step.sh").write_bytes(f"{first_line}word=é\r\n\r\necho $word.".encode(encoding))
+        done = up.run("run", "--script", script)
+        assert (done.stdout, done.stderr) == ("é.\n", "")
+
+
 def test_a_command_that_names_an_image_does_not_run_outside_it(up, tmp_path):
+    eventually(lambda: up.json("nodes"), "the node")
     trace = tmp_path / "ran-on-the-machine"
     assert "--runtime" in up.run("run", "--image", "absent", "--", "touch", trace, status=125).stderr
     # This job lacks the affinity that keeps a command off the node, so it is the executor that refuses it.
@@ -197,6 +207,8 @@ def test_a_call_with_an_invalid_command_submits_and_keeps_nothing(server):
         ({"array": "1-3"}, "only job"),
         ({"after": [""]}, "dependency"),
         ({"begin": "soon"}, "soon"),
+        ({"umask": 512}, "umask"),
+        ({"mergeOutput": True, "stdout": "out"}, "two places"),
         ({"annotations": {"muster/attachments": "../x"}, "files": {}}, "muster/attachments"),
     ]:
         answer = call(server, fine, fine | fields)

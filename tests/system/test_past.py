@@ -206,7 +206,7 @@ def test_the_dump_filters_follows_and_hides_environment_values(tmp_path, log):
         }
         assert dump("--queue", "other").splitlines()[1:] == dump("--job", theirs).splitlines()
         assert (
-            dump("--principal", "anonymous", "--kind", "put-queue").count("\n") == 2 and dump("--job-set", "none") == ""
+            dump("--principal", "anonymous", "--kind", "put-queue").count("\n") == 1 and dump("--job-set", "none") == ""
         )
         assert "the kinds are" in muster("log", "dump", "--kind", "nonsense", status=2).stderr
 

@@ -77,6 +77,6 @@ def test_only_listed_origins_get_cors_headers(tmp_path):
         assert listed.headers["Access-Control-Allow-Origin"] == "https://portal.example"
         queue = {"name": "q", "priorityFactor": 1}
         assert server.rest("POST", "/v1/queue", queue, headers={"Origin": "https://other.example"}).status_code == 403
-        assert server.json("queue", "list") == []
+        assert [each["name"] for each in server.json("queue", "list")] == ["default"]
         assert server.rest("POST", "/v1/queue", queue, headers={"Origin": "https://portal.example"}).status_code == 200
     assert "not an origin" in muster("serve", "--listen", "127.0.0.1:0", "--cors-origin", "*", status=1).stderr

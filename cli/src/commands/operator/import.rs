@@ -14,6 +14,7 @@ use muster_client::Client;
 use muster_client::api::Queue;
 use muster_client::v1::AuthSettings;
 use muster_model::armada_config::ArmadaConfig;
+use muster_model::queue::initial as initial_queue;
 use muster_proto::json::to_json;
 use serde_json::{Value as Json, json};
 use tonic::Code;
@@ -105,7 +106,9 @@ impl ArmadaImporter {
         let existing_queues = muster.queues().await?;
         for queue in &queues {
             let index = existing_queues.binary_search_by(|existing| existing.name.cmp(&queue.name)).ok();
-            let existing = index.map(|index| &existing_queues[index]);
+            // The queue that the server made itself gives way, as long as nobody has changed it.
+            let is_in_the_way = |existing: &&Queue| *existing == queue || **existing != initial_queue();
+            let existing = index.map(|index| &existing_queues[index]).filter(is_in_the_way);
             self.import_item("queue", &queue.name, existing, queue, put_queue(muster, queue)).await?;
         }
         Ok(())

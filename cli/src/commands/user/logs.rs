@@ -3,20 +3,25 @@
 //! A job that is retried has several runs, and each run has its own output.
 
 use std::collections::HashSet;
+use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use muster_client::api::JobState;
-use muster_client::v1::{GetOutputRequest, ListJobsRequest};
+use muster_client::v1::{ByteRange, GetOutputRequest, ListJobsRequest};
 use muster_client::{Client, Error, printable};
 use serde_json::json;
 use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use crate::args::ConnectionArgs;
 use crate::output::{Printer, print_note};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// An executor stops waiting for an attached reader that it has not heard from, so one that is held up asks this often.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Show the output of a job's latest run.
 ///
@@ -83,13 +88,27 @@ pub struct OutputFollower<'a> {
     next_request: GetOutputRequest,
     /// The notes about this run that have been printed, since the executor may repeat one in each chunk.
     notes: HashSet<String>,
+    /// Whether a part of this run's output was no longer kept.
+    has_missed_bytes: bool,
     printer: Printer,
 }
 
 impl<'a> OutputFollower<'a> {
     pub fn new(client: &'a Client, job: &str, printer: Printer) -> Self {
         let next_request = GetOutputRequest { job_id: job.into(), ..Default::default() };
-        Self { client, next_request, notes: HashSet::new(), printer }
+        Self { client, next_request, notes: HashSet::new(), has_missed_bytes: false, printer }
+    }
+
+    /// Makes this the reader for which an attached job waits. Only the job's owner may be that.
+    pub fn attached(mut self) -> Self {
+        self.next_request.attached = true;
+        self
+    }
+
+    /// Returns whether the latest run is known to have written more than was printed, if following it ended so.
+    pub fn is_incomplete(&self, failure: Option<&Error>) -> bool {
+        // Some executors never give output, and say so at once.
+        self.has_missed_bytes || failure.is_some_and(|error| error.is_transient() || self.next_request.offset > 0)
     }
 
     /// Prints the output of one run after another, until the job has ended. `job_changed` cuts short the pause between
@@ -105,6 +124,8 @@ impl<'a> OutputFollower<'a> {
                 Ok(true) => None,
                 Err(error) => match error.downcast::<Error>()? {
                     answer @ Error::Status(_) => Some(answer),
+                    // An attached reader also watches the job's events, and gives up when that fails.
+                    Error::Unreachable { .. } if self.next_request.attached => continue,
                     unreachable => return Err(unreachable.into()),
                 },
             };
@@ -127,6 +148,7 @@ impl<'a> OutputFollower<'a> {
                 self.next_request.run_id.clone_from(&job.latest_run_id);
                 self.next_request.offset = 0;
                 self.notes.clear();
+                self.has_missed_bytes = false;
             } else {
                 let _ = timeout(POLL_INTERVAL, job_changed.notified()).await;
             }
@@ -148,6 +170,7 @@ impl<'a> OutputFollower<'a> {
             self.next_request.run_id = chunk.run_id;
             let data = if self.printer.is_json() { whole_characters(&chunk.data, chunk.finished) } else { &chunk.data };
             if chunk.dropped_bytes > 0 {
+                self.has_missed_bytes = true;
                 print_note(format_args!("[{} bytes of output are no longer kept]", chunk.dropped_bytes));
             }
             for gap in chunk.gaps {
@@ -155,18 +178,56 @@ impl<'a> OutputFollower<'a> {
             }
             // Only an executor whose offsets count bytes cuts a character in two, so stepping back by bytes is safe.
             let held_back = (chunk.data.len() - data.len()) as u64;
+            if !data.is_empty() {
+                self.print(data.to_vec(), chunk.stderr_ranges).await?;
+            }
             self.next_request.offset = chunk.next_offset.saturating_sub(held_back);
             if data.is_empty() {
                 return Ok(chunk.finished);
             }
-            if self.printer.is_json() {
-                self.printer
-                    .line(json!({"runId": self.next_request.run_id, "output": String::from_utf8_lossy(data)}))?;
-            } else {
-                self.printer.bytes(data)?;
+        }
+    }
+
+    /// Prints on another thread, so that signals and input are still seen to while a pager takes its time.
+    async fn print(&self, data: Vec<u8>, stderr_ranges: Vec<ByteRange>) -> Result<()> {
+        let printer = self.printer;
+        let run_id = self.next_request.run_id.clone();
+        let mut printing = spawn_blocking(move || print_streams(printer, &run_id, &data, &stderr_ranges));
+        loop {
+            match timeout(REMINDER_INTERVAL, &mut printing).await {
+                Ok(printed) => return printed?,
+                Err(_) if self.next_request.attached => drop(self.client.output(self.next_request.clone()).await),
+                Err(_) => {}
             }
         }
     }
+}
+
+/// Prints each part of a chunk on the stream that the job wrote it to.
+fn print_streams(printer: Printer, run_id: &str, data: &[u8], stderr_ranges: &[ByteRange]) -> Result<()> {
+    let stderr_bounds =
+        stderr_ranges.iter().flat_map(|range| [(range.start as usize, false), (range.end as usize, true)]);
+    let mut start = 0;
+    for (end, is_stderr) in stderr_bounds.chain([(data.len(), false)]) {
+        let part = &data[start..end.clamp(start, data.len())];
+        start += part.len();
+        if part.is_empty() {
+            continue;
+        }
+        if printer.is_json() {
+            let mut line = json!({"runId": run_id, "output": String::from_utf8_lossy(part)});
+            if is_stderr {
+                line["stream"] = "stderr".into();
+            }
+            printer.line(line)?;
+        } else if is_stderr {
+            // A closed standard error is no reason to withhold the rest.
+            let _ = io::stderr().write_all(part);
+        } else {
+            printer.bytes(part)?;
+        }
+    }
+    Ok(())
 }
 
 /// Drops a UTF-8 character that the end of the chunk cuts in two, so that the next chunk can bring it whole. If that

@@ -10,6 +10,7 @@ mod logs;
 mod progress;
 mod run;
 mod run_array;
+mod run_input;
 mod run_job;
 mod schema;
 mod secret;

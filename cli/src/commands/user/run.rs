@@ -3,21 +3,26 @@
 //! This file has the flags, and gathers what only the caller's side knows: its directory, its environment and its files.
 //! The server makes the job of that. `run_job` and `run_array` follow it.
 
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use clap::builder::NonEmptyStringValueParser;
 use muster_client::v1::{Command, RunCommandsRequest, RunCommandsResponse, SubmittedCommand};
 use muster_client::{Client, JobSet, printable, unique_id};
 use muster_executor::local::own_account_name;
 use muster_model::command::attachments;
 use muster_model::run_options::FilePattern;
 use muster_model::{Invalid, Time, array, gang, quantity, require};
+use rustix::fs::{Mode, fstat};
+use rustix::process::umask;
 use serde_json::json;
 
 use super::run_array::follow_array;
+use super::run_input;
 use super::run_job::{JobFollower, RunExit};
 use crate::args::values::{parse_amount, parse_pair, parse_resource};
 use crate::args::{ConnectionArgs, DEFAULT_QUEUE, moment};
@@ -33,12 +38,12 @@ use crate::signal::stop_signal;
 #[derive(clap::Args)]
 pub struct RunArgs {
     /// The queue to submit the job to.
-    #[arg(long, default_value = DEFAULT_QUEUE)]
+    #[arg(long, default_value = DEFAULT_QUEUE, value_parser = NonEmptyStringValueParser::new())]
     queue: String,
     /// The job set to put the job in. Without this, it gets a new one.
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     job_set: Option<String>,
-    /// Print the job's id and return, without waiting for the job.
+    /// Print the job's id and return, without waiting for the job. Its standard input is then empty.
     #[arg(short, long)]
     detach: bool,
     /// Show all of the job's events on standard error.
@@ -78,15 +83,18 @@ struct SurroundingArgs {
     #[arg(long)]
     no_env: bool,
     /// Run in this container image. The job then goes only to a node that runs containers.
-    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     image: Option<String>,
-    /// Write the job's standard output to this file on its node, such as logs/%j.out.
+    /// Leave standard input unread, as a `while read` loop needs. The job's is then empty.
+    #[arg(short, long)]
+    no_stdin: bool,
+    /// Also write the job's standard output to this file on its node, such as logs/%j.out.
     ///
     /// `%j` stands for the job's id, `%A` for its array's id, `%a` for its index, `%x` for its job set, `%N` for its
     /// node and `%r` for its attempt.
     #[arg(long, value_parser = check_pattern, value_name = "PATTERN")]
     stdout: Option<String>,
-    /// Write the job's standard error to this file, which may be that of --stdout.
+    /// Also write the job's standard error to this file, which may be that of --stdout.
     #[arg(long, value_parser = check_pattern, value_name = "PATTERN")]
     stderr: Option<String>,
 }
@@ -99,7 +107,7 @@ struct ResourceArgs {
     cpu: Option<i64>,
     /// How much memory is set aside for the job, such as 4Gi. It is stopped if it uses more.
     ///
-    /// Without this, the job's share of its node's memory is its share of the cores, and it may use more while that is free.
+    /// Without this, the job has the same share of its node's memory as of the cores, and may use more that is free.
     #[arg(long, value_parser = parse_amount, value_name = "QUANTITY")]
     memory: Option<i64>,
     /// Ask for another resource, such as nvidia.com/gpu=1.
@@ -157,6 +165,7 @@ impl RunArgs {
     pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
         let (is_detached, is_verbose) = (self.detach, self.verbose);
         let request = self.into_request().map_err(RunExit::from_error)?;
+        let has_input = request.commands[0].attach_stdin;
         let client = connection.connect().await.map_err(RunExit::from_error)?;
         // Signals are caught before the job exists, so that Ctrl-C never leaves it behind.
         let stop = stop_signal().map_err(RunExit::from_error)?;
@@ -169,7 +178,7 @@ impl RunArgs {
         } else if task_count > 0 {
             follow_array(&client, &set, &job_ids[0], task_count, stop, printer).await
         } else {
-            let follower = JobFollower { client: &client, set: &set, ids: &job_ids, is_verbose, printer };
+            let follower = JobFollower { client: &client, set: &set, ids: &job_ids, has_input, is_verbose, printer };
             Ok(follower.follow(stop).await?)
         }
     }
@@ -181,6 +190,9 @@ impl RunArgs {
         let runs_here = is_process && !surroundings.scratch && surroundings.workdir.is_none();
         let workdir = surroundings.workdir.map(std::path::absolute).transpose()?;
         let (warning_signal, warning_seconds) = schedule.signal.unwrap_or_default();
+        let attached = !self.detach && resources.array.is_none();
+        let is_stdin_taken = surroundings.no_stdin || self.script.as_ref().is_some_and(|path| path == "-");
+        let merge_output = attached && surroundings.stdout == surroundings.stderr && has_one_place_for_output();
         let command = Command {
             client_id: unique_id(),
             words: self.command,
@@ -192,6 +204,10 @@ impl RunArgs {
             image: surroundings.image.unwrap_or_default(),
             stdout: surroundings.stdout.unwrap_or_default(),
             stderr: surroundings.stderr.unwrap_or_default(),
+            umask: is_process.then(current_umask),
+            attached,
+            attach_stdin: attached && !is_stdin_taken && !run_input::is_null(io::stdin()),
+            merge_output,
             cpu: resources.cpu.map(quantity::format).unwrap_or_default(),
             memory: resources.memory.map(quantity::format).unwrap_or_default(),
             resources: resources.others.into_iter().map(|(name, amount)| (name, quantity::format(amount))).collect(),
@@ -244,6 +260,19 @@ fn current_directory() -> Result<PathBuf> {
     let is_the_same =
         |path: &PathBuf| path.is_absolute() && identity(path).is_some() && identity(path) == identity(&actual);
     Ok(of_shell.filter(is_the_same).unwrap_or(actual))
+}
+
+/// Whether standard output and standard error lead to one terminal, pipe or file, where their order shows.
+fn has_one_place_for_output() -> bool {
+    let places = [fstat(io::stdout()), fstat(io::stderr())].map(|file| file.map(|file| (file.st_dev, file.st_ino)));
+    places[0] == places[1] && !run_input::is_null(io::stdout())
+}
+
+/// The only way to read the mask is to replace it.
+fn current_umask() -> u32 {
+    let mask = umask(Mode::RWXG | Mode::RWXO);
+    umask(mask);
+    mask.bits()
 }
 
 fn path_as_text(path: PathBuf) -> Result<String> {

@@ -3,31 +3,39 @@
 //! A job that goes well adds nothing to its own output, so that `muster run` can stand in a pipeline.
 
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::fmt::{self, Display};
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures_util::future::try_join_all;
 use muster_client::api::Cause;
 use muster_client::api::event_message::Events;
 use muster_client::{Client, Event, JobSet, Kind, printable};
-use tokio::sync::Notify;
+use rustix::io::Errno;
+use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::logs::OutputFollower;
 use super::run_array::cancel_interrupted;
+use super::run_input;
 use crate::output::{Printer, StdoutClosed, print_note};
 
 /// The status when there is none of the job's to give. `env`, `timeout` and `docker run` use the same.
 const MUSTER_FAILED: u8 = 125;
+/// A shell gives these for a program that it cannot run, and for one that it cannot find.
+const NOT_RUNNABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
 /// A shell gives this plus a signal's number for a command that the signal ended.
 const SIGNALLED: u8 = 128;
 const INTERRUPTED: u8 = SIGNALLED + 2;
 const BROKEN_PIPE: u8 = SIGNALLED + 13;
 
 /// A person at a terminal is told of a job that has not started after this long.
-const PATIENCE: Duration = Duration::from_secs(3);
+const QUIET_WAIT: Duration = Duration::from_secs(3);
+/// A job outlives a restart of its server, and so should the command that follows it.
+const SERVER_PATIENCE: Duration = Duration::from_secs(600);
 
 /// The error with which `muster run` ends, unless its job has succeeded.
 #[derive(Debug)]
@@ -48,9 +56,11 @@ impl RunExit {
         let message = message.trim_end_matches([':', ' ']).to_owned();
         if let Some(Events::Failed(failure)) = last.body()
             && let Some(exited) = failure.container_statuses.iter().find(|status| status.exit_code != 0)
-            && exited.reason != "StartError"
             && let Ok(status) = u8::try_from(exited.exit_code)
         {
+            if exited.reason == "StartError" {
+                return Self { status: status_of_start_error(&exited.message), message: Some(message) };
+            }
             let is_its_own_doing = failure.cause() == Cause::Error && status <= SIGNALLED;
             return Self { status, message: (!is_its_own_doing).then_some(message) };
         }
@@ -63,6 +73,15 @@ impl RunExit {
             print_note(format_args!("error: {}", printable(message)));
         }
         std::process::exit(self.status.into())
+    }
+}
+
+/// Kubernetes has one exit code for every process that does not start, so only the executor's words tell the cause.
+fn status_of_start_error(cause: &str) -> u8 {
+    match cause.starts_with("cannot run") {
+        true if cause.ends_with(&io::Error::from(Errno::NOENT).to_string()) => NOT_FOUND,
+        true => NOT_RUNNABLE,
+        false => MUSTER_FAILED,
     }
 }
 
@@ -79,6 +98,8 @@ pub struct JobFollower<'a> {
     pub client: &'a Client,
     pub set: &'a JobSet,
     pub ids: &'a [String],
+    /// Whether the first job is sent this program's standard input.
+    pub has_input: bool,
     pub is_verbose: bool,
     pub printer: Printer,
 }
@@ -92,30 +113,43 @@ impl JobFollower<'_> {
     pub async fn follow(&self, stop: impl Future<Output = ()>) -> Result<(), RunExit> {
         let changes: JobChanges = self.ids.iter().map(|id| (id.as_str(), Notify::new())).collect();
         let started = CancellationToken::new();
+        let (input_run, input_runs) = watch::channel(String::new());
         let outputs = try_join_all(changes.iter().map(|(id, job_changed)| self.show_output(id, job_changed)));
-        let following = async { tokio::try_join!(self.show_events(&changes, &started), outputs) };
+        let following = async { tokio::try_join!(self.show_events(&changes, &started, &input_run), outputs) };
+        let job = &self.ids[0];
+        let cancelled = |error: anyhow::Error| RunExit::from_error(error.context(format!("job {job} is cancelled")));
         let exit = tokio::select! {
-            () = stop => {
-                RunExit { status: INTERRUPTED, message: Some(format!("interrupted; job {} is cancelled", self.ids[0])) }
-            }
+            () = stop => RunExit { status: INTERRUPTED, message: Some(format!("interrupted; job {job} is cancelled")) },
             never = self.remark_on_waiting(&started) => match never {},
+            Err(error) = run_input::relay(self.client, job, input_runs) => cancelled(error),
             followed = following => match followed {
-                Ok((first_failure, _)) => return first_failure.map_or(Ok(()), |last| Err(RunExit::from_event(&last))),
+                Ok((Some(failure), _)) => return Err(RunExit::from_event(&failure)),
+                Ok((None, are_whole)) if are_whole.contains(&false) => {
+                    return Err(RunExit::from_error(anyhow!("job {job} succeeded, but some of its output is lost")));
+                }
+                Ok(_) => return Ok(()),
                 Err(error) if error.is::<StdoutClosed>() => RunExit { status: BROKEN_PIPE, message: None },
-                Err(error) => return Err(RunExit::from_error(error.context(format!("cannot follow job {}", self.ids[0])))),
+                Err(error) if error.is::<io::Error>() => cancelled(error.context("its output cannot be written")),
+                Err(error) => return Err(RunExit::from_error(error.context(format!("cannot follow job {job}")))),
             },
         };
-        cancel_interrupted(self.client, self.set, self.ids).await.map_err(RunExit::from_error)?;
+        let cancelling = cancel_interrupted(self.client, self.set, self.ids).await;
+        cancelling.with_context(|| format!("cannot cancel job {job}")).map_err(RunExit::from_error)?;
         Err(exit)
     }
 
     /// Prints the events that are wanted, until every job has ended. Returns the first final event that is no success.
-    async fn show_events(&self, changes: &JobChanges<'_>, started: &CancellationToken) -> Result<Option<Event>> {
-        let mut watch = self.client.watch(self.set);
+    async fn show_events(
+        &self,
+        changes: &JobChanges<'_>,
+        started: &CancellationToken,
+        input_run: &watch::Sender<String>,
+    ) -> Result<Option<Event>> {
+        let mut events = self.client.clone().with_patience(SERVER_PATIENCE).watch(self.set);
         let mut unfinished = changes.len();
         let mut first_failure = None;
         while unfinished > 0 {
-            let event = watch.next().await?.context("the watch ended before the job did")?;
+            let event = events.next().await?.context("the watch ended before the job did")?;
             let Some(job_changed) = changes.get(event.job_id()) else { continue };
             // These events explain why the output starts again.
             let is_setback = matches!(event.kind(), Kind::Failed | Kind::LeaseReturned | Kind::LeaseExpired);
@@ -128,6 +162,13 @@ impl JobFollower<'_> {
             if event.kind() == Kind::Leased || event.is_final() {
                 started.cancel();
             }
+            if self.has_input && event.kind() == Kind::Running && event.job_id() == self.ids[0] {
+                for job in self.client.job_details(&self.ids[..1]).await?.into_values() {
+                    if *input_run.borrow() != job.latest_run_id {
+                        input_run.send_replace(job.latest_run_id);
+                    }
+                }
+            }
             if event.is_final() {
                 unfinished -= 1;
                 if event.kind() != Kind::Succeeded {
@@ -138,22 +179,22 @@ impl JobFollower<'_> {
         Ok(first_failure)
     }
 
-    async fn remark_on_waiting(&self, started: &CancellationToken) -> std::convert::Infallible {
-        if io::stderr().is_terminal() && tokio::time::timeout(PATIENCE, started.cancelled()).await.is_err() {
+    async fn remark_on_waiting(&self, started: &CancellationToken) -> Infallible {
+        if io::stderr().is_terminal() && tokio::time::timeout(QUIET_WAIT, started.cancelled()).await.is_err() {
             print_note(format_args!("the job is waiting; `muster explain {}` says why", self.ids[0]));
         }
         std::future::pending().await
     }
 
-    /// Prints a job's output. If the executor cannot give it, that is only noted, since the job may still succeed.
-    async fn show_output(&self, id: &str, job_changed: &Notify) -> Result<()> {
-        match OutputFollower::new(self.client, id, self.printer).follow(job_changed).await {
-            Err(error) if error.is::<muster_client::Error>() => {
-                // `printable` escapes control characters, since the text may come from an executor.
-                print_note(format_args!("no output: {}", printable(&error.to_string())));
-                Ok(())
-            }
-            printed => printed,
+    /// Prints a job's output, and returns whether none of it was lost. The job may succeed either way.
+    async fn show_output(&self, id: &str, job_changed: &Notify) -> Result<bool> {
+        let mut follower = OutputFollower::new(self.client, id, self.printer).attached();
+        let failure = follower.follow(job_changed).await.err().map(|error| error.downcast::<muster_client::Error>());
+        let failure = failure.transpose()?;
+        if let Some(error) = &failure {
+            // `printable` escapes control characters, since the text may come from an executor.
+            print_note(format_args!("no output: {}", printable(&error.to_string())));
         }
+        Ok(!follower.is_incomplete(failure.as_ref()))
     }
 }

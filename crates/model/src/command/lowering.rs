@@ -94,7 +94,7 @@ fn lower_one(
     check(&command)?;
     let mut files = mem::take(&mut command.files);
     let mut words = Vec::new();
-    if let Some(text) = command.script.take() {
+    if let Some(text) = command.script.take().map(script::as_on_unix).transpose()? {
         let name = if command.script_name.is_empty() { "script" } else { &command.script_name };
         words.extend(script::interpreter(&text)?.iter().map(|word| escape(word)));
         words.push(format!("$({FILES_VARIABLE})/{name}"));
@@ -186,6 +186,7 @@ fn annotations(command: &Command, gang_name: String) -> BTreeMap<String, String>
     let values = [
         (super::ANNOTATION, flag(true)),
         (super::DIRECTORY, command.directory.clone()),
+        (super::UMASK, command.umask.map(|mask| format!("{mask:03o}")).unwrap_or_default()),
         (run_options::SPLIT_OUTPUT, flag(!command.merge_output && !shares_file)),
         (run_options::ATTACHED, flag(command.attached)),
         (run_options::STDIN, flag(command.attach_stdin)),
