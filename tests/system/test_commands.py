@@ -177,6 +177,40 @@ def test_a_gang_runs_on_the_nodes_that_it_selects_and_fails_with_a_member(server
     assert annotations["muster/gangRequiredTopology"] == "muster/network"
 
 
+def test_a_job_is_warned_before_its_deadline(up):
+    script = "trap 'echo warned; exit 7' USR1; while sleep 0.1; do :; done"
+    assert up.run("run", "--deadline=1m", "--signal=USR1@57", "sh", "-c", script, status=7).stdout == "warned\n"
+    assert "must be one of" in up.run("run", "--deadline=1h", "--signal=KILL", "true", status=125).stderr
+    assert "only 5 s" in up.run("run", "--deadline=5s", "--signal=USR1@1m", "true", status=125).stderr
+
+
+def test_a_command_waits_for_its_time_or_its_release_and_is_retried_as_often_as_it_asks(up):
+    later, held = detach(up, "--begin", "+1h", "true"), detach(up, "--hold", "true")
+    up.run("run", "--not-before", "2001-01-01T00:00:00Z", "true")
+    assert {kind for job in [later, held] for kind, _ in up.events(job)} <= {"submitted", "queued"}
+    up.run("release", held)
+    up.wait_for(held, "succeeded")
+    assert "in the past" in up.run("run", "--begin", "yesterday", "true", status=2).stderr
+
+    assert up.run("run", "--retries", "2", "--", "sh", "-c", "echo try; exit 3", status=3).stdout == "try\n" * 3
+    assert up.run("run", "--retries", "0", "--", "sh", "-c", "echo try; exit 3", status=3).stdout == "try\n"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_command_runs_for_each_line_of_a_file_however_that_was_saved(up, tmp_path, encoding):
+    def tasks(*flags):
+        (folder := tmp_path / str(len(flags))).mkdir()
+        script = 'printf %s "$MUSTER_ARRAY_ENTRY" > $MUSTER_ARRAY_INDEX'
+        up.run("run", "--each-line", lines, *flags, "--", "sh", "-c", script, cwd=folder)
+        return {int(path.name): path.read_text() for path in folder.iterdir()}
+
+    (lines := tmp_path / "lines").write_bytes("a b\r\n\r\n$(HOME) $$\r\né".encode(encoding))
+    assert tasks() == tasks("--array=%1") == {1: "a b", 3: "$(HOME) $$", 4: "é"}
+    assert tasks("--array", "1,4") == {1: "a b", 4: "é"}
+    for text in ["", "\n \n"]:
+        assert "no line" in up.run("run", "--each-line", "-", "true", input=text, status=125).stderr
+
+
 def test_one_call_runs_many_commands_with_their_own_files_and_is_safe_to_repeat(up):
     words = ["sh", "-c", 'cd "$MUSTER_FILES" && cat *']
     commands = [{"clientId": f"c{n}", "words": words, "files": {"in.txt": encoded(f"n={n % 3}")}} for n in range(5)]

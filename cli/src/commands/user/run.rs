@@ -118,14 +118,21 @@ struct ResourceArgs {
     node_selector: Vec<(String, String)>,
     /// Run this many copies, which start together or not at all. Each gets the resources that the flags ask for.
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=i64::from(gang::MAX_MEMBERS)))]
-    #[arg(value_name = "MEMBERS", conflicts_with = "array")]
+    #[arg(value_name = "MEMBERS", conflicts_with_all = ["array", "each_line", "retries"])]
     gang: Option<u32>,
-    /// Run the command once for each index of a range, such as 1-100.
+    /// Run the command once for each of these indexes, such as 1-100, 0-99:5 or 3,5,8-20.
     ///
     /// Each task is a job, and finds its index in `MUSTER_ARRAY_INDEX`. `MAX_RUNNING` limits how many tasks are under
-    /// way at once. The tasks' output is not shown, and `muster logs` fetches it. The exit status is 1 unless all succeed.
-    #[arg(long, value_name = "FIRST-LAST[:STEP][%MAX_RUNNING]", value_parser = check_array)]
+    /// way at once. The tasks' output is not shown, and `muster logs` fetches it. The exit status is 1 unless all
+    /// succeed.
+    #[arg(long, value_name = "INDEXES[%MAX_RUNNING]", value_parser = check_array)]
     array: Option<String>,
+    /// Run the command once for each line of this file that is not blank. `-` is standard input.
+    ///
+    /// A task finds its line in `MUSTER_ARRAY_ENTRY`, and its index is the line's number, from 1. --array then picks
+    /// lines, or gives only a limit, as in %10.
+    #[arg(long, value_name = "FILE")]
+    each_line: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -139,15 +146,21 @@ struct ScheduleArgs {
     /// Without this, the job gets the class of the setting `defaultPriorityClassName`.
     #[arg(long)]
     priority_class: Option<String>,
-    /// Start only after another job or a job set has succeeded.
+    /// Start only after another job, an array or a job set has succeeded.
     ///
-    /// Write a job's id, `clientId/NAME` or `jobSet/NAME`. With `failed:` or `ended:` in front, the job waits for that
-    /// outcome instead.
+    /// Write an id or its start, `ARRAY:INDEX`, `clientId/NAME` or `jobSet/NAME`. With `failed:` or `ended:` in front,
+    /// the job waits for that outcome instead.
     #[arg(long, value_name = "DEPENDENCY")]
     after: Vec<String>,
     /// Start no earlier than this time, such as +1h, 18:00 or "2030-01-31 18:00".
     #[arg(long, alias = "not-before", value_parser = parse_begin, value_name = "TIME")]
     begin: Option<Time>,
+    /// Do not start the job until `muster release` lets it.
+    #[arg(long)]
+    hold: bool,
+    /// Run the job again if it fails, up to this many times.
+    #[arg(long, value_name = "COUNT")]
+    retries: Option<u32>,
     /// Stop the job after it has run this long, such as 90s or 2h. Without this, it has no deadline.
     ///
     /// A job with a short deadline may start sooner, because it can use room that is reserved for a gang.
@@ -190,7 +203,7 @@ impl RunArgs {
         let runs_here = is_process && !surroundings.scratch && surroundings.workdir.is_none();
         let workdir = surroundings.workdir.map(std::path::absolute).transpose()?;
         let (warning_signal, warning_seconds) = schedule.signal.unwrap_or_default();
-        let attached = !self.detach && resources.array.is_none();
+        let attached = !self.detach && resources.array.is_none() && resources.each_line.is_none();
         let is_stdin_taken = surroundings.no_stdin || self.script.as_ref().is_some_and(|path| path == "-");
         let merge_output = attached && surroundings.stdout == surroundings.stderr && has_one_place_for_output();
         let command = Command {
@@ -214,6 +227,9 @@ impl RunArgs {
             node_selector: resources.node_selector.into_iter().collect(),
             gang_size: resources.gang.unwrap_or(0),
             array: resources.array.unwrap_or_default(),
+            array_entries: resources.each_line.as_deref().map(read_lines).transpose()?.unwrap_or_default(),
+            held: schedule.hold,
+            retries: schedule.retries,
             priority: schedule.priority,
             priority_class: schedule.priority_class.unwrap_or_default(),
             after: schedule.after,
@@ -286,6 +302,15 @@ fn read_script(path: &Path) -> Result<Vec<u8>> {
     })
 }
 
+/// To the server, no lines would mean a single job.
+fn read_lines(path: &Path) -> Result<Vec<String>> {
+    read_file(path, |bytes| {
+        let lines = array::read_entries(bytes)?;
+        require!(!lines.is_empty(), "it has no line to run the command for");
+        Ok(lines)
+    })
+}
+
 /// The copy keeps the script's name where it can.
 fn script_name(path: &Path) -> Option<String> {
     path.file_name()?.to_str().filter(|name| *name != "-" && attachments::is_file_name(name)).map(String::from)
@@ -293,7 +318,11 @@ fn script_name(path: &Path) -> Option<String> {
 
 /// Refuses a malformed `--array` early. The server gets the text itself.
 fn check_array(text: &str) -> Result<String, Invalid> {
-    array::parse(text).map(|_| text.into())
+    // A limit alone goes with --each-line.
+    if !text.starts_with('%') {
+        array::parse(text)?;
+    }
+    Ok(text.into())
 }
 
 fn check_pattern(text: &str) -> Result<String, Invalid> {

@@ -13,7 +13,7 @@ use super::attachments::{self, AttachmentRef, BundleBuilder, FILES_VARIABLE};
 use super::{runtime, script};
 use crate::quantity::{self, UNIT};
 use crate::resources::{self, Amounts, CPU, MEMORY, Quantities};
-use crate::{Invalid, admission, array, dependency, excerpt, gang, queue, require, run_options, spec};
+use crate::{Invalid, admission, array, dependency, excerpt, gang, queue, require, retry, run_options, spec};
 
 /// What the scheduler sets aside for a command that names no memory. It is no limit.
 const NOMINAL_MEMORY: i64 = (256 << 20) * UNIT;
@@ -196,13 +196,13 @@ fn annotations(command: &Command, gang_name: String) -> BTreeMap<String, String>
         (run_options::WARNING_SECONDS, count(command.warning_seconds)),
         (array::ANNOTATION, command.array.clone()),
         // A line break ends each entry, so that a list of blank entries is refused and does not pass for no list.
-        ("muster/arrayEntries", command.array_entries.iter().flat_map(|entry| [entry.as_str(), "\n"]).collect()),
+        (array::ENTRIES, command.array_entries.iter().flat_map(|entry| [entry.as_str(), "\n"]).collect()),
         (gang::ID, if command.gang_size > 0 { gang_name } else { String::new() }),
         (gang::CARDINALITY, count(command.gang_size)),
         (dependency::ANNOTATION, dependencies.join(",")),
         (spec::NOT_BEFORE, command.begin.clone()),
-        ("muster/retries", command.retries.map(|retries| retries.to_string()).unwrap_or_default()),
-        ("muster/held", flag(command.held)),
+        (retry::ANNOTATION, command.retries.map(|retries| retries.to_string()).unwrap_or_default()),
+        (spec::HELD, flag(command.held)),
     ];
     let mut annotations = command.annotations.clone();
     if command.gang_size > 1 {
