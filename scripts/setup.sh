@@ -130,6 +130,7 @@ if [[ ${1:-} == test ]]; then
     install_python_tools tests/clients/older-requirements.txt target/venv-older-client
     install_python_tools tests/clients/airflow-requirements.txt target/venv-airflow
     install_python_tools tests/clients/kubeflow-requirements.txt target/venv-kubeflow
+    install_python_tools tests/python/requirements.txt target/venv-workflows
     install_from_conda kubernetes-1.34.3 kubernetes kubernetes-{server,client}=1.34.3 etcd
     install_from_conda cargo-deny-0.19.0 cargo-deny cargo-deny=0.19.0
     install_promtool

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 
+import workflows
 from harness import BINARY, ROOT, Server
 from rig import eventually
 
@@ -67,8 +68,9 @@ def run_in_one_shell(commands, folder, server):
     (folder / "bin").mkdir()
     (folder / "bin" / "muster").symlink_to(Path(BINARY).resolve())
     (folder / "examples").symlink_to(ROOT / "examples")
-    path = f"{folder / 'bin'}:{os.environ['PATH']}"
-    environment = {**os.environ, "PATH": path, "MUSTER_SERVER": server.address, "no_proxy": "127.0.0.1"}
+    inherited = workflows.environment() if "snakemake" in script else os.environ
+    path = f"{folder / 'bin'}:{inherited['PATH']}"
+    environment = {**inherited, "PATH": path, "MUSTER_SERVER": server.address, "no_proxy": "127.0.0.1"}
     # Some pages leave an executor running in the background. Its output would keep a pipe open, so this is a file.
     with open(folder / "output", "w") as output:
         options = {"cwd": folder, "env": environment, "stdout": output, "stderr": output, "start_new_session": True}

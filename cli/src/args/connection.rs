@@ -92,7 +92,7 @@ impl ConnectionArgs {
     }
 
     /// Returns the address to connect to and how to secure the connection, with armadactl's context filling the gaps.
-    fn resolve(&self, credentials: Option<Credentials>) -> Result<(String, Security)> {
+    pub fn resolve(&self, credentials: Option<Credentials>) -> Result<(String, Security)> {
         let mut security = Security::default();
         security.ca_file = self.ca_cert.clone();
         security.identity_files = self.client_cert.clone().zip(self.client_key.clone());

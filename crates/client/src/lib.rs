@@ -53,7 +53,7 @@ mod watch;
 pub use calls::JobChoice;
 pub use channel::Channel;
 pub use client::Client;
-pub use credentials::{Credentials, Flow};
+pub use credentials::{Credentials, Flow, Signer};
 pub use error::Error;
 pub use event::{Event, Kind};
 pub use job::Job;

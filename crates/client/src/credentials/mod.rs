@@ -15,4 +15,4 @@ mod sources;
 
 pub use open_id::Flow;
 pub use sign_in::Credentials;
-pub(crate) use signer::Signer;
+pub use signer::Signer;

@@ -18,6 +18,7 @@ pub struct Signer {
 }
 
 impl Signer {
+    /// Returns a signer that signs in when it is first asked for a header.
     pub fn new(credentials: Credentials) -> Self {
         Self { credentials, grant: Mutex::default() }
     }
