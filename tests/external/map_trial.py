@@ -48,7 +48,16 @@ def on_hyperqueue(calls: int, batch: int, cores: int) -> float:
         job = Job()
         for start in range(0, end, batch):
             job.function(append_squares, args=(range(end)[start : start + batch], str(file)), stdout=None, stderr=None)
-        client.wait_for_jobs([client.submit(job)])
+        submitted = client.submit(job)
+        # HyperQueue's own wait looks only once a second, which would be most of a quick trial.
+        whole_size = sum(len(f"{x * x}\n") for x in range(end))
+        next_check = time.monotonic() + 5
+        while file.stat().st_size < whole_size:
+            time.sleep(0.005)
+            if time.monotonic() > next_check:
+                next_check += 5
+                if failures := client.get_failed_tasks(submitted):
+                    sys.exit(f"tasks have failed: {failures}")
         return sorted(map(int, file.read_text().split()))
 
     with LocalCluster(str(Path("server").absolute()), WorkerConfig(cores=cores)) as cluster:
