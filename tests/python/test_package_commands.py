@@ -60,11 +60,11 @@ def test_options_reach_the_job(up, client):
         begin=datetime.now() + timedelta(hours=1),
     )
     details = up.rest("POST", "/v1/job/details", {"jobIds": [job.id], "expandJobSpec": True}).json()
-    stored = details["jobDetails"][job.id]["job"]
+    stored = details["jobDetails"][job.id]["jobSpec"]
     pod = stored["podSpec"]
     assert (stored["jobSetId"], stored["priority"], stored["labels"]) == ("a set/ü?", 7, {"team": "lab"})
     assert (pod["activeDeadlineSeconds"], pod["terminationGracePeriodSeconds"]) == (120, 5)
-    assert pod["containers"][0]["resources"]["limits"] == {"cpu": "500m", "memory": "1Gi"}
+    assert pod["containers"][0]["resources"]["limits"] == {"cpu": "0.5", "memory": str(1 << 30)}
     assert stored["annotations"]["muster/warningSeconds"] == "10"
     assert "no earlier than" in up.run("explain", job.id).stdout
     assert [event.kind for event in client.events(job.job_set, follow=False)] == ["submitted", "queued"]

@@ -70,12 +70,12 @@ rule large:
     eventually(lambda: count(server, jobSet="named", queue="lab") and count(server) == 2, "both jobs", 120)
     ids = {job["queue"]: job["jobId"] for job in server.json("jobs")}
     details = server.rest("POST", "/v1/job/details", {"jobIds": list(ids.values()), "expandJobSpec": True}).json()
-    plain, large = (details["jobDetails"][ids[queue]]["job"]["podSpec"] for queue in ["default", "lab"])
+    plain, large = (details["jobDetails"][ids[queue]]["jobSpec"]["podSpec"] for queue in ["default", "lab"])
     process.send_signal(signal.SIGINT)
     process.communicate(timeout=120)
 
     assert plain["containers"][0]["resources"]["limits"] == {"cpu": "1"}
-    assert large["containers"][0]["resources"]["limits"] == {"cpu": "3", "memory": "1G", "nvidia.com/gpu": "2"}
+    assert large["containers"][0]["resources"]["limits"] == {"cpu": "3", "memory": "1000M", "nvidia.com/gpu": "2"}
     assert (large["activeDeadlineSeconds"], large["nodeSelector"]) == (7200, {"room": "a", "disk": "ssd"})
     assert [job["state"] for job in server.json("jobs")] == ["CANCELLED"] * 2
 
