@@ -49,15 +49,20 @@ def test_tokens_come_from_arguments_then_a_file_then_a_variable(team, tmp_path, 
     assert client.whoami() == "watcher"
 
 
-def test_a_user_who_may_only_submit_gets_results_and_arguments_stay_private(team, tmp_path):
-    team.grant(owner=["submit"])
-    client = muster.Client(token="token-of-owner")
+def test_functions_take_the_right_to_watch_and_their_arguments_stay_private(team, tmp_path):
+    team.grant(teammate=["submit"])
+    client = muster.Client(token="token-of-teammate")
     job = client.submit(["echo", "mine"], queue="team")
-    assert [event.kind for event in job.events()][-1] == "succeeded"
+    job.wait()
     assert job.output().stdout == b"mine\n"
+    with muster.Executor(client, queue="team") as executor, pytest.raises(muster.PermissionDenied, match="watch"):
+        executor.submit(abs, 1).result()
+
+    client = muster.Client(token="token-of-owner")
     with muster.Executor(client, queue="team") as executor:
         assert list(executor.map(len, ["a private argument", ""])) == [18, 0]
-    assert not [path for path in files_with(tmp_path / "data", "a private argument") if path.exists()]
+    team.stop()
+    assert not files_with(tmp_path / "data", "a private argument")
 
 
 def test_a_password_over_tls_and_a_client_certificate(tmp_path, monkeypatch):

@@ -1,14 +1,18 @@
 """Groups an `Executor`'s calls into *batches*, one for each job, and packs them into the files that `_worker` reads."""
 
+import io
 import itertools
 import marshal
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any, NamedTuple
+from types import CodeType
+from typing import Any, NamedTuple, Self
+
+import cloudpickle
 
 from . import _worker
 from ._events import Event
@@ -30,7 +34,22 @@ class Function:
     name: str
     pickled: bytes
     # After so many seconds a job hands back the calls that it has not started. Zero means never.
-    time_slice: float = 0
+    time_slice: float
+
+    @classmethod
+    def of(cls, function: Callable[..., object], time_slice: float = 0) -> Self:
+        file = io.BytesIO()
+        _FunctionPickler(file).dump(function)
+        return cls(str(getattr(function, "__name__", type(function).__name__)), file.getvalue(), time_slice)
+
+
+class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the names of source files, which cloudpickle leaves out, so that a job's traceback shows its lines."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 class Call(NamedTuple):

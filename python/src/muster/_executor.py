@@ -71,7 +71,7 @@ class Executor(concurrent.futures.Executor):
         batches = []
         try:
             call = Call(cloudpickle.dumps((args, kwargs)), future)
-            batches.append(Batch(Function(_name_of(fn), cloudpickle.dumps(fn)), [call], is_alone=True))
+            batches.append(Batch(Function.of(fn), [call], is_alone=True))
             future.withdraw = partial(self._dispatcher.withdraw, batches[0])
         except Exception as error:
             future.set_exception(error)
@@ -95,7 +95,7 @@ class Executor(concurrent.futures.Executor):
         if chunksize is not None and chunksize < 1:
             raise ValueError("chunksize must be at least 1")
         deadline = None if timeout is None else time.monotonic() + timeout
-        function = Function(_name_of(fn), cloudpickle.dumps(fn), 0 if chunksize else SLICE_SECONDS)
+        function = Function.of(fn, 0 if chunksize else SLICE_SECONDS)
         calls = [Call(cloudpickle.dumps((arguments, {})), Future()) for arguments in zip(*iterables, strict=False)]
         size = chunksize or math.ceil(len(calls) / FIRST_JOBS)
         self._dispatcher.add([Batch(function, part) for part in split(calls, size)])
@@ -141,10 +141,6 @@ def _results(
     finally:
         if futures:
             dispatcher.abandon(function)
-
-
-def _name_of(function: Callable[..., object]) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _finish(dispatcher: Dispatcher, *, is_interrupted: bool) -> None:
