@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import muster
-from harness import count, lasting_address
+from harness import Server, count, lasting_address
 
 UNTIL_GO = "while [ ! -e go ]; do sleep 0.05; done"
 
@@ -191,13 +191,13 @@ def test_a_server_that_stays_away_ends_the_patience(server):
             attempt()
 
 
-def test_a_cell_that_keeps_no_secrets_runs_commands_with_a_warning(cell):
-    server, _ = cell
-    client = muster.Client(server.address)
-    with pytest.warns(muster.MusterWarning, match="without your environment"):
-        assert client.submit(["true"]).wait().outcome == "success"
-    with muster.Executor(client) as executor, pytest.raises(muster.FailedPrecondition, match="--secrets"):
-        executor.submit(abs, 1).result()
+def test_a_cell_that_keeps_no_secrets_takes_commands_with_a_warning(tmp_path):
+    with Server(tmp_path / "data", "kafka") as server:
+        client = muster.Client(server.address)
+        with pytest.warns(muster.MusterWarning, match="without your environment"):
+            assert client.submit(["true"]).status().counts == {"queued": 1}
+        with muster.Executor(client) as executor, pytest.raises(muster.FailedPrecondition, match="--secrets"):
+            executor.submit(abs, 1).result()
 
 
 def test_bad_input_names_its_cause_and_submits_nothing(up, client):

@@ -104,12 +104,12 @@ def run_request(words: Sequence[StrPath], options: CommandOptions) -> Json:
     given: Json = {name: value for name, value in options.items() if value is not None}
     command: Json = {"clientId": uuid.uuid4().hex, "words": [os.fspath(word) for word in words]}
     command |= {field: given[name] for name, field in _AS_THEY_ARE.items() if name in given}
-    command |= {field: dict(given[name]) for name, field in _MAPS.items() if name in given}
+    command |= {field: _texts(given[name]) for name, field in _MAPS.items() if name in given}
     command |= {field: whole_seconds(name, given[name]) for name, field in _DURATIONS.items() if name in given}
     command |= {name: os.fspath(given[name]) for name in ["stdout", "stderr"] if name in given}
     command |= {name: str(given[name]) for name in ["cpu", "memory"] if name in given}
     command |= _array_fields(given)
-    command["resources"] = {name: str(amount) for name, amount in given.get("resources", {}).items()}
+    command["resources"] = _texts(given.get("resources", {}))
     command["files"] = {name: _base64(content) for name, content in given.get("files", {}).items()}
     if given.get("gpus"):
         command["resources"]["nvidia.com/gpu"] = str(given["gpus"])
@@ -177,6 +177,10 @@ def _index_list(indexes: str | Iterable[int]) -> str:
     if isinstance(indexes, range) and indexes.step > 0 and indexes:
         return f"{indexes[0]}-{indexes[-1]}:{indexes.step}"
     return ",".join(map(str, indexes))
+
+
+def _texts(values: Mapping[str, object]) -> dict[str, str]:
+    return {name: str(value) for name, value in values.items()}
 
 
 def _base64(content: str | bytes) -> str:

@@ -1,6 +1,7 @@
 """`snakemake --executor muster`. Snakemake finds this plugin by the package's name."""
 
 import asyncio
+import re
 import shlex
 import uuid
 from collections.abc import AsyncIterator
@@ -18,8 +19,8 @@ import muster
 
 # Jobs that are submitted during one wait are looked at by the next.
 WAIT_SECONDS = 1
-# Snakemake gives this memory to each rule that names none. Nobody asked for it, so it must not become a limit.
-GUESSED_MEMORY = "min(max(2*input.size_mb, 1000), 8000)"
+TAIL_LINES = 20
+TAIL_BYTES = 64 << 10
 
 common_settings = CommonSettings(
     non_local_exec=True,
@@ -77,8 +78,7 @@ class Executor(RemoteExecutor):
         if queue := resources.get("muster_queue") or self.executor_settings.queue:
             options["queue"] = queue
         # A size that depends on files which do not exist yet is a placeholder, and not a number.
-        megabytes = resources.get("mem_mb")
-        if isinstance(megabytes, int | float) and megabytes > 0 and _names_memory(job):
+        if isinstance(megabytes := resources.get("mem_mb"), int | float) and megabytes > 0:
             options["memory"] = f"{megabytes}M"
         if isinstance(minutes := resources.get("runtime"), int | float) and minutes > 0:
             options["deadline"] = 60 * minutes
@@ -117,7 +117,7 @@ class Executor(RemoteExecutor):
             if status.outcome == "success":
                 self.report_job_success(info)
             else:
-                self.report_job_error(info, msg=f"{_explain(info.aux['job'])}\nSee `muster logs {status.id}`. ")
+                self.report_job_error(info, msg=_explain(info.aux["job"], status))
 
     async def sleep(self) -> None:
         """The server does the waiting. This pause only bounds the calls, each of which lists all active jobs."""
@@ -130,15 +130,14 @@ class Executor(RemoteExecutor):
             self.logger.error(f"Cannot cancel the jobs of the job set {self._job_set}: {error}")
 
 
-def _names_memory(job: JobExecutorInterface) -> bool:
-    """Whether a rule of the job, or the user's own defaults, gave the amount of memory."""
-    steps = job.jobs if job.is_group() else [job]
-    return any(getattr(step.rule.resources.get("mem_mb"), "raw", None) != GUESSED_MEMORY for step in steps)
-
-
-def _explain(job: muster.Job) -> str:
+def _explain(job: muster.Job, status: muster.Status) -> str:
+    """Says why a job failed, with the last of what its step wrote to standard error."""
+    ending = f"{status.job.state}: {status.job.reason}" if status.job else "failed"
     try:
-        job.wait(0)
-    except (muster.MusterError, TimeoutError) as error:
-        return f"Muster: {error}"
-    return f"Muster: job {job.id} failed, and has been run again since"
+        stderr = job.output().stderr[-TAIL_BYTES:].decode(errors="replace")
+    except muster.MusterError as error:
+        stderr = f"Its output cannot be read: {error}"
+    # The job's own Snakemake describes the step first and reports the error last, both of which this one repeats.
+    own_part = stderr.rsplit("\nError in rule ", 1)[0]
+    lines = re.split(r"\nlocalrule .*(?:\n    .*)*\n", own_part)[-1].splitlines()[-TAIL_LINES:]
+    return "\n        ".join([f"Muster's job {job.id} {ending}", *lines]) + f"\nSee `muster logs {job.id}`. "
