@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -300,3 +301,19 @@ def test_draining_a_node(up):
     assert [job["state"] for job in up.json("jobs")] == ["SUCCEEDED", "CANCELLED", "PREEMPTED", "QUEUED"]
     up.run("nodes", "uncordon", node)
     up.run("nodes", "drain", node)
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-limits"]])
+def test_each_runs_peak_memory_and_cpu_time_are_recorded(server, flags):
+    start_executor(server, *flags)
+    hold = f"{sys.executable} -c 'import time; held = b\"x\" * 100_000_000; time.sleep(4)'"
+    spin = "import time\nwhile time.process_time() < 1: pass\nexit(3)"
+    server.run("run", "--", sys.executable, "-c", "held = b'x' * 200_000_000")
+    server.run("run", "--", "sh", "-c", f"{hold} & {hold} & {hold}; wait")
+    server.run("run", "--", sys.executable, "-c", spin, status=3)
+    server.run("run", "--", "sleep", "2")
+    brief, three, spinning, idle = (
+        (int(job["peakMemoryBytes"]) / 1e6, job["cpuSeconds"]) for job in server.json("jobs")
+    )
+    assert 200 < brief[0] < 260 and 300 < three[0] < 400 and idle[0] < 10
+    assert 1 <= spinning[1] < 2 and idle[1] < 0.1

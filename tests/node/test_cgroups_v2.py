@@ -85,3 +85,21 @@ def test_without_the_cpu_controller_a_job_still_fails_when_its_child_runs_out_of
     for job in submit(server, *map(job_of, hungry)):
         assert event(server, job, "failed")["cause"] == "OOM"
     assert "CPU limits are not enforced" in executor.log() and "memory and CPU" not in executor.log()
+
+
+def test_a_job_outlives_its_executor_and_has_its_limits_again_once_it_is_adopted(server, machine):
+    executor = machine()
+    executor.start()
+    gate = f"/tmp/{executor.name}.gate"
+    script = f"until [ -e {gate} ]; do sleep 1; done; echo woken; tail /dev/zero"
+    (job,) = submit(server, job_of(shell(script, memory="30Mi")))
+    event(server, job, "running")
+    for signal in "KILL", "TERM":
+        guest(f"kill -{signal} {executor.pid}")
+        soon(lambda: not guest(f"cat {executor.own}/cgroup.subtree_control"), "the cgroup to be open again")
+        executor.start()
+        soon(lambda: str(32 << 20) in guest(f"cat {executor.own}/*/0/memory.max"), "the limit")
+    guest(f"touch {gate}")
+    assert event(server, job, "failed")["cause"] == "OOM"
+    assert server.run("logs", job).stdout.startswith("woken\n")
+    assert [kind for kind, _ in server.events(job)].count("leased") == 1

@@ -95,8 +95,8 @@ impl SupervisorHandle {
             UnixStream::connect(settings.directory.socket_address(&log.path)).await.and_then(Connection::new).ok();
         if let Some(connection) = &mut connection {
             connection.send(&ToSupervisor::Adopt { stops_with_executor: settings.stops_jobs }).await;
-            if let Some(cgroup) = cgroup.as_mut().filter(|_| settings.cgroups.is_some())
-                && let Err(error) = cgroup.restore_limits(limits)
+            if let Some((roots, cgroup)) = settings.cgroups.as_ref().zip(cgroup.as_mut())
+                && let Err(error) = roots.restore_limits(cgroup, limits)
             {
                 tracing::warn!(%error, "the limits of an adopted run are not enforced");
             }

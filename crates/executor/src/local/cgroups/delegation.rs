@@ -5,7 +5,8 @@
 //! process can join it, not even the next executor. That must be undone even if this one is killed.
 
 use std::fs;
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -17,8 +18,9 @@ use super::hierarchy::write_control;
 const SUBTREE_CONTROL: &str = "cgroup.subtree_control";
 
 /// Waits for the end of its input, which comes when the executor ends in any way. Its arguments are pairs of a text and
-/// the file to write that to.
-const UNDO_SCRIPT: &str = r#"read -r line; while [ $# -gt 0 ]; do echo "$1" >"$2"; shift 2; done"#;
+/// the file to write that to. Each line of input is one more file, which gets the first text before the others do.
+const UNDO_SCRIPT: &str = r#"while read -r file; do set -- "$1" "$file" "$@"; done
+while [ $# -gt 0 ]; do echo "$1" >"$2"; shift 2; done"#;
 
 /// Controllers that have been handed down. Dropping this leaves the parent as it was found.
 pub struct ControllerDelegation {
@@ -60,6 +62,15 @@ impl ControllerDelegation {
         write_control(root, SUBTREE_CONTROL, changes('+', &available))?;
         Ok(delegation)
     }
+
+    /// Hands the controllers down again in the root of an earlier executor, which took them back when it ended. This one
+    /// must take them back there too, or it could not do so in the parent.
+    pub fn extend_to(&self, root: &Path) -> io::Result<()> {
+        if let Some(mut input) = self.undoer.as_ref().and_then(|undoer| undoer.stdin.as_ref()) {
+            input.write_all(&[root.join(SUBTREE_CONTROL).as_os_str().as_bytes(), b"\n"].concat())?;
+        }
+        write_control(root, SUBTREE_CONTROL, changes('+', &listed_in(&root.join("cgroup.controllers"))?))
+    }
 }
 
 impl Drop for ControllerDelegation {
@@ -72,11 +83,6 @@ impl Drop for ControllerDelegation {
             let _ = fs::remove_dir(&self.leaf);
         }
     }
-}
-
-/// Hands the controllers down again in the root of an earlier executor, which took them back when it ended.
-pub fn renew(root: &Path) -> io::Result<()> {
-    write_control(root, SUBTREE_CONTROL, changes('+', &listed_in(&root.join("cgroup.controllers"))?))
 }
 
 fn warn_of_no_undoer(parent: &Path, error: &io::Error) {

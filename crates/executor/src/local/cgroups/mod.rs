@@ -96,6 +96,14 @@ impl CgroupRoots {
         cgroup.forbid_swapping();
         Ok(cgroup)
     }
+
+    /// Sets an adopted run's limits again. In version 2 they were lifted when the earlier executor ended.
+    pub fn restore_limits(&self, cgroup: &mut Cgroup, run_limits: &Amounts) -> io::Result<()> {
+        let Some(delegation) = &self.delegation else { return Ok(()) };
+        cgroup.roots().try_for_each(|root| delegation.extend_to(root))?;
+        cgroup.forbid_swapping();
+        cgroup.set_limits(run_limits)
+    }
 }
 
 impl Drop for CgroupRoots {
@@ -139,16 +147,6 @@ impl Cgroup {
         // refuses more than the executor's own quota, which then holds anyway.
         write_control(cpu_directory, files.cpu_quota, as_text(quota))
             .or_else(|_| write_control(cpu_directory, files.cpu_quota, files.unlimited))
-    }
-
-    /// Sets an adopted run's limits again. In version 2 they were lifted when the earlier executor ended.
-    pub fn restore_limits(&mut self, run_limits: &Amounts) -> io::Result<()> {
-        if self.version == CgroupVersion::V1 {
-            return Ok(());
-        }
-        self.roots().try_for_each(delegation::renew)?;
-        self.forbid_swapping();
-        self.set_limits(run_limits)
     }
 
     /// Swapping would let a job pass its limit. A kernel without swap lacks the file.
