@@ -29,7 +29,7 @@ pub fn sum<'a>(lists: impl IntoIterator<Item = &'a ResourceList>) -> ResourceLis
 }
 
 /// Returns the amount of one resource, if the list has it.
-pub fn amount_in(list: &ResourceList, wanted: ResourceIndex) -> Option<i64> {
+pub fn amount_in(list: &[(ResourceIndex, i64)], wanted: ResourceIndex) -> Option<i64> {
     list.iter().find(|&&(resource, _)| resource == wanted).map(|&(_, amount)| amount)
 }
 
@@ -42,11 +42,17 @@ impl<T: Copy + Default> ResourceVector<T> {
         self.0.get(resource).copied().unwrap_or_default()
     }
 
+    #[inline]
     pub fn get_mut(&mut self, resource: ResourceIndex) -> &mut T {
         if resource >= self.0.len() {
-            self.0.resize(resource + 1, T::default());
+            self.grow_to_hold(resource);
         }
         &mut self.0[resource]
+    }
+
+    #[cold]
+    fn grow_to_hold(&mut self, resource: ResourceIndex) {
+        self.0.resize(resource + 1, T::default());
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (ResourceIndex, T)> {
@@ -56,6 +62,7 @@ impl<T: Copy + Default> ResourceVector<T> {
 
 impl ResourceVector<i128> {
     /// Adds the amounts so many times. A negative number of times subtracts them.
+    #[inline]
     pub fn add(&mut self, amounts: &[(ResourceIndex, i64)], times: i128) {
         for &(resource, amount) in amounts {
             *self.get_mut(resource) += times * i128::from(amount);

@@ -10,7 +10,7 @@ use muster_model::Time;
 use muster_model::usage::Decay;
 
 use crate::indexes::{PriorityClassIndex, QueueIndex, ResourceIndex, UserIndex};
-use crate::resources::ResourceVector;
+use crate::resources::{ResourceVector, amount_in};
 use crate::shapes::IndexedShape;
 
 /// A queue's share of a pool times its priority factor. The queue with the lowest cost goes next.
@@ -163,9 +163,13 @@ impl PoolShares {
 
     /// The cost of having `allocated` and `extra` together.
     pub fn cost_of(&self, allocated: &ResourceVector<i128>, factor: u64, extra: &[(ResourceIndex, i64)]) -> Cost {
-        let grown = extra.iter().map(|&(resource, amount)| (resource, allocated.get(resource) + i128::from(amount)));
-        let share = |(resource, amount): (_, i128)| self.scale.get(resource).saturating_mul(amount as u128);
-        let dominant = allocated.iter().chain(grown).map(share).max().unwrap_or(0);
+        // Multiplying such wide numbers is slow, so each resource that counts is multiplied once.
+        let mut dominant = 0;
+        for (resource, scale) in self.scale.iter().filter(|&(_, scale)| scale != 0) {
+            let amount = allocated.get(resource);
+            let grown = amount + i128::from(amount_in(extra, resource).unwrap_or(0));
+            dominant = scale.saturating_mul((amount as u128).max(grown as u128)).max(dominant);
+        }
         let weighted = (dominant >> 50).saturating_mul(factor.into());
         // Rounding away the last bits keeps equal fractions equal, such as 3/10 and three times 1/10.
         weighted.saturating_add(1 << 29) >> 30

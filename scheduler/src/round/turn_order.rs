@@ -97,11 +97,16 @@ enum SubqueueCursor<'a> {
 
 impl<'a> TurnOrder<'a> {
     pub fn new(waiting: &'a WaitingWork, ledger: &mut ResourceLedger, now: Time) -> Self {
-        let names: BTreeSet<_> = waiting.subqueues.keys().chain(waiting.gangs.subqueues.keys()).collect();
-        let queues: Vec<_> = names.into_iter().filter_map(|name| CompetingQueue::new(name, waiting, ledger)).collect();
+        let mut names: Vec<_> = waiting.subqueues.keys().chain(waiting.gangs.subqueues.keys()).collect();
+        names.sort();
+        names.dedup();
+        // The entries are large, so the list must not be moved as it grows.
+        let mut queues = Vec::with_capacity(names.len());
+        queues.extend(names.into_iter().filter_map(|name| CompetingQueue::new(name, waiting, ledger)));
         let cohort_count = queues.iter().flat_map(|queue| &queue.cohorts).max().map_or(0, |last| last + 1);
         let turns_in_cohort = vec![TurnHeap::new(); cohort_count];
-        Self { gangs: &waiting.gangs, now, pool: 0, queues, turns: TurnHeap::new(), turns_in_cohort }
+        let turns = TurnHeap::with_capacity(queues.len());
+        Self { gangs: &waiting.gangs, now, pool: 0, queues, turns, turns_in_cohort }
     }
 
     /// Brings back the subqueues that earlier passes have passed over, and orders the queues for this pool.
