@@ -65,6 +65,29 @@ impl LogCursor {
     }
 }
 
+/// The line that was read last, if it is so long that a runtime writes it in pieces.
+///
+/// A rotation between two pieces leaves the line's end at the start of the new file. A stream that is open gives the line
+/// whole. One that is opened later gives that end again, with a time of its own, so it looks like a new line.
+#[derive(Default)]
+pub struct LastLine(Vec<u8>);
+
+impl LastLine {
+    const SHORTEST_PIECE_BYTES: usize = 8 << 10;
+
+    pub fn set(&mut self, line: &LogLine) {
+        self.0.clear();
+        if line.text.len() > Self::SHORTEST_PIECE_BYTES {
+            self.0.extend(&line.text);
+        }
+    }
+
+    /// Returns whether the `first` line of a log that was opened again at `cursor` is only the end of this one.
+    pub fn is_repeated_by(&self, first: &LogLine, cursor: LogCursor) -> bool {
+        first.time > cursor.time && first.text.len() < self.0.len() && self.0.ends_with(&first.text)
+    }
+}
+
 /// One open log.
 pub struct LogLines {
     stream: Pin<Box<dyn AsyncBufRead + Send>>,
@@ -159,6 +182,18 @@ mod tests {
         let mut lines = log(&format!("{STAMP}{}{rest}", "x".repeat(MAX_LINE_BYTES as usize - STAMP.len())));
         assert!(lines.next().await.unwrap().unwrap().text.ends_with(b"x"));
         assert_eq!(lines.next().await, Ok(Some(LogLine { time: 1_000_000_001, text: rest.into() })));
+    }
+
+    #[test]
+    fn the_end_of_a_long_line_at_the_start_of_a_rotated_log_is_no_new_line() {
+        let line = |time, text: &str| LogLine { time, text: text.into() };
+        let cursor = LogCursor { time: 5, bytes: Some(1) };
+        let mut last = LastLine::default();
+        last.set(&line(5, &format!("{}end\n", "y".repeat(20_000))));
+        assert!(last.is_repeated_by(&line(6, "yend\n"), cursor));
+        assert!(!last.is_repeated_by(&line(6, "next\n"), cursor));
+        last.set(&line(5, "the end\n"));
+        assert!(!last.is_repeated_by(&line(6, "end\n"), cursor));
     }
 
     #[tokio::test]

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::beginnings::LogBeginnings;
 use super::gaps;
-use super::lines::{LogCursor, LogLines};
+use super::lines::{LastLine, LogCursor, LogLines};
 use super::recording::OutputRecording;
 use crate::kubernetes::api_server::ApiServer;
 use crate::kubernetes::pod_status;
@@ -50,6 +50,7 @@ pub struct OutputRecorder<'a> {
 struct LogCopy {
     container: String,
     cursor: LogCursor,
+    last_line: LastLine,
     wants_tail_only: bool,
     opening: Option<mpsc::Sender<()>>,
 }
@@ -113,7 +114,11 @@ impl OutputRecorder<'_> {
         let mut lines = LogLines::open(self.api, pod, &container.name, start.time, options).await?;
         copy.opening = None;
         let mut next = lines.next_after(start).await?;
-        let first_time = next.as_ref().map(|line| line.time);
+        let mut first_time = next.as_ref().map(|line| line.time);
+        if let Some(repeated) = next.as_mut().filter(|first| copy.last_line.is_repeated_by(first, start)) {
+            repeated.text.clear();
+            first_time = None;
+        }
         let gap = if container.restart_count > 0 {
             Some(gaps::restarted(&container.name))
         } else if start.bytes.is_some() {
@@ -127,6 +132,7 @@ impl OutputRecorder<'_> {
         while let Some(line) = next {
             if !line.text.is_empty() {
                 copy.cursor = lines.position();
+                copy.last_line.set(&line);
                 self.recording.lock().add(line);
             }
             next = lines.next_after(start).await?;
@@ -141,6 +147,7 @@ impl RecordingStart {
             Self::Tails { opening } => (LogCursor::before(0), Some(opening.clone())),
             Self::Cursors { ends, from } => (ends.get(container).copied().unwrap_or(LogCursor::before(*from)), None),
         };
-        LogCopy { container: container.into(), cursor, wants_tail_only: opening.is_some(), opening }
+        let last_line = LastLine::default();
+        LogCopy { container: container.into(), cursor, last_line, wants_tail_only: opening.is_some(), opening }
     }
 }
