@@ -305,7 +305,9 @@ def test_every_rpc_and_route_lets_in_exactly_those_who_may(guarded):
             if rpc.endswith("/DeleteObject"):
                 create("doomed")
             code, answer = attempt(user)
-            assert code == "OK" and all(each in json.dumps(answer) for each in secret), (way, user, code, answer)
+            # Other calls need the cell's only node, so it is enough that this one comes as far as looking for its own.
+            is_let_in = "could not find node" in str(answer) if rpc.endswith("/RemoveNode") else code == "OK"
+            assert is_let_in and all(each in json.dumps(answer) for each in secret), (way, user, code, answer)
     assert {"create_queue", "cordon_nodes", "reprioritize", "execute_jobs", "local-executor"} <= set(
         principals(guarded)
     )
