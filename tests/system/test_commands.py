@@ -156,6 +156,27 @@ def test_a_command_gets_none_of_the_defaults_that_job_files_get(tmp_path):
         assert set(pod["containers"][0]["resources"]["limits"]) == {"cpu", "memory", "ephemeral-storage"}
 
 
+def test_slurms_forms_are_read_as_it_reads_them_or_refused_with_a_hint(server):
+    def pod(*flags):
+        return described(server, detach(server, *flags, "true"))["podSpec"]
+
+    for text, seconds in [("01:30:00", 5400), ("2-00:00:01", 172_801), ("1h30m", 5400)]:
+        assert int(pod("--deadline", text)["activeDeadlineSeconds"]) == seconds
+    for text, amount in [("4GiB", "4Gi"), ("4GB", "3906250Ki")]:
+        assert pod("--memory", text)["containers"][0]["resources"]["limits"]["memory"] == amount
+    for flag, hint in [
+        ("--memory=4096", "512Mi"),
+        ("--memory=512m", "512Mi"),
+        ("--memory=4g", "write 4Gi"),
+        ("--deadline=30", "30m"),
+        ("--deadline=1:30", "HH:MM:SS"),
+        ("--deadline=0", "leave the flag out"),
+    ]:
+        assert hint in server.run("run", flag, "true", status=2).stderr
+    script = "#!/bin/sh\n#SBATCH --mem 4G\ntrue\n"
+    assert "#SBATCH lines are not read" in server.run("run", "--detach", "--script", "-", input=script).stderr
+
+
 def test_a_cancelled_command_has_time_to_write_its_checkpoint(up, tmp_path):
     script = "trap 'sleep 2; touch saved; exit' TERM; touch started; while :; do sleep 0.1; done"
     job = detach(up, "--", "sh", "-c", script, cwd=tmp_path)

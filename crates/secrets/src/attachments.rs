@@ -1,8 +1,8 @@
 //! Keeps the attachments of commands, which are their callers' environments and their scripts and files.
 //!
 //! Each *bundle* of them is a file that is named after its owner and its contents, so any number of commands from one
-//! shell share a file. The state knows which submissions name a bundle, and the file is erased after the last of them has
-//! been pruned.
+//! shell share a file. The state knows which submissions name a bundle, and the file is erased after the last of them
+//! has been pruned.
 //!
 //! A call may come to share a file just as a sweep erases it. So each looks again afterwards, the call at the file and
 //! the sweep at the state, and whichever is later puts the file back.
@@ -44,7 +44,7 @@ impl AttachmentStore<'_> {
         Ok(SealedBundle { digest, id: BundleId::new(owner, digest), encoded: encoded.into() })
     }
 
-    /// Writes the bundle's file, unless it exists. Call this before appending the record that names it, and again after.
+    /// Writes the bundle's file, unless it exists. Call this before and after appending the record that names it.
     pub async fn keep(&self, bundle: &SealedBundle) -> Result<(), Error> {
         let name = self.file_name(bundle.id);
         if self.vault.has(&name).await? { Ok(()) } else { self.vault.write(&name, bundle.encoded.expose()).await }

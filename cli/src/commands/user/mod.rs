@@ -12,6 +12,7 @@ mod run;
 mod run_array;
 mod run_input;
 mod run_job;
+mod run_values;
 mod schema;
 mod secret;
 mod selection;

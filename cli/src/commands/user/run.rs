@@ -1,13 +1,12 @@
 //! `muster run`, which submits one command and follows it as if it ran here.
 //!
-//! This file has the flags, and gathers what only the caller's side knows: its directory, its environment and its files.
-//! The server makes the job of that. `run_job` and `run_array` follow it.
+//! This file has the flags, and gathers what only the caller's side knows: its directory, its environment and its
+//! files. The server makes the job of that. `run_job` and `run_array` follow it.
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::NonEmptyStringValueParser;
@@ -15,8 +14,7 @@ use muster_client::v1::{Command, RunCommandsRequest, RunCommandsResponse, Submit
 use muster_client::{Client, JobSet, printable, unique_id};
 use muster_executor::local::own_account_name;
 use muster_model::command::attachments;
-use muster_model::run_options::FilePattern;
-use muster_model::{Invalid, Time, array, gang, quantity, require};
+use muster_model::{Time, array, gang, quantity, require};
 use rustix::fs::{Mode, fstat};
 use rustix::process::umask;
 use serde_json::json;
@@ -24,11 +22,17 @@ use serde_json::json;
 use super::run_array::follow_array;
 use super::run_input;
 use super::run_job::{JobFollower, RunExit};
+use super::run_values::{
+    check_array, check_pattern, parse_begin, parse_deadline, parse_memory, parse_seconds, parse_warning,
+};
 use crate::args::values::{parse_amount, parse_pair, parse_resource};
-use crate::args::{ConnectionArgs, DEFAULT_QUEUE, moment};
+use crate::args::{ConnectionArgs, DEFAULT_QUEUE};
 use crate::input::read_file;
 use crate::output::{Printer, print_note};
 use crate::signal::stop_signal;
+
+/// Other schedulers read flags from a script's lines that begin so.
+const FOREIGN_DIRECTIVES: [&str; 4] = ["#SBATCH", "#HQ ", "#PBS ", "#BSUB "];
 
 /// Run one command as a job, as it would run in this shell.
 ///
@@ -108,7 +112,7 @@ struct ResourceArgs {
     /// How much memory is set aside for the job, such as 4Gi. It is stopped if it uses more.
     ///
     /// Without this, the job has the same share of its node's memory as of the cores, and may use more that is free.
-    #[arg(long, value_parser = parse_amount, value_name = "QUANTITY")]
+    #[arg(long, value_parser = parse_memory, value_name = "QUANTITY")]
     memory: Option<i64>,
     /// Ask for another resource, such as nvidia.com/gpu=1.
     #[arg(long = "resource", value_parser = parse_resource, value_name = "NAME=QUANTITY")]
@@ -161,7 +165,7 @@ struct ScheduleArgs {
     /// Run the job again if it fails, up to this many times.
     #[arg(long, value_name = "COUNT")]
     retries: Option<u32>,
-    /// Stop the job after it has run this long, such as 90s or 2h. Without this, it has no deadline.
+    /// Stop the job after it has run this long, such as 90s, 2h or 01:30:00. Without this, it has no deadline.
     ///
     /// A job with a short deadline may start sooner, because it can use room that is reserved for a gang.
     #[arg(long, value_parser = parse_deadline, value_name = "DURATION")]
@@ -298,6 +302,12 @@ fn path_as_text(path: PathBuf) -> Result<String> {
 fn read_script(path: &Path) -> Result<Vec<u8>> {
     read_file(path, |bytes| {
         require!(bytes.len() <= attachments::MAX_BYTES, "a script may have {} MiB", attachments::MAX_BYTES >> 20);
+        for mark in FOREIGN_DIRECTIVES {
+            if bytes.split(|&byte| byte == b'\n').any(|line| line.starts_with(mark.as_bytes())) {
+                let mark = mark.trim_end();
+                print_note(format_args!("warning: the script's {mark} lines are not read; give those as flags"));
+            }
+        }
         Ok(bytes.to_vec())
     })
 }
@@ -314,42 +324,4 @@ fn read_lines(path: &Path) -> Result<Vec<String>> {
 /// The copy keeps the script's name where it can.
 fn script_name(path: &Path) -> Option<String> {
     path.file_name()?.to_str().filter(|name| *name != "-" && attachments::is_file_name(name)).map(String::from)
-}
-
-/// Refuses a malformed `--array` early. The server gets the text itself.
-fn check_array(text: &str) -> Result<String, Invalid> {
-    // A limit alone goes with --each-line.
-    if !text.starts_with('%') {
-        array::parse(text)?;
-    }
-    Ok(text.into())
-}
-
-fn check_pattern(text: &str) -> Result<String, Invalid> {
-    text.parse::<FilePattern>().map(|_| text.into())
-}
-
-/// A program may compute a time that has passed by now, and that holds nothing back. In a looser form it is a slip.
-fn parse_begin(text: &str) -> Result<Time, String> {
-    text.parse::<jiff::Timestamp>().map(|exact| Time(exact.as_millisecond())).or_else(|_| moment::parse_future(text))
-}
-
-/// Parses a duration into whole seconds, rounded up.
-fn parse_seconds(text: &str) -> Result<u32, String> {
-    let duration: Duration = humantime::parse_duration(text).map_err(|error| error.to_string())?;
-    u32::try_from(duration.as_nanos().div_ceil(1_000_000_000)).map_err(|_| "it is too long".into())
-}
-
-/// To the server, zero would mean no deadline.
-fn parse_deadline(text: &str) -> Result<u32, String> {
-    parse_seconds(text).map(|seconds| seconds.max(1))
-}
-
-/// Parses `SIGNAL[@DURATION]`, where a bare number counts seconds, as in Slurm. Zero seconds stand for the default.
-fn parse_warning(text: &str) -> Result<(String, u32), String> {
-    let (signal, seconds) = match text.split_once('@') {
-        Some((signal, before)) => (signal, before.parse::<u32>().or_else(|_| parse_seconds(before))?.max(1)),
-        None => (text, 0),
-    };
-    if signal.is_empty() { Err("expected a signal, such as USR1".into()) } else { Ok((signal.into(), seconds)) }
 }

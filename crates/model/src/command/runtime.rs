@@ -1,7 +1,7 @@
 //! Keeps a command that names an image on nodes that run containers, and one that names none off them.
 //!
-//! Muster's executors say in a label how they run jobs. A command only shuns the values that are wrong for it, so it may
-//! use any node that lacks the label.
+//! Muster's executors say in a label how they run jobs. A command only shuns the values that are wrong for it, so it
+//! may use any node that lacks the label.
 
 use muster_proto::core::{Affinity, NodeAffinity, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm};
 use muster_proto::v1::Shape;
