@@ -189,7 +189,6 @@ def table(job, run):
             "GetUnit": ({"key": f"SinglePodUnit/{QUEUE}/{job}"}, WATCHERS),
             "GetShares": ({"queue": QUEUE}, VIEWERS | WATCHERS),
         },
-        # These come last, since they end the job.
         "muster.v1.Jobs": {
             "ResolveJobs": ({"ids": [job]}, READERS),
             "GetProgress": ({"ids": [job]}, READERS),
@@ -286,6 +285,8 @@ def test_every_rpc_and_route_lets_in_exactly_those_who_may(guarded):
 
     paths = guarded.rest("GET", "/swagger.json").json()["paths"]
     ways = [by_grpc(rpc) for rpc in rows] + [by_rest(path, *each) for path in paths for each in paths[path].items()]
+    # This call ends the job that the others are about.
+    ways.sort(key=lambda way: way[1] == "muster.v1.Jobs/Cancel")
 
     for way, rpc, attempt in ways:
         _, allowed, *secret = rows[rpc]

@@ -134,6 +134,7 @@ def test_a_held_array_outlasts_a_restart_and_its_tasks_can_be_released_one_by_on
     up.run("release", f"{array}:2")
     up.run("wait", f"{array}:2")
     assert states(up, array) == ["HELD", "SUCCEEDED", "HELD"]
+    assert up.rest("POST", "/v1/muster/jobs/hold", {"ids": [array]}).json() == {"unchanged": 3}
     assert up.json("release", "--job-set", "set")[0]["changed"] == 2
     up.run("wait", array)
     actions = [line["action"] for line in json_lines("history", "job", f"{array}:3", *up.storage)]
@@ -145,6 +146,8 @@ def test_a_large_array_is_held_listed_and_cancelled_as_one(server):
     position = server.status()["position"]
     assert server.rest("POST", "/v1/muster/jobs/hold", {"ids": [array, f"{array}:7"]}).json() == {"changed": 25000}
     assert server.status()["position"] - position < 10
+    assert server.run("hold", array).stdout == f"{array} 25000 queued, on hold\n"
+    assert server.rest("POST", "/v1/muster/jobs/hold", {"ids": [array]}).json() == {"unchanged": 25000}
     listed = server.json("jobs", array, "--limit", 0)
     assert [job["index"] for job in listed] == list(range(1, 25001)) and all(job["held"] for job in listed)
     server.run("cancel", array)

@@ -216,10 +216,10 @@ def test_an_array_runs_each_index_and_fails_if_a_task_does(up, tmp_path):
 
 def test_a_million_tasks_can_be_listed_explained_and_cancelled(tmp_path):
     with Server(tmp_path / "data") as server:
-        first = server.run("run", "--detach", "--job-set", "set", "--array", "1-1000000%5", "true").stdout.strip()
+        array = server.run("run", "--detach", "--job-set", "set", "--array", "1-1000000%5", "true").stdout.strip()
         assert server.json("job-sets", "--count")[0]["jobs"]["queued"] == 1_000_000
         listed = [each["jobId"] for each in server.json("jobs", "--limit", "70")]
-        assert listed[0] == first and len(set(listed)) == 70
+        assert listed[0] == server.status(f"{array}:1")["jobId"] and len(set(listed)) == 70
         assert "tasks of its array start before it" in server.run("explain", listed[-1]).stdout
         server.run("cancel", listed[-1])
         assert server.json("job-sets", "--count")[0]["jobs"]["queued"] == 999_999

@@ -135,8 +135,8 @@ fn fails_fast(snapshot: &Snapshot, listed: &ListedJob) -> Result<bool, Error> {
     Ok(spec::fails_fast(snapshot.submission(listed.id)?.spec(listed.id)))
 }
 
-/// Counts the job's runs that have ended in one of these ways. The run that is being reported has not ended yet. A rerun
-/// starts the count anew, and a run that was disrupted is no fault of the job's.
+/// Counts the job's runs that have ended in one of these ways. The run that is being reported has not ended yet. A
+/// rerun starts the count anew, and a run that was disrupted is no fault of the job's.
 fn count_ended_runs(job: &Job, ways: &[RunEnd]) -> u32 {
     let runs = job.runs_since_rerun().iter().filter(|run| !run.was_disrupted());
     runs.filter(|run| run.ended.is_some_and(|(_, end)| ways.contains(&end))).count() as u32

@@ -118,13 +118,19 @@ pub fn describe_progress(state: &Snapshot, targets: &[(NamedJobs, JobCounts)]) -
             0 => None,
             _ => named.first_in(state, &UNSUCCESSFUL)?,
         };
+        let job = shown.map(|listed| summarize(&mut reader, &listed, "")).transpose()?;
+        let held = match named.id {
+            Some(JobOrArray::Array(array)) => state.array(array.0)?.is_some_and(|array| array.is_held),
+            _ => job.as_ref().is_some_and(|job| job.held),
+        };
         described.push(TargetProgress {
             id: named.id.map(|id| id.to_string()).unwrap_or_default(),
             queue: named.queue.to_string(),
             job_set: named.job_set.to_string(),
             outcome: outcome(counts).into(),
             jobs: Some(to_proto_counts(counts)),
-            job: shown.map(|listed| summarize(&mut reader, &listed, "")).transpose()?,
+            job,
+            held,
         });
     }
     Ok(JobsProgress { outcome: outcome(&all).into(), targets: described })

@@ -30,7 +30,8 @@ fn run_and_check(seeds: impl Iterator<Item = u64>) -> FaultCounts {
             Kind::Reprioritized,
         ];
         let events = kinds.map(|kind| (kind.name().to_owned(), observations.count(kind)));
-        for (what, count) in counts.into_iter().chain(events) {
+        let reruns = ("rerun".to_owned(), observations.count(Kind::Queued) - observations.count(Kind::Submitted));
+        for (what, count) in counts.into_iter().chain(events).chain([reruns]) {
             *all.entry(what).or_default() += count;
         }
     }
@@ -54,7 +55,7 @@ fn no_fault_loses_or_doubles_a_job() {
                   executor lost,executor cut off,start from a checkpoint,prune,fenced transaction,\
                   refused as OldEpoch,refused as Repeat,\
                   refused as OutOfOrder,hung disk,clock jumps forward,clock jumps back,shortened topic,\
-                  message taken ahead,command for unfolded jobs,reprioritized,\
+                  message taken ahead,command for unfolded jobs,reprioritized,release,rerun,\
                   succeeded,preempted,cancelled,lease-expired,lease-returned";
     for what in wanted.split(',') {
         assert!(all.get(what).is_some_and(|&count| count > 0), "no seed has {what:?}");

@@ -32,7 +32,8 @@ pub struct HistoryArgs {
 
 #[derive(clap::Subcommand)]
 enum HistoryCommand {
-    /// Show a job or an array, the runs that were preempted for it, and the settings that changed while it was unfinished.
+    /// Show a job or an array, the runs that were preempted for it, and the settings that changed while it was
+    /// unfinished.
     Job {
         /// The id of a job or an array, the start of one, or ARRAY:INDEX.
         id: JobReference,

@@ -35,7 +35,8 @@ pub struct ObjectPattern<'a> {
 }
 
 impl ObjectSelectionArgs {
-    /// Returns the words if they all name jobs or arrays. No kind can be mistaken for one, since an id starts with a digit.
+    /// Returns the words if they all name jobs or arrays. No kind can be mistaken for one, since an id starts with a
+    /// digit.
     pub fn job_ids(&self) -> Option<&[String]> {
         let are_ids = !self.words.is_empty() && self.words.iter().all(|word| word.parse::<JobReference>().is_ok());
         are_ids.then_some(&self.words[..])

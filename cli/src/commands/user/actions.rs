@@ -106,8 +106,8 @@ impl ReleaseArgs {
 
 /// Run the jobs or tasks again that have ended without success.
 ///
-/// They keep their ids, so an array or a job set counts as succeeded once they have. The command fails if it has to leave
-/// unsuccessful jobs as they are and can rerun none.
+/// They keep their ids, so an array or a job set counts as succeeded once they have. The command fails if it has to
+/// leave unsuccessful jobs as they are and can rerun none.
 #[derive(clap::Args)]
 pub struct RerunArgs {
     #[command(flatten)]

@@ -21,8 +21,8 @@ pub struct JobStatusArgs {
     /// Print one word for all of the jobs together: running, success or failed.
     #[arg(long, requires = "named")]
     outcome: bool,
-    /// Exit as `muster wait` would: with 1 if a job did not succeed, with 124 if one has not ended, and with 125 if that
-    /// could not be found out.
+    /// Exit as `muster wait` would: with 1 if a job did not succeed, with 124 if one has not ended, and with 125 if
+    /// that could not be found out.
     #[arg(long, requires = "named")]
     check: bool,
 }

@@ -89,7 +89,7 @@ pub(super) fn progress_json(target: &TargetProgress) -> Json {
         "jobSetId": target.job_set,
         "outcome": target.outcome,
         "state": job.map(|job| job.state().as_str_name()),
-        "held": job.map(|job| job.held),
+        "held": (!target.id.is_empty()).then_some(target.held),
         "exitCode": target.job.as_ref().and_then(|job| job.exit_code),
         "reason": target.job.as_ref().map(|job| &job.reason).filter(|reason| !reason.is_empty()),
         "firstFailure": failed.map(|job| &job.job_id),
@@ -102,20 +102,20 @@ pub(super) fn describe_state(target: &TargetProgress) -> String {
     if let Some(job) = own_job(target) {
         return state_word(job);
     }
+    let hold = target.held.then(|| "on hold".into());
     let by_state = target.jobs.as_ref().map(|jobs| &jobs.by_state);
     let count = |name: String| Some(format!("{} {name}", by_state?.get(&name)?));
-    JobState::ALL.map(JobState::name).into_iter().filter_map(count).collect::<Vec<_>>().join(", ")
+    JobState::ALL.map(JobState::name).into_iter().filter_map(count).chain(hold).collect::<Vec<_>>().join(", ")
 }
 
 fn describe_failure(target: &TargetProgress) -> String {
-    match &target.job {
-        Some(job) if own_job(target).is_some() => job.reason.clone(),
-        Some(job @ JobSummary { index: Some(index), .. }) if !target.id.is_empty() => {
-            format!("task {index}: {}", job.reason)
-        }
-        Some(job) => format!("job {}: {}", job.job_id, job.reason),
-        None => String::new(),
-    }
+    let Some(job) = &target.job else { return String::new() };
+    let name = match job.index {
+        _ if own_job(target).is_some() => return job.reason.clone(),
+        Some(index) if !target.id.is_empty() => format!("task {index}"),
+        _ => format!("job {}", job.job_id),
+    };
+    format!("{name}: {}", if job.reason.is_empty() { state_word(job) } else { job.reason.clone() })
 }
 
 /// Returns the job, unless the target is an array or a job set.

@@ -27,7 +27,7 @@ pub struct JobSetArgs {
     #[arg(long)]
     job_set: Option<String>,
     /// The queue that the job set is in.
-    #[arg(long, default_value = DEFAULT_QUEUE)]
+    #[arg(long, default_value = DEFAULT_QUEUE, requires = "job_set")]
     queue: String,
 }
 

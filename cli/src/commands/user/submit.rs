@@ -108,7 +108,8 @@ impl SubmitArgs {
         Ok(requests)
     }
 
-    /// Submits every job and prints its id. Returns the jobs and the arrays to wait for, which are none without `--wait`.
+    /// Submits every job and prints its id. Returns the jobs and the arrays to wait for, which are none without
+    /// `--wait`.
     async fn submit(
         &self,
         client: &Client,

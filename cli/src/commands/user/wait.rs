@@ -16,9 +16,9 @@ use crate::output::{Printer, ignore_closed_stdout};
 
 /// Wait until jobs, arrays or a job set have ended, and fail unless all succeeded.
 ///
-/// The exit status is 0 if all jobs succeeded, 1 if one did not, 124 if some had not ended at the timeout, and 125 if the
-/// command could not find out. The form `wait QUEUE JOB_SET` prints the set's row of `muster job-sets`, and exits with 1
-/// in all three cases.
+/// The exit status is 0 if all jobs succeeded, 1 if one did not, 124 if some had not ended at the timeout, and 125 if
+/// the command could not find out. The form `wait QUEUE JOB_SET` prints the set's row of `muster job-sets`, and exits
+/// with 1 in all three cases.
 #[derive(clap::Args)]
 pub struct WaitArgs {
     /// The id of a job or an array, the start of one, or ARRAY:INDEX for one task. Or else a queue and a job set.

@@ -77,8 +77,8 @@ impl<'a> JobChanger<'a> {
         Ok(summary(total, changed, (!release && started > 0).then(note)))
     }
 
-    /// A rerun starts work in its owner's name. So it takes the right to submit, and also to cancel unless the caller is
-    /// that owner.
+    /// A rerun starts work in its owner's name. So it takes the right to submit, and also to cancel unless the caller
+    /// is that owner.
     pub async fn rerun(
         &self,
         requests: Amounts,

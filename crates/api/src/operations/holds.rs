@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use muster_ingester::{Error, Snapshot};
 use muster_model::action::{ActionEvents, JobAction};
 use muster_model::job::JobState;
-use muster_model::{JobId, Name, RecordId};
+use muster_model::job_reference::JobOrArray;
+use muster_model::{ArrayId, JobId, Name, RecordId};
 use muster_proto::v1::Hold;
 use muster_proto::v1::record::Body;
 use muster_query::named_jobs::NamedJobs;
@@ -31,6 +32,13 @@ impl HoldPlan {
         state.progress.require_level(2, "holding a job")?;
         let mut plans = BTreeMap::<Name, Self>::new();
         for named in targets {
+            if let Some(JobOrArray::Array(ArrayId(record))) = named.id {
+                let tasks = count_tasks_to_change(state, record, release)?;
+                if tasks > 0 {
+                    plans.entry(named.queue.clone()).or_default().arrays.insert(record, tasks);
+                }
+                continue;
+            }
             named.for_each(state, &[JobState::Queued], |listed| {
                 if state.is_on_hold(&listed)? != release {
                     return Ok(());
@@ -77,4 +85,20 @@ impl HoldPlan {
         let changed = apply_and_count(&JobAction::Hold { release }, writer, &scope, &self.jobs, events).await?;
         Ok(changed + self.arrays.values().sum::<u64>())
     }
+}
+
+/// Counts the queued tasks that a hold or a release of the whole array changes. The tasks that have no row yet are all
+/// alike, so they are not visited.
+fn count_tasks_to_change(state: &Snapshot, record: RecordId, release: bool) -> Result<u64, Error> {
+    let Some(first) = state.job(record.job(0))? else { return Ok(0) };
+    let is_array_held = state.array(record)?.is_some_and(|array| array.is_held);
+    let mut without_row = state.array_counts(record)?.in_state(JobState::Queued);
+    let mut changed = 0;
+    for page in state.live_pages_of(&first)? {
+        for task in state.indexed_page(page)?.jobs.iter().flatten().filter(|task| task.state == JobState::Queued) {
+            without_row -= 1;
+            changed += u64::from((task.is_held || is_array_held && task.is_held_back()) == release);
+        }
+    }
+    Ok(changed + if is_array_held == release { without_row } else { 0 })
 }

@@ -52,8 +52,8 @@ impl Client {
         call!(self, JobsClient::get_progress, GetProgressRequest { ids, queue, job_set })
     }
 
-    /// Waits until all of the jobs and arrays have ended, or one has if `any` is set. If the `timeout` passes first, that
-    /// is no error, and the answer shows them as they are then.
+    /// Waits until all of the jobs and arrays have ended, or one has if `any` is set. If the `timeout` passes first,
+    /// that is no error, and the answer shows them as they are then.
     pub async fn wait_for(
         &self,
         jobs: &JobChoice,
@@ -111,8 +111,8 @@ impl Client {
         call!(self, JobsClient::release, HoldJobsRequest { ids, queue, job_set })
     }
 
-    /// Queues those of the jobs again that have ended without success. `changes` has the rest of the request. The call is
-    /// sent only once, since a job may have failed anew by the time of a repeat.
+    /// Queues those of the jobs again that have ended without success. `changes` has the rest of the request. The call
+    /// is sent only once, since a job may have failed anew by the time of a repeat.
     pub async fn rerun(&self, jobs: &JobChoice, changes: RerunJobsRequest) -> Result<JobsChanged, Error> {
         let (ids, queue, job_set) = jobs.fields();
         call!(self, send_once, JobsClient::rerun, RerunJobsRequest { ids, queue, job_set, ..changes })

@@ -30,7 +30,8 @@ proptest! {
         let wanted = Vec::from_iter(std::collections::BTreeSet::from_iter(listed));
         prop_assert!((0..array.tasks).map(|task| array::index_of(&array, task)).eq(wanted.iter().copied()));
         for index in 0..70 {
-            prop_assert_eq!(array::task_with_index(&array, index), wanted.binary_search(&index).ok().map(|at| at as u32));
+            let task = wanted.binary_search(&index).ok().map(|at| at as u32);
+            prop_assert_eq!(array::task_with_index(&array, index), task);
         }
     }
 }

@@ -28,14 +28,8 @@ pub struct SimulatedClients {
     next_cancel: Option<Cancel>,
     /// The rerun of the jobs that were last cancelled.
     next_rerun: Option<Rerun>,
-    /// The holds that have yet to be lifted, since their jobs would wait for ever.
-    holds: Vec<OpenHold>,
-}
-
-struct OpenHold {
-    /// The record that was sent last, which is the hold itself until `release` is set.
-    request: Hold,
-    sent: SentRecord,
+    /// Every hold that was sent. One whose writer has given up may still land, even after its release.
+    holds: Vec<Hold>,
 }
 
 /// A call of the API that has not been answered.
@@ -48,7 +42,7 @@ struct SubmitCall {
 
 impl SimulatedClients {
     pub fn is_idle(&self) -> bool {
-        self.open_calls.is_empty() && self.holds.is_empty()
+        self.open_calls.is_empty()
     }
 
     /// Perhaps makes a new request, and follows up the open calls. All this goes to one random replica.
@@ -74,24 +68,20 @@ impl SimulatedClients {
             }
             self.open_calls.push(call);
         }
-        self.lift_holds(env, replica, replicas);
-        Ok(())
+        self.release_some(env, replica)
     }
 
-    /// Releases held jobs after a while, and asks again until a release is known to have been applied.
-    fn lift_holds(&mut self, env: &mut Environment, replica: &SimulatedReplica, replicas: &[SimulatedReplica]) {
-        self.holds.retain_mut(|hold| {
-            match SimulatedReplica::status_of(replicas, hold.sent, env.now) {
-                SentRecordStatus::Folded(Ok(_)) if hold.request.release => return false,
-                SentRecordStatus::Pending => {}
-                _ if replica.is_responsive(env.now) && env.random.random_bool(0.1) => {
-                    hold.request.release = true;
-                    hold.sent = replica.write(env, Body::Hold(hold.request.clone()));
-                }
-                _ => {}
-            }
-            true
-        });
+    /// Now and then looks at the jobs of one hold, and releases them if they are held.
+    fn release_some(&self, env: &mut Environment, replica: &SimulatedReplica) -> Result<()> {
+        if replica.is_responsive(env.now)
+            && env.random.random_bool(0.3)
+            && let Some(hold) = self.holds.choose(&mut env.random)
+            && replica.state().jobs(hold.jobs.iter().map(|&id| id.into()).collect())?.iter().any(|it| it.job.is_held)
+        {
+            env.count("release");
+            replica.write(env, Body::Hold(Hold { release: true, ..hold.clone() }));
+        }
+        Ok(())
     }
 
     fn acknowledge(&mut self, env: &mut Environment, request: JobSubmitRequest, ids: Vec<JobId>) {
@@ -119,8 +109,9 @@ impl SimulatedClients {
             }
             12 if replica.is_responsive(env.now) => {
                 if let Some(Cancel { queue, jobs, .. }) = self.next_cancel.clone() {
-                    let request = Hold { queue, jobs, ..Default::default() };
-                    self.holds.push(OpenHold { sent: replica.write(env, Body::Hold(request.clone())), request });
+                    let hold = Hold { queue, jobs, ..Default::default() };
+                    self.holds.push(hold.clone());
+                    replica.write(env, Body::Hold(hold));
                 }
             }
             13 if replica.is_responsive(env.now) => {
