@@ -19,7 +19,6 @@ const OWN_ANNOTATIONS: &[&str] = &[
     attachments::ANNOTATION,
     command::ANNOTATION,
     command::DIRECTORY,
-    command::UMASK,
     dependency::ANNOTATION,
     gang::PREFERRED_TOPOLOGY,
     gang::REQUIRED_TOPOLOGY,
