@@ -80,7 +80,7 @@ pub struct JournalSearch<'a> {
 }
 
 /// A point in the chain of a partition's records.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct ChainPoint {
     /// This message had been consumed, and so had every one before it.
     through: Mark,
@@ -116,8 +116,12 @@ impl JournalSearch<'_> {
         let mut consumed = ConsumedMessages::default();
         let mut possible_copies = HashSet::new();
         let mut last_consumed_at = None;
-        // The next point of the chain, whose record has not been found yet.
+        // The point that the search has come back to. All that was consumed after it has been found.
         let mut wanted = taken.last().map(|through| ChainPoint { through, ahead: taken.ahead_checksum() });
+        // The journal also has the records that were refused as out of order. One of those may end at a point of the
+        // chain and lead nowhere, so every record that ends at a point which has been reached is followed.
+        let mut reached: HashSet<_> = wanted.into_iter().collect();
+        let mut found_marks = HashSet::new();
         // The records after this position have been searched, and the first of them has this time.
         let mut searched_after = self.journal.end()?;
         let mut searched_since = Time::NEVER;
@@ -136,11 +140,10 @@ impl JournalSearch<'_> {
             let (links, span_time) = self.links_within(span_start..searched_after)?;
             let mut oldest_in_span = None;
             for link in links.into_iter().rev() {
-                // Records that were refused as out of order are in the journal too, and are no part of the chain.
-                if wanted != Some(link.after) {
+                if wanted.is_none() || !reached.contains(&link.after) {
                     continue;
                 }
-                for &(mark, content_hash) in &link.messages {
+                for &(mark, content_hash) in link.messages.iter().filter(|(mark, _)| found_marks.insert(*mark)) {
                     // A message that could not be read has 0 for both of its hashes.
                     if mark.fingerprint != 0 {
                         *consumed.by_fingerprint.entry(mark.fingerprint).or_default() += 1;
@@ -153,6 +156,7 @@ impl JournalSearch<'_> {
                 // The search can end only where no earlier record has a later message.
                 oldest_in_span = link.before.is_none_or(|before| before.ahead == 0).then_some(link.messages[0].0);
                 wanted = link.before;
+                reached.extend(wanted);
             }
             if let Some(oldest) = oldest_in_span
                 && oldest.fingerprint != 0
@@ -210,4 +214,67 @@ impl JournalSearch<'_> {
 /// Whether the partition still has that very message at its offset.
 fn is_in_place(partition: &mut impl Partition, mark: Mark) -> Result<bool, Error> {
     Ok(partition.offsets()?.contains(&mark.offset) && partition.peek(mark.offset)? == Some(mark))
+}
+
+#[cfg(test)]
+mod tests {
+    use muster_log::{LogEntry, MemoryLog};
+    use muster_proto::v1::JoinedMessage;
+
+    use super::super::message::FetchedMessage;
+    use super::*;
+
+    fn message(offset: i64) -> IntakeMessage {
+        let payload = offset.to_string();
+        let fetched = FetchedMessage { offset, time: Time(0), key: None, headers: &[], payload: payload.as_bytes() };
+        IntakeMessage::read(fetched)
+    }
+
+    /// A partition that has lost all but its first message.
+    struct ShortenedPartition;
+
+    impl Partition for ShortenedPartition {
+        fn offsets(&mut self) -> Result<Range<i64>, Error> {
+            Ok(0..1)
+        }
+
+        fn seek(&mut self, _: i64) -> Result<(), Error> {
+            Ok(())
+        }
+
+        fn poll(&mut self) -> Result<Option<IntakeMessage>, Error> {
+            Ok(None)
+        }
+
+        fn is_at_end(&self) -> bool {
+            true
+        }
+
+        fn peek(&mut self, offset: i64) -> Result<Option<Mark>, Error> {
+            Ok((offset == 0).then(|| message(0).mark))
+        }
+    }
+
+    #[test]
+    fn a_refused_record_that_ends_on_the_chain_does_not_hide_the_earlier_messages() {
+        // The last record is of a deposed leader, which grouped the messages otherwise and lost the record before.
+        let groups = [vec![0], vec![1, 2], vec![2]];
+        let entries = groups.into_iter().zip(1..).map(|(offsets, position)| {
+            let joined = offsets[1..].iter().map(|&offset| Some(message(offset).mark));
+            let source = Source {
+                topic: "submit".into(),
+                mark: Some(message(offsets[0]).mark),
+                joined: joined.map(|mark| JoinedMessage { mark, ..Default::default() }).collect(),
+                previous: (offsets[0] > 0).then(|| message(offsets[0] - 1).mark),
+                through: offsets.last().map(|&last| message(last).mark),
+                ..Default::default()
+            };
+            LogEntry { position, time: 0, bytes: RecordSource { source: Some(source) }.encode_to_vec().into() }
+        });
+        let search = JournalSearch { journal: &MemoryLog::new(entries), topic: "submit", partition_index: 0 };
+        let taken = TakenMessages::new(Some(message(2).mark), []);
+        let mut resume = search.find_resume_point(&mut ShortenedPartition, &taken, &message(0)).unwrap();
+        assert!((resume.offset..3).all(|offset| resume.consumed.should_skip(&message(offset))));
+        assert!(!resume.consumed.should_skip(&message(2)) && !resume.consumed.should_skip(&message(3)));
+    }
 }
