@@ -47,6 +47,20 @@ def states(server):
     return sorted(job.get("state", "QUEUED") for job in server.json("jobs"))
 
 
+def test_a_function_may_fork_and_come_from_a_folder_that_was_added_to_the_path_late(executor, tmp_path, monkeypatch):
+    def fork():
+        if not (child := os.fork()):
+            return "child"
+        os.waitpid(child, 0)
+        return "parent"
+
+    assert executor.submit(fork).result() == "parent"
+    (tmp_path / "late").mkdir()
+    (tmp_path / "late" / "added_late.py").write_text("def answer():\n    return 42\n")
+    monkeypatch.syspath_prepend(tmp_path / "late")
+    assert executor.submit(__import__("added_late").answer).result() == 42
+
+
 def test_map_makes_each_of_10000_calls_once_in_few_jobs(up, executor, project):
     def square(x):
         with open("calls", "a") as file:

@@ -35,12 +35,14 @@ class Function:
     pickled: bytes
     # After so many seconds a job hands back the calls that it has not started. Zero means never.
     time_slice: float
+    # Where the job looks for the function's modules.
+    path: tuple[str, ...]
 
     @classmethod
-    def of(cls, function: Callable[..., object], time_slice: float = 0) -> Self:
+    def of(cls, function: Callable[..., object], path: tuple[str, ...], time_slice: float = 0) -> Self:
         file = io.BytesIO()
         _FunctionPickler(file).dump(function)
-        return cls(str(getattr(function, "__name__", type(function).__name__)), file.getvalue(), time_slice)
+        return cls(str(getattr(function, "__name__", type(function).__name__)), file.getvalue(), time_slice, path)
 
 
 class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -111,14 +113,14 @@ def take_array(waiting: deque[Batch]) -> list[Batch]:
     return batches
 
 
-def job_files(batches: Sequence[Batch], key: bytes, path: list[str]) -> dict[str, bytes]:
+def job_files(batches: Sequence[Batch], key: bytes) -> dict[str, bytes]:
     """The batches have one function, and become the tasks of one array."""
     function = batches[0].function
     parts = [marshal.dumps([call.pickled_arguments for call in batch.calls.values()]) for batch in batches]
     offsets = itertools.accumulate(map(len, parts), initial=_worker.OFFSET_BYTES * (len(parts) + 1))
     settings = {
         "version": f"{sys.version_info.major}.{sys.version_info.minor}",
-        "path": path,
+        "path": function.path,
         "key": key,
         "is_array": len(batches) > 1,
         "time_slice": function.time_slice,

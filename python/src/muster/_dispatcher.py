@@ -29,11 +29,10 @@ READER_THREADS = 4
 
 
 class Dispatcher:
-    def __init__(self, client: Client, python: str, path: list[str], options: CommandOptions) -> None:
+    def __init__(self, client: Client, python: str, options: CommandOptions) -> None:
         self._client = client
         self._connection = client._connection
         self._python = python
-        self._path = path
         self._options = options
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._reads: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -159,7 +158,7 @@ class Dispatcher:
 
     def _submit(self, batches: list[Batch]) -> None:
         key = os.urandom(KEY_BYTES)
-        options: CommandOptions = {**self._options, "files": job_files(batches, key, self._path)}
+        options: CommandOptions = {**self._options, "files": job_files(batches, key)}
         if len(batches) > 1:
             options["array"] = range(len(batches))
         # The function's name is there for whoever lists the jobs.

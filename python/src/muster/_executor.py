@@ -32,7 +32,7 @@ _dispatchers: weakref.WeakSet[Dispatcher] = weakref.WeakSet()
 
 
 class Executor(concurrent.futures.Executor):
-    """Runs each call in a job, with the directory, the environment and the `sys.path` that the caller has now.
+    """Runs each call in a job, with the directory and the environment that the caller has now.
 
     The options apply to every job. `python` is the interpreter on the nodes, which must have the caller's minor
     version. It is the caller's own by default, or `python3` in an `image`.
@@ -56,12 +56,13 @@ class Executor(concurrent.futures.Executor):
         # An attached job waits for its reader, so that no result is too large for what its executor keeps.
         command["annotations"] = {**(options.get("annotations") or {}), "muster/attached": "true"}
         if options.get("image"):
-            python, path = python or "python3", []
+            python = python or "python3"
+            self._shared_path = slice(0)
         else:
             command["directory"] = os.path.abspath(options.get("directory") or ".")
             # Another interpreter has packages of its own, and needs only the modules beside the caller's script.
-            path = [os.path.abspath(entry) for entry in (sys.path[:1] if python else sys.path)]
-        self._dispatcher = Dispatcher(client, python or sys.executable, path, command)
+            self._shared_path = slice(1 if python else None)
+        self._dispatcher = Dispatcher(client, python or sys.executable, command)
         _dispatchers.add(self._dispatcher)
         weakref.finalize(self, self._dispatcher.close).atexit = False
 
@@ -71,7 +72,7 @@ class Executor(concurrent.futures.Executor):
         batches = []
         try:
             call = Call(cloudpickle.dumps((args, kwargs)), future)
-            batches.append(Batch(Function.of(fn), [call], is_alone=True))
+            batches.append(Batch(Function.of(fn, self._module_path()), [call], is_alone=True))
             future.withdraw = partial(self._dispatcher.withdraw, batches[0])
         except Exception as error:
             future.set_exception(error)
@@ -95,7 +96,7 @@ class Executor(concurrent.futures.Executor):
         if chunksize is not None and chunksize < 1:
             raise ValueError("chunksize must be at least 1")
         deadline = None if timeout is None else time.monotonic() + timeout
-        function = Function.of(fn, 0 if chunksize else SLICE_SECONDS)
+        function = Function.of(fn, self._module_path(), 0 if chunksize else SLICE_SECONDS)
         calls = [Call(cloudpickle.dumps((arguments, {})), Future()) for arguments in zip(*iterables, strict=False)]
         size = chunksize or math.ceil(len(calls) / FIRST_JOBS)
         self._dispatcher.add([Batch(function, part) for part in split(calls, size)])
@@ -118,6 +119,10 @@ class Executor(concurrent.futures.Executor):
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         _finish(self._dispatcher, is_interrupted=isinstance(error, KeyboardInterrupt))
+
+    def _module_path(self) -> tuple[str, ...]:
+        """This is read for each call, since a notebook adds to it long after it has made its executor."""
+        return tuple(map(os.path.abspath, sys.path[self._shared_path]))
 
 
 class _JobFuture(Future[T]):

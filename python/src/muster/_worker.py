@@ -44,6 +44,7 @@ class Worker:
         self.key = key
         self.task = task
         self.calls = calls
+        self.pid = os.getpid()
         self.lock = _thread.allocate_lock()
         self.position = 0
         self.end = len(calls)
@@ -82,6 +83,9 @@ class Worker:
                 self.write(HANDED_BACK, self.end, b"", "")
 
     def send(self, kind: int, position: int, value: bytes, traceback: str = "") -> None:
+        if os.getpid() != self.pid:
+            # The function has forked, and this is the child, whose value is not the call's.
+            os._exit(0)
         with self.lock:
             self.write(kind, position, value, traceback)
 
