@@ -41,14 +41,15 @@ pub fn parse_future(text: &str) -> Result<Time, String> {
 fn parse_after(text: &str, now: &ZonedDateTime) -> Result<Time, String> {
     let text = text.trim();
     let to_time = |time: Timestamp| Time(time.as_millisecond());
-    if let Ok(span) = text.trim_start_matches("in ").parse::<Span>() {
+    let length = without_now(text).trim_start_matches("in ");
+    if let Ok(span) = length.parse::<Span>() {
         if span.is_negative() {
             return Err(format!("{text} is in the past"));
         }
         return now.checked_add(span).map(|then| to_time(then.timestamp())).map_err(|error| error.to_string());
     }
-    if text.parse::<u64>().is_ok() {
-        return Err(format!("{text} has no unit; write +{text}m, or @{text} for seconds since 1970"));
+    if let Ok(number) = length.parse::<u64>() {
+        return Err(format!("{text} has no unit; write +{number}m, or @{number} for seconds since 1970"));
     }
     let time = parse_time(text, now)?;
     if time >= now.timestamp() {
@@ -61,10 +62,16 @@ fn parse_after(text: &str, now: &ZonedDateTime) -> Result<Time, String> {
         Some(word) if !names_date && word.starts_with(|first: char| first.is_ascii_digit()) => {
             Some(format!("tomorrow {text}"))
         }
+        Some("noon" | "midnight") if !names_date => Some(format!("tomorrow {text}")),
         _ => None,
     };
     let next = later.and_then(|text| parse_time(&text, now).ok()).filter(|&time| time >= now.timestamp());
     next.map(to_time).ok_or_else(|| format!("{} is in the past", format_local(to_time(time))))
+}
+
+/// Turns `now+1hour`, as Slurm and Grafana write it, into `+1hour`.
+fn without_now(text: &str) -> &str {
+    text.strip_prefix("now").filter(|rest| rest.starts_with(['+', '-'])).unwrap_or(text)
 }
 
 /// Writes a time in the local zone, in a form that [`parse`] reads back.
@@ -81,7 +88,7 @@ fn parse_time(text: &str, now: &ZonedDateTime) -> Result<Timestamp, String> {
     if let Ok(exact) = text.parse::<Timestamp>() {
         return Ok(exact);
     }
-    if let Ok(span) = text.parse::<Span>() {
+    if let Ok(span) = without_now(&text).parse::<Span>() {
         if span.is_positive() {
             return Err(format!("{text:?} is a length of time; write \"{text} ago\""));
         }
@@ -111,6 +118,12 @@ fn normalise(text: &str, now: &ZonedDateTime) -> Result<(Vec<String>, TimeZone),
         let upper = word.to_uppercase();
         match &*upper {
             "AT" | "ON" => {}
+            // The library would count these from the start of the day.
+            relative
+                if ["NOW", "HOUR", "MIN", "SEC"].iter().any(|part| relative.contains(part)) && !word.contains('/') =>
+            {
+                return Err(EXPECTED.into());
+            }
             "NOON" => words.push("12:00".into()),
             "MIDNIGHT" => words.push("00:00".into()),
             abbreviation if AMBIGUOUS_ZONES.contains(&abbreviation) => {
@@ -241,6 +254,7 @@ mod tests {
     fn days_in_words_and_partial_times_are_completed() {
         let cases = [
             ("now", "2026-11-20T08:00:00Z"),
+            ("now-2h", "2026-11-20T06:00:00Z"),
             ("8am", "2026-11-20T07:00:00Z"),
             ("today", "2026-11-19T23:00:00Z"),
             ("yesterday", "2026-11-18T23:00:00Z"),
@@ -261,6 +275,8 @@ mod tests {
         let cases = [
             ("+90m", "2026-11-20T09:30:00Z"),
             ("in 2 hours", "2026-11-20T10:00:00Z"),
+            ("now+13hours", "2026-11-20T21:00:00Z"),
+            ("midnight", "2026-11-20T23:00:00Z"),
             ("18:00", "2026-11-20T17:00:00Z"),
             ("8:00", "2026-11-21T07:00:00Z"),
             ("friday 8am", "2026-11-27T07:00:00Z"),
@@ -270,7 +286,12 @@ mod tests {
         for (text, time) in cases {
             assert_eq!(read(text).as_deref(), Ok(time), "{text}");
         }
-        for (text, cause) in [("30", "no unit"), ("2026-01-01 10:00", "in the past"), ("2h ago", "in the past")] {
+        for (text, cause) in [
+            ("+30", "write +30m"),
+            ("now + 2 hours", "expected"),
+            ("2026-01-01 10:00", "in the past"),
+            ("2h ago", "in the past"),
+        ] {
             assert!(read(text).is_err_and(|error| error.contains(cause)), "{text}: {:?}", read(text));
         }
     }
@@ -287,6 +308,7 @@ mod tests {
             ("14:30 Europe/Nowhere", "no zone"),
             ("2h", "2h ago"),
             ("2026-02-30", "expected"),
+            ("last hour", "expected"),
             ("teatime", "expected"),
             ("", "expected"),
         ];
