@@ -91,14 +91,16 @@ def test_a_training_job_does_not_span_networks(server):
 
 
 def test_a_drained_machines_job_runs_again_elsewhere_and_the_machine_is_removed(server, tmp_path):
-    script = f"echo try >> {tmp_path}/tries; [ $(wc -l < {tmp_path}/tries) -gt 1 ] || exec sleep 600"
-    (job,) = submit(server, command_job("sh", "-c", script))
+    saving = f"trap 'sleep 1; touch {tmp_path}/saved; exit' TERM"
+    script = f"{saving}; echo try >> {tmp_path}/tries; [ $(wc -l < {tmp_path}/tries) -gt 1 ] || sleep 600"
+    (job,) = submit(server, command_job("sh", "-c", script, terminationGracePeriodSeconds=60))
     running = server.wait_for(job, "running")
     eventually((tmp_path / "tries").exists, "the first try")
     node = running["nodeName"], "--executor", running["clusterId"]
     assert "drain it first" in server.run("nodes", "remove", *node, status=1).stderr
 
     server.run("nodes", "drain", *node, "--then", "requeue")
+    assert (tmp_path / "saved").exists()
     other = server.wait_for(job, "succeeded")["clusterId"]
     assert other != running["clusterId"] and "failed" not in dict(server.events(job))
     server.run("nodes", "remove", *node)

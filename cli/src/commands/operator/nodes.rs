@@ -115,6 +115,8 @@ struct NodeNameArgs {
 }
 
 /// Cordon a node, and wait until its jobs have ended.
+///
+/// It also waits for the processes of jobs that have been stopped, which have their grace period.
 #[derive(clap::Args)]
 struct DrainArgs {
     #[command(flatten)]
@@ -143,12 +145,12 @@ impl DrainArgs {
         let node = &self.name.node;
         let patience = self.timeout.unwrap_or(if self.then.is_some() { Duration::ZERO } else { Duration::MAX });
         let start = Instant::now();
-        let at_first = count_runs(client, executor, node).await?;
+        let at_first = u64::from(node_status(client, executor, node).await?.runs);
         let mut progress = ProgressDisplay::new("jobs ended");
         let mut left = at_first;
         while left > 0 && start.elapsed() < patience {
             tokio::time::sleep(POLL_INTERVAL.min(patience)).await;
-            left = count_runs(client, executor, node).await?;
+            left = node_status(client, executor, node).await?.runs.into();
             progress.set(at_first.saturating_sub(left), at_first);
         }
         if left > 0
@@ -160,18 +162,24 @@ impl DrainArgs {
                 DrainAction::Preempt => client.preempt_on_node(executor, node, queues).await?,
                 DrainAction::Cancel => client.cancel_on_node(executor, node, queues).await?,
             }
-            left = count_runs(client, executor, node).await?;
+            left = node_status(client, executor, node).await?.runs.into();
         }
         ensure!(left == 0, "node {node} is cordoned, and {left} of its jobs have not ended");
+        // Whoever drains a machine may switch it off next, while a job is still writing its checkpoint.
+        while let NodeStatus { stopping_runs: 1.., executor_silent: false, .. } =
+            node_status(client, executor, node).await?
+        {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
         Ok(())
     }
 }
 
-/// Counts the jobs that are on a node. A node that has gone has none.
-async fn count_runs(client: &Client, executor: &str, name: &str) -> Result<u64> {
+/// A node that has gone has no jobs.
+async fn node_status(client: &Client, executor: &str, name: &str) -> Result<NodeStatus> {
     let is_wanted =
         |status: &NodeStatus| status.executor == executor && status.node.as_ref().is_some_and(|node| node.name == name);
-    Ok(client.nodes_of(executor).await?.into_iter().find(is_wanted).map_or(0, |status| status.runs.into()))
+    Ok(client.nodes_of(executor).await?.into_iter().find(is_wanted).unwrap_or_default())
 }
 
 /// Whether the node is closed to new jobs: by its own executor, or by a cordon on the node or on the whole executor.

@@ -23,6 +23,8 @@ pub struct NodeLoad {
     pub used: NodeUse,
     /// Free GPUs that no job at hand can use, in thousandths.
     pub stranded_gpus: i64,
+    /// Runs that have ended in the journal, and whose processes still use their grace period.
+    pub stopping_runs: u32,
 }
 
 pub fn node_loads(snapshot: &Snapshot) -> Result<Vec<NodeLoad>, Error> {
@@ -31,6 +33,10 @@ pub fn node_loads(snapshot: &Snapshot) -> Result<Vec<NodeLoad>, Error> {
     for run in &runs {
         uses.entry(run.place.id).or_default().add(&run.shape, run.device);
     }
+    let mut stopping = HashMap::<NodeId, u32>::default();
+    for run in snapshot.stopping_runs()? {
+        *stopping.entry(run.place.id).or_default() += 1;
+    }
     let nodes = snapshot.nodes()?;
     // Reading the demand means a look at every kind of job that waits, so a fleet without GPUs is spared that.
     let has_gpus = nodes.iter().any(|state| resources::amount(&state.node.capacity, GPU) > 0);
@@ -38,7 +44,8 @@ pub fn node_loads(snapshot: &Snapshot) -> Result<Vec<NodeLoad>, Error> {
     let load = |state: NodeState| {
         let used = uses.remove(&state.place.id).unwrap_or_default();
         let stranded_gpus = demand.as_ref().map_or(0, |demand| demand.stranded_on(&state, &used));
-        NodeLoad { state, used, stranded_gpus }
+        let stopping_runs = stopping.remove(&state.place.id).unwrap_or(0);
+        NodeLoad { state, used, stranded_gpus, stopping_runs }
     };
     Ok(nodes.into_iter().map(load).collect())
 }
@@ -65,7 +72,7 @@ pub fn largest_shares(overview: &Overview, limit: usize) -> Vec<&QueueShare> {
 /// Adds up the nodes of each executor in each pool.
 fn cluster_uses(snapshot: &Snapshot) -> Result<Vec<ClusterUse>, Error> {
     let mut clusters = BTreeMap::new();
-    for NodeLoad { state, used, stranded_gpus } in node_loads(snapshot)? {
+    for NodeLoad { state, used, stranded_gpus, .. } in node_loads(snapshot)? {
         let pool = state.node.pool.clone();
         let executor = state.place.executor.to_string();
         let key = (pool.clone(), executor.clone());

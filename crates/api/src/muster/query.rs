@@ -234,12 +234,13 @@ impl Query for QueryHandler {
     }
 }
 
-fn node_status(NodeLoad { state, used, stranded_gpus }: NodeLoad) -> NodeStatus {
+fn node_status(NodeLoad { state, used, stranded_gpus, stopping_runs }: NodeLoad) -> NodeStatus {
     NodeStatus {
         executor: state.place.executor.to_string(),
         node: Some(Node::clone(&state.node)),
         allocated: used.allocated,
         runs: used.runs,
+        stopping_runs,
         cordoned: state.cordoned,
         executor_cordoned: state.executor_cordoned,
         executor_silent: state.executor_silent,
