@@ -262,6 +262,7 @@ def test_a_call_with_an_invalid_command_submits_and_keeps_nothing(server):
         ({"array": "1-3"}, "only job"),
         ({"after": [""]}, "dependency"),
         ({"begin": "soon"}, "soon"),
+        ({"umask": 512}, "umask"),
         ({"mergeOutput": True, "stdout": "out"}, "two places"),
         ({"annotations": {"muster/attachments": "../x"}, "files": {}}, "muster/attachments"),
     ]:

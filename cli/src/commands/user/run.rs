@@ -15,7 +15,8 @@ use muster_client::{Client, JobSet, printable, unique_id};
 use muster_executor::local::own_account_name;
 use muster_model::command::attachments;
 use muster_model::{Time, array, gang, quantity, require};
-use rustix::fs::fstat;
+use rustix::fs::{Mode, fstat};
+use rustix::process::umask;
 use serde_json::json;
 
 use super::run_array::follow_array;
@@ -220,6 +221,7 @@ impl RunArgs {
             image: surroundings.image.unwrap_or_default(),
             stdout: surroundings.stdout.unwrap_or_default(),
             stderr: surroundings.stderr.unwrap_or_default(),
+            umask: is_process.then(current_umask),
             attached,
             attach_stdin: attached && !is_stdin_taken && !run_input::is_null(io::stdin()),
             merge_output,
@@ -284,6 +286,13 @@ fn current_directory() -> Result<PathBuf> {
 fn has_one_place_for_output() -> bool {
     let places = [fstat(io::stdout()), fstat(io::stderr())].map(|file| file.map(|file| (file.st_dev, file.st_ino)));
     places[0] == places[1] && !run_input::is_null(io::stdout())
+}
+
+/// The only way to read the mask is to replace it.
+fn current_umask() -> u32 {
+    let mask = umask(Mode::RWXG | Mode::RWXO);
+    umask(mask);
+    mask.bits()
 }
 
 fn path_as_text(path: PathBuf) -> Result<String> {

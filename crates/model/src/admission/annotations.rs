@@ -19,6 +19,7 @@ const OWN_ANNOTATIONS: &[&str] = &[
     attachments::ANNOTATION,
     command::ANNOTATION,
     command::DIRECTORY,
+    command::UMASK,
     dependency::ANNOTATION,
     gang::PREFERRED_TOPOLOGY,
     gang::REQUIRED_TOPOLOGY,

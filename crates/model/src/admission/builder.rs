@@ -217,6 +217,7 @@ impl<C: Deref<Target = Config>> SubmitBuilder<C> {
         let is_command = annotations::read_flag(&item.annotations, command::ANNOTATION)?;
         let rules = if is_command && self.rules == PodRules::Armada { PodRules::Command } else { self.rules };
         AttachmentRef::read(&item.annotations)?;
+        command::umask(&item.annotations)?;
         let mut shape = pod::admit(&mut pod, item.required_node_labels, &self.config, &self.min_requests, rules)?;
         pod::check_ingress(&item.ingress)?;
         network::check_size(&pod, &item.namespace, &item.services, &item.ingress)?;

@@ -186,6 +186,7 @@ fn annotations(command: &Command, gang_name: String) -> BTreeMap<String, String>
     let values = [
         (super::ANNOTATION, flag(true)),
         (super::DIRECTORY, command.directory.clone()),
+        (super::UMASK, command.umask.map(|mask| format!("{mask:03o}")).unwrap_or_default()),
         (run_options::SPLIT_OUTPUT, flag(!command.merge_output && !shares_file)),
         (run_options::ATTACHED, flag(command.attached)),
         (run_options::STDIN, flag(command.attach_stdin)),
