@@ -77,7 +77,8 @@ MACHINE_COMMANDS = {
 }
 OTHER_COMMANDS = ["serve", "up", "executor local", "executor local --leaves-at +8h", "nodes remove NODE"]
 VARIABLES = {
-    "ARMADA_JOB_ID": "",
+    "MUSTER_JOB_ID": "",
+    "MUSTER_CPUS": "",
     "MUSTER_ARRAY_INDEX": "--array 4",
     "MUSTER_ARRAY_ENTRY": "--each-line inputs.txt",
     "MUSTER_GANG_RANK": "--gang 2",

@@ -23,6 +23,16 @@ def test_a_command_runs_in_the_callers_directory_and_environment(client, project
     assert client.job(job.id[:-2].upper()) == job
 
 
+def test_a_command_has_the_callers_umask(client):
+    own = os.umask(0o027)
+    try:
+        job = client.submit("umask")
+    finally:
+        os.umask(own)
+    job.wait()
+    assert job.output().stdout == b"0027\n"
+
+
 def test_words_are_taken_literally(client):
     words = ["$HOME", "$(PATH)", "$$", "a b", "", "*", "日本"]
     job = client.submit(["printf", "%s|", *words, Path("a/b")])

@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-use muster_model::{RunId, gang, spec};
+use muster_model::quantity::UNIT;
+use muster_model::resources::{self, CPU};
+use muster_model::{RunId, command, gang, spec};
 use muster_proto::core::LocalObjectReference;
 use muster_proto::v1::{AssignedSpec, DataObject, JobSpec};
 use muster_workloads::member;
@@ -132,6 +134,10 @@ impl Lease {
             ("ARMADA_QUEUE".into(), self.spec.queue.clone()),
             ("ARMADA_JOB_SET_ID".into(), self.spec.job_set.clone()),
         ]);
+        if command::is_command(&self.job().annotations) {
+            variables.insert("MUSTER_JOB_ID".into(), self.run.job().text());
+            variables.extend(self.whole_cores().map(|cores| ("MUSTER_CPUS".into(), cores.to_string())));
+        }
         for (annotation, value) in &self.job().annotations {
             let name = match annotation.as_str() {
                 gang::ID => "ARMADA_GANG_ID",
@@ -142,5 +148,12 @@ impl Lease {
             variables.insert(name.into(), value.clone());
         }
         variables
+    }
+
+    /// Returns the cores that the first container asks for, rounded up.
+    fn whole_cores(&self) -> Option<u64> {
+        let pod = self.job().pod.as_ref()?.to_pod_spec().ok()?;
+        let requests = resources::requests_from(&pod.containers.first()?.resources.as_ref()?.requests).ok()?;
+        Some((resources::amount(&requests, CPU) as u64).div_ceil(UNIT as u64).max(1))
     }
 }

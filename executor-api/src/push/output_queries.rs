@@ -64,6 +64,6 @@ pub async fn ask_executor(
 /// The error for an executor that cannot be asked, because it is disconnected or uses the polling protocol.
 pub fn no_push_stream(executor: &str) -> Status {
     Status::failed_precondition(format!(
-        "the output is with executor {executor:?}, which has no push stream to a server"
+        "the output is kept by executor {executor:?}, which is not connected now, or is Armada's own and serves none"
     ))
 }

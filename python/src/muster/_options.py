@@ -125,6 +125,8 @@ def run_request(words: Sequence[StrPath], options: CommandOptions) -> Json:
         command["workingDirectory"] = os.path.abspath(given["directory"])
     else:
         command["directory"] = os.getcwd()
+    if (umask := _umask()) is not None:
+        command["umask"] = umask
 
     environment = given.get("environment", os.environ)
     return {
@@ -185,6 +187,15 @@ def _texts(values: Mapping[str, object]) -> dict[str, str]:
 
 def _base64(content: str | bytes) -> str:
     return base64.b64encode(os.fsencode(content) if isinstance(content, str) else content).decode()
+
+
+def _umask() -> int | None:
+    """Only Linux tells it. `os.umask` would change it for a moment, also for the caller's other threads."""
+    try:
+        with open("/proc/self/status", "rb") as status:
+            return next((int(line.split()[1], 8) for line in status if line.startswith(b"Umask:")), None)
+    except OSError:
+        return None
 
 
 def _account() -> str:

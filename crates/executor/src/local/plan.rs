@@ -78,6 +78,7 @@ impl PodPlanner<'_> {
             processes,
             grace_period: duration(self.pod.termination_grace_period_seconds()),
             must_keep_running: self.lease.job().membership.is_some() && self.pod.restart_policy() == "Always",
+            spares_leftovers: command::is_command(&self.lease.job().annotations) && self.settings.runtime.is_none(),
             deadline,
             max_silence: duration(self.lease.spec.max_silence_seconds.into()),
             warning: warning.transpose().map_err(refusal)?,
@@ -132,6 +133,7 @@ impl PodPlanner<'_> {
             directory: self.run_directory.join(container.working_dir()),
             run_as: users::choose_ids(container, self.pod, user, runtime.is_some())?,
             groups: account.as_ref().map(|account| account.supplementary_groups.clone()).unwrap_or_default(),
+            umask: None,
             oom_score: limits::oom_score(&limits::of_container(container, self.pod), &self.settings.capacity),
             runtime_commands: None,
         };
@@ -175,7 +177,7 @@ impl PodPlanner<'_> {
         features.into_iter().find(|&(_, is_asked_for)| is_asked_for).map(|(feature, _)| feature)
     }
 
-    /// Adds the mounts, the directory and the variables that a container needs when its command runs as a plain process.
+    /// Adds the mounts, directory, umask and variables that a container needs when its command runs as a plain process.
     fn complete_plain_process(
         &self,
         process: &mut ProcessSpec,
@@ -205,6 +207,7 @@ impl PodPlanner<'_> {
         if let Some(directory) = annotations.get(command::DIRECTORY).filter(|_| container.working_dir().is_empty()) {
             process.directory = self.run_directory.join(directory);
         }
+        process.umask = command::umask(annotations).map_err(|invalid| invalid.0)?;
         self.complete_variables(process, account);
         Ok(())
     }

@@ -9,7 +9,7 @@
 //!
 //! - `link` keeps the `connection` to the executor, and `protocol` has its messages.
 //! - `run` has the order in which containers start and stop. `process_tree` does the starting and killing, with the help
-//!   of `command`, `mounts` and `processes`, and `usage` measures.
+//!   of `command`, `mounts`, `processes` and `rights`, and `usage` measures.
 //! - `input`, `output` and `output_file` carry the job's standard streams.
 //!
 //! The executor's side is in `../supervisor_handle.rs`.
@@ -24,6 +24,7 @@ mod output_file;
 mod process_tree;
 mod processes;
 pub(super) mod protocol;
+mod rights;
 mod run;
 mod usage;
 

@@ -129,12 +129,16 @@ impl<'a> JobOutput<'a> {
         }
     }
 
-    /// The run's processes must be gone, so that the pipes hold all the rest.
-    pub fn finish(mut self, outcome: &mut RunOutcome) {
+    /// The run's processes must be gone, so that the pipes hold all the rest. `warning` ends its standard error.
+    pub fn finish(mut self, warning: Option<&str>, outcome: &mut RunOutcome) {
         for stream in [OutputStream::Stdout, OutputStream::Stderr] {
             while self.read_at_once(stream) {
                 self.flush_buffer(stream);
             }
+        }
+        if let Some(warning) = warning {
+            self.pipes.buffer.extend(warning.as_bytes());
+            self.flush_buffer(if self.is_split { OutputStream::Stderr } else { OutputStream::Stdout });
         }
         let closed = [self.stdout_file, self.stderr_file].into_iter().flatten().try_for_each(OutputFile::close);
         outcome.file_error = self.file_error.or(closed.err());

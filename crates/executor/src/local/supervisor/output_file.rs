@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::unistd::{Gid, Uid, close, getgroups, setegid, seteuid, setgroups};
+use nix::unistd::close;
 use rustix::fs::OFlags;
 
 use super::command;
 use super::protocol::{OutputFileSpec, ProcessSpec};
+use super::rights::{with_rights_of, with_umask_of};
 
 /// An open output file. Its errors are sentences for the job's owner.
 pub struct OutputFile {
@@ -23,7 +24,7 @@ impl OutputFile {
         let path = process.directory.join(&spec.path);
         // Otherwise the working directory would be made, on a node that lacks it.
         command::check_directory(process)?;
-        match with_rights_of(process, || create(&path, spec.is_shared)) {
+        match with_rights_of(process, || with_umask_of(process, || create(&path, spec.is_shared))) {
             Ok(file) => Ok(Self { file, path }),
             Err(error) => Err(describe(&path, &error)),
         }
@@ -59,20 +60,4 @@ fn create(path: &Path, is_shared: bool) -> io::Result<File> {
         file.set_len(0)?;
     }
     Ok(file)
-}
-
-/// Only the effective ids change, and the supervisor has one thread, so nothing else runs under them.
-fn with_rights_of<T>(process: &ProcessSpec, action: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
-    let Some(ids) = process.run_as.filter(|_| Uid::effective().is_root()) else { return action() };
-    let own_group = Gid::effective();
-    let own_groups = getgroups()?;
-    let result = setgroups(&process.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())
-        .and_then(|()| setegid(Gid::from_raw(ids.gid)))
-        .and_then(|()| seteuid(Uid::from_raw(ids.uid)))
-        .map_err(io::Error::from)
-        .and_then(|()| action());
-    seteuid(Uid::from_raw(0)).and_then(|()| setegid(own_group)).expect("a process can take its own ids back");
-    // This fails only where the groups could not be changed in the first place.
-    let _ = setgroups(&own_groups);
-    result
 }

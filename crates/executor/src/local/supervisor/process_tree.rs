@@ -7,15 +7,17 @@ use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
+use rustix::io::Errno;
 use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
 use super::processes::{descendants, handles, own_children};
 use super::protocol::{ContainerExit, ContainerRole, KILLED_CODE, ProcessSpec, RuntimeCommands};
+use super::rights::with_umask_of;
 use super::usage::UsageMeter;
 use super::{command, mounts};
 
@@ -29,7 +31,6 @@ const KILL_PAUSES: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times();
 
 /// The containers of one run. Dropping the tree kills all that is left of them.
-#[derive(Default)]
 pub struct ProcessTree<'a> {
     running: Vec<RunningProcess<'a>>,
     /// The exit of a sidecar that has started is not recorded, since it does not decide the run.
@@ -37,6 +38,8 @@ pub struct ProcessTree<'a> {
     has_main_exited: bool,
     /// The run has been decided, and the containers that are left are only being stopped.
     is_decided: bool,
+    /// Whether the process group of a main container outlives its leader.
+    spares_leftovers: bool,
     pub usage: UsageMeter,
 }
 
@@ -47,9 +50,30 @@ struct RunningProcess<'a> {
 }
 
 impl<'a> ProcessTree<'a> {
+    pub fn new(spares_leftovers: bool) -> Self {
+        Self {
+            running: Vec::new(),
+            exits: Vec::new(),
+            has_main_exited: false,
+            is_decided: false,
+            spares_leftovers,
+            usage: UsageMeter::default(),
+        }
+    }
+
     /// Returns whether no container is running. Processes that containers have left behind do not count.
     pub fn is_empty(&self) -> bool {
         self.running.is_empty()
+    }
+
+    /// Returns whether a process that the containers have left behind is alive. No container may be running.
+    pub fn has_leftovers(&mut self) -> bool {
+        while let Ok(reaped) = self.usage.reap_child() {
+            if reaped.is_none() {
+                return true;
+            }
+        }
+        false
     }
 
     pub fn is_running(&self, role: ContainerRole) -> bool {
@@ -87,8 +111,10 @@ impl<'a> ProcessTree<'a> {
         {
             let Some(index) = self.running.iter().position(|process| process.pid == pid) else { continue };
             let spec = self.running.remove(index).spec;
-            // The rest of the group ends with its leader, as in a real container. The group may be gone already.
-            let _ = kill_process_group(pid, Signal::KILL);
+            if !(self.spares_leftovers && spec.role == ContainerRole::Main) {
+                // The rest of the group ends with its leader, as in a real container. The group may be gone already.
+                let _ = kill_process_group(pid, Signal::KILL);
+            }
             let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(-1);
             let mut exit = ContainerExit::with_code(spec.name.clone(), code);
             if let Some(commands) = &spec.runtime_commands {
@@ -162,20 +188,31 @@ fn spawn(spec: &ProcessSpec, input: Option<PipeReader>, outputs: [&PipeWriter; 2
     command::check_directory(spec)?;
     // The child inherits the score, so when memory runs out, the kernel kills the job and not its supervisor.
     set_oom_score(&spec.oom_score.to_string());
-    let child = spawn_child(spec, input, outputs);
+    let child = with_umask_of(spec, || spawn_child(spec, input.as_ref(), outputs));
     set_oom_score("0");
     child.map(|child| Pid::from_child(&child)).map_err(|error| command::describe_failure(spec, &error))
 }
 
-fn spawn_child(spec: &ProcessSpec, input: Option<PipeReader>, [stdout, stderr]: [&PipeWriter; 2]) -> io::Result<Child> {
+fn spawn_child(
+    spec: &ProcessSpec,
+    input: Option<&PipeReader>,
+    [stdout, stderr]: [&PipeWriter; 2],
+) -> io::Result<Child> {
     let needs_helper = !spec.mounts.is_empty() || !spec.groups.is_empty();
     let helper_input = needs_helper.then(|| mounts::helper_input(spec)).transpose()?;
-    let mut command = match &helper_input {
-        Some(file) => mounts::helper_command(file),
-        None => command::build(spec, spec.command_line.expose()),
+    let start = |mut command: Command| {
+        command.stdin(input.map(PipeReader::try_clone).transpose()?.map_or_else(Stdio::null, Stdio::from));
+        command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()
     };
-    command.stdin(input.map_or_else(Stdio::null, Stdio::from));
-    command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).spawn()
+    if let Some(file) = &helper_input {
+        return start(mounts::helper_command(file));
+    }
+    match start(command::build(spec, spec.command_line.expose())) {
+        Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
+            start(command::build_for_shell(spec).ok_or(error)?)
+        }
+        child => child,
+    }
 }
 
 fn set_oom_score(score: &str) {

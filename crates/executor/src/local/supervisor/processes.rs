@@ -35,6 +35,12 @@ fn children_of(pid: Pid) -> Vec<Pid> {
     lists.split_whitespace().filter_map(|number| Pid::from_raw(number.parse().ok()?)).collect()
 }
 
+/// Returns the name of the process's program, as `ps` shows it.
+pub fn program_name(pid: Pid) -> Option<String> {
+    let name = fs::read(format!("/proc/{}/comm", pid.as_raw_nonzero())).ok()?;
+    Some(String::from_utf8_lossy(&name).trim_end().escape_debug().to_string())
+}
+
 /// Whether the process has a handler for the signal.
 pub fn handles(pid: Pid, signal: Signal) -> bool {
     let mask = status_field(pid, "SigCgt:").and_then(|mask| u128::from_str_radix(&mask, 16).ok());

@@ -96,6 +96,8 @@ pub struct RunPlan {
     pub deadline: Option<Duration>,
     /// Whether the run is over as soon as any main container is, and not only when one has failed.
     pub must_keep_running: bool,
+    /// Whether the processes that the main containers leave behind get some time to finish.
+    pub spares_leftovers: bool,
     /// How long the run may go on while the server is not heard from. Zero means no limit.
     pub max_silence: Duration,
     pub warning: Option<WarningPlan>,
@@ -159,6 +161,8 @@ pub struct ProcessSpec {
     pub run_as: Option<UserIds>,
     /// The supplementary groups that go with `run_as`.
     pub groups: Vec<u32>,
+    /// If this is `None`, the process has the supervisor's.
+    pub umask: Option<u32>,
     /// When the machine runs out of memory, the kernel adds this to the thousandths of it that a process uses, and kills
     /// the process with the highest sum.
     pub oom_score: u16,

@@ -1,5 +1,6 @@
 //! One run inside its supervisor: the order in which its containers start and stop, and all that may stop it.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use super::input::JobInput;
 use super::link::{ExecutorLink, LinkEvent};
 use super::output::JobOutput;
 use super::process_tree::ProcessTree;
+use super::processes::{descendants, program_name};
 use super::protocol::{
     ContainerExit, ContainerRole, FromSupervisor, ProcessSpec, RunOutcome, RunPlan, SupervisorSetup, ToSupervisor,
 };
@@ -21,6 +23,9 @@ use crate::local::run_log::RunLogFile;
 
 /// How often the things are checked that give no notice: memory, and whether anybody still wants the run.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long the processes that a command leaves behind get to finish, such as the `gzip` of `tee >(gzip)`.
+const LEFTOVER_TIME: Duration = Duration::from_secs(5);
 
 /// Runs the init containers in turn, and then the main containers together. Sidecars live until those have ended.
 /// A main container that fails ends the others too. No process of the run is left afterwards.
@@ -38,13 +43,14 @@ pub(super) async fn carry_out(supervisor: &mut Supervisor, plan: &RunPlan) -> io
         plan,
         setup,
         link,
-        tree: ProcessTree::default(),
+        tree: ProcessTree::new(plan.spares_leftovers),
         unstarted: &plan.processes,
         input: JobInput::open(plan.has_input)?,
         output,
         outcome: RunOutcome::default(),
         stops_with_executor: setup.stops_with_executor,
         is_stopping: false,
+        has_only_leftovers: false,
         alarm: plan.deadline.and_then(|deadline| start.checked_add(deadline)),
         warning_time: plan.warning.as_ref().and_then(|warning| start.checked_add(warning.after)),
     };
@@ -86,13 +92,15 @@ struct SupervisedRun<'a> {
     outcome: RunOutcome,
     stops_with_executor: bool,
     is_stopping: bool,
-    /// At first this is the run's deadline. Once the run is stopping, it is the end of the grace period.
+    /// The containers have ended by themselves, and the run is stopping as the processes that they left finish.
+    has_only_leftovers: bool,
+    /// At first this is the run's deadline. Once the run is stopping, it is when what is left of it is killed.
     alarm: Option<Instant>,
     warning_time: Option<Instant>,
 }
 
 impl SupervisedRun<'_> {
-    /// Starts and stops what the containers' exits call for. Returns whether any container is still running.
+    /// Starts and stops what the containers' exits call for. Returns whether the run goes on.
     async fn advance(&mut self) -> bool {
         let tree = &mut self.tree;
         tree.reap();
@@ -110,7 +118,7 @@ impl SupervisedRun<'_> {
             }
         }
         if tree.is_empty() {
-            return false;
+            return self.waits_for_leftovers();
         }
         let has_only_sidecars = !tree.is_running(ContainerRole::Init) && !tree.is_running(ContainerRole::Main);
         let has_lost_a_container = tree.has_failure() || (self.plan.must_keep_running && tree.has_main_exited());
@@ -122,6 +130,21 @@ impl SupervisedRun<'_> {
             self.stop();
         }
         true
+    }
+
+    /// The containers have decided the outcome, so whatever ends this wait does not change it.
+    fn waits_for_leftovers(&mut self) -> bool {
+        if self.plan.spares_leftovers && !self.is_stopping {
+            self.is_stopping = true;
+            self.has_only_leftovers = true;
+            self.alarm = self.alarm.into_iter().chain([Instant::now() + LEFTOVER_TIME]).min();
+            self.warning_time = None;
+        }
+        self.has_only_leftovers
+            && self.alarm.is_some()
+            && self.tree.has_leftovers()
+            && !self.output.has_failed()
+            && !self.setup.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory)
     }
 
     async fn handle(&mut self, event: LinkEvent) {
@@ -188,7 +211,9 @@ impl SupervisedRun<'_> {
 
     /// Stops the run for a reason that is not the job's doing, unless its outcome is decided already.
     fn interrupt(&mut self, reason: &str) {
-        if !self.is_stopping {
+        if self.has_only_leftovers {
+            self.alarm = None;
+        } else if !self.is_stopping {
             self.outcome.interruption = Some(reason.into());
             self.stop();
         }
@@ -205,17 +230,24 @@ impl SupervisedRun<'_> {
     }
 
     fn finish(self) -> RunOutcome {
-        let Self { plan, setup, mut tree, output, mut outcome, .. } = self;
+        let Self { plan, setup, mut tree, output, mut outcome, has_only_leftovers, .. } = self;
         outcome.exits = tree.take_exits();
+        let warning = (has_only_leftovers && tree.has_leftovers()).then(describe_leftovers);
         tree.kill_all();
         // A container's processes descend from its runtime's, and not from this one.
         if plan.processes.iter().all(|process| process.runtime_commands.is_none()) && outcome.has_run {
             outcome.usage = Some(tree.usage.total());
         }
-        output.finish(&mut outcome);
+        output.finish(warning.as_deref(), &mut outcome);
         if setup.cgroup.as_ref().is_some_and(Cgroup::has_run_out_of_memory) {
             outcome.blame_memory();
         }
         outcome
     }
+}
+
+fn describe_leftovers() -> String {
+    let names: BTreeSet<_> = descendants().into_iter().filter_map(program_name).collect();
+    let names = Vec::from_iter(names).join(", ");
+    format!("muster: killed what the command left running ({names}); to let it finish, end the command with `wait`\n")
 }
