@@ -135,9 +135,9 @@ def test_output_goes_to_files_named_by_a_pattern(up, tmp_path):
         return up.run("run", "--job-set", "a/b", *flags, "--", "sh", "-c", script, cwd=tmp_path)
 
     run("--array", "7-8", "--stdout", "logs/%x/%A_%3a.out", "--stderr", "logs/100%%.err")
-    first = min(job["jobId"] for job in up.json("jobs"))
+    array = up.json("jobs")[0]["arrayId"]
     for index in 7, 8:
-        assert (tmp_path / f"logs/a_b/{first}_00{index}.out").read_text() == f"out{index}\nmore\n"
+        assert (tmp_path / f"logs/a_b/{array}_00{index}.out").read_text() == f"out{index}\nmore\n"
     assert (tmp_path / "logs/100%.err").read_text() == "err\nerr\n"
 
     (tmp_path / "both").write_text("from an earlier job, and longer")

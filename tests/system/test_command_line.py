@@ -29,7 +29,7 @@ def test_interrupting_run_cancels_its_job(up):
     running = up.spawn("run", "--", "sleep", "600")
     eventually(lambda: up.json("jobs", "--state", "running"), "the job to run")
     running.send_signal(signal.SIGINT)
-    assert running.wait(30) == 130
+    assert running.wait(30) == -signal.SIGINT
     assert [job["state"] for job in up.json("jobs")] == ["CANCELLED"]
 
 

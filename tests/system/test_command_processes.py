@@ -1,6 +1,7 @@
 """A command's processes start and end as they do in its caller's shell."""
 
 import gzip
+import signal
 import stat
 import time
 
@@ -105,3 +106,18 @@ def test_logs_says_that_the_executor_is_away(tmp_path):
         job = server.json("jobs")[0]["jobId"]
         cause = '"away", which is not connected'
         eventually(lambda: cause in server.run("logs", job, status=(0, 1)).stderr, "the executor to be missed")
+
+
+@pytest.mark.parametrize("flags", [[], ["--array", "1"]])
+def test_a_closed_terminal_cancels_the_job_and_run_dies_of_the_same_signal(up, tmp_path, flags):
+    running = up.spawn("run", "-n", *flags, "sh", "-c", "touch begun; sleep 600", cwd=tmp_path)
+    eventually((tmp_path / "begun").exists, "the job")
+    running.send_signal(signal.SIGHUP)
+    assert running.wait(30) == -signal.SIGHUP
+    assert up.json("jobs")[0]["state"] == "CANCELLED"
+
+
+def test_a_member_that_fails_ends_an_attached_gang_with_its_code(up):
+    script = "[ $MUSTER_GANG_RANK = 1 ] && exit 200; exec sleep 600"
+    done = up.run("run", "--gang", "2", "--cpu", "100m", "sh", "-c", script, status=200)
+    assert "the other members of the gang are cancelled" in done.stderr and "error: job" not in done.stderr

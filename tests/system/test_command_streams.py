@@ -73,7 +73,7 @@ def test_run_is_interrupted_while_nobody_reads_its_output(up):
     running = up.spawn("run", "yes", **PIPES)
     assert running.stdout.readline() == "y\n"
     running.send_signal(signal.SIGINT)
-    assert running.wait(30) == 130
+    assert running.wait(30) == -signal.SIGINT
     assert [job["state"] for job in up.json("jobs")] == ["CANCELLED"]
 
 

@@ -29,7 +29,7 @@ use crate::args::values::{parse_amount, parse_pair, parse_resource};
 use crate::args::{ConnectionArgs, DEFAULT_QUEUE};
 use crate::input::read_file;
 use crate::output::{Printer, print_note};
-use crate::signal::stop_signal;
+use crate::signal::Interruption;
 
 /// Other schedulers read flags from a script's lines that begin so.
 const FOREIGN_DIRECTIVES: [&str; 4] = ["#SBATCH", "#HQ ", "#PBS ", "#BSUB "];
@@ -185,7 +185,7 @@ impl RunArgs {
         let has_input = request.commands[0].attach_stdin;
         let client = connection.connect().await.map_err(RunExit::from_error)?;
         // Signals are caught before the job exists, so that Ctrl-C never leaves it behind.
-        let stop = stop_signal().map_err(RunExit::from_error)?;
+        let stop = Interruption::catch().map_err(RunExit::from_error)?;
         let (set, SubmittedCommand { job_ids, task_count }) =
             submit(&client, request).await.map_err(RunExit::from_error)?;
         if is_detached {

@@ -6,12 +6,13 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use muster_client::{Client, JobChoice, JobSet, Kind, printable};
 use muster_model::JobId;
 use muster_model::job_reference::JobReference;
 
 use crate::output::{Printer, ProgressDisplay, ignore_closed_stdout, print_note};
+use crate::signal::Interruption;
 
 /// As text, only this many unsuccessful tasks are shown.
 const FAILURES_SHOWN: usize = 20;
@@ -27,17 +28,18 @@ pub async fn follow_array(
     set: &JobSet,
     array: &str,
     task_count: u32,
-    stop: impl Future<Output = ()>,
+    stop: impl Future<Output = Interruption>,
     printer: Printer,
 ) -> Result<()> {
     print_note(format_args!("array {array} has {task_count} tasks, in the job set {}", printable(&set.name)));
-    tokio::select! {
-        () = stop => {}
+    let interruption = tokio::select! {
+        interruption = stop => interruption,
         ended = wait_for_tasks(client, set, array, task_count, printer) => return ended,
-    }
+    };
     let impatient = client.clone().with_patience(CANCEL_PATIENCE);
     impatient.cancel(&JobChoice::Ids(vec![array.into()]), INTERRUPTED).await?;
-    bail!("interrupted; the tasks are cancelled")
+    print_note("error: interrupted; the tasks are cancelled");
+    interruption.end_process()
 }
 
 /// Cancels jobs because the `muster run` that submitted them was interrupted.

@@ -21,6 +21,7 @@ use super::logs::OutputFollower;
 use super::run_array::cancel_interrupted;
 use super::run_input;
 use crate::output::{Printer, StdoutClosed, print_note};
+use crate::signal::Interruption;
 
 /// The status when there is none of the job's to give. `env`, `timeout` and `docker run` use the same.
 const MUSTER_FAILED: u8 = 125;
@@ -29,7 +30,7 @@ const NOT_RUNNABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 /// A shell gives this plus a signal's number for a command that the signal ended.
 const SIGNALLED: u8 = 128;
-const INTERRUPTED: u8 = SIGNALLED + 2;
+const LAST_SIGNAL: u8 = 64;
 const BROKEN_PIPE: u8 = SIGNALLED + 13;
 
 /// A person at a terminal is told of a job that has not started after this long.
@@ -61,7 +62,8 @@ impl RunExit {
             if exited.reason == "StartError" {
                 return Self { status: status_of_start_error(&exited.message), message: Some(message) };
             }
-            let is_its_own_doing = failure.cause() == Cause::Error && status <= SIGNALLED;
+            let is_its_own_doing =
+                failure.cause() == Cause::Error && !(SIGNALLED + 1..=SIGNALLED + LAST_SIGNAL).contains(&status);
             return Self { status, message: (!is_its_own_doing).then_some(message) };
         }
         Self { status: MUSTER_FAILED, message: Some(message) }
@@ -110,7 +112,7 @@ type JobChanges<'a> = HashMap<&'a str, Notify>;
 impl JobFollower<'_> {
     /// Shows the jobs' output until all have ended, and fails as the first did that failed. The jobs are cancelled if
     /// `stop` completes first, or if nobody reads the output any more.
-    pub async fn follow(&self, stop: impl Future<Output = ()>) -> Result<(), RunExit> {
+    pub async fn follow(&self, stop: impl Future<Output = Interruption>) -> Result<(), RunExit> {
         let changes: JobChanges = self.ids.iter().map(|id| (id.as_str(), Notify::new())).collect();
         let started = CancellationToken::new();
         let (input_run, input_runs) = watch::channel(String::new());
@@ -118,8 +120,16 @@ impl JobFollower<'_> {
         let following = async { tokio::try_join!(self.show_events(&changes, &started, &input_run), outputs) };
         let job = &self.ids[0];
         let cancelled = |error: anyhow::Error| RunExit::from_error(error.context(format!("job {job} is cancelled")));
+        let cancel = async || {
+            let cancelling = cancel_interrupted(self.client, self.set, self.ids).await;
+            cancelling.with_context(|| format!("cannot cancel job {job}")).map_err(RunExit::from_error)
+        };
         let exit = tokio::select! {
-            () = stop => RunExit { status: INTERRUPTED, message: Some(format!("interrupted; job {job} is cancelled")) },
+            interruption = stop => {
+                cancel().await?;
+                print_note(format_args!("error: interrupted; job {job} is cancelled"));
+                interruption.end_process()
+            }
             never = self.remark_on_waiting(&started) => match never {},
             Err(error) = run_input::relay(self.client, job, input_runs) => cancelled(error),
             followed = following => match followed {
@@ -133,8 +143,7 @@ impl JobFollower<'_> {
                 Err(error) => return Err(RunExit::from_error(error.context(format!("cannot follow job {job}")))),
             },
         };
-        let cancelling = cancel_interrupted(self.client, self.set, self.ids).await;
-        cancelling.with_context(|| format!("cannot cancel job {job}")).map_err(RunExit::from_error)?;
+        cancel().await?;
         Err(exit)
     }
 
@@ -171,8 +180,13 @@ impl JobFollower<'_> {
             }
             if event.is_final() {
                 unfinished -= 1;
-                if event.kind() != Kind::Succeeded {
-                    first_failure.get_or_insert(event);
+                if event.kind() != Kind::Succeeded && first_failure.is_none() {
+                    if unfinished > 0 {
+                        // The others may be waiting for this member, and would do so for ever.
+                        print_note(format_args!("{event}\nthe other members of the gang are cancelled"));
+                        self.client.cancel_jobs(self.set, self.ids, "another member of its gang has ended").await?;
+                    }
+                    first_failure = Some(event);
                 }
             }
         }

@@ -4,7 +4,7 @@
 
 use muster_model::quantity::UNIT;
 use muster_model::run_options::FilePattern;
-use muster_model::{Invalid, Time, array};
+use muster_model::{Invalid, Time, array, require};
 
 use crate::args::moment;
 use crate::args::values::parse_amount;
@@ -36,6 +36,7 @@ pub fn check_array(text: &str) -> Result<String, Invalid> {
 }
 
 pub fn check_pattern(text: &str) -> Result<String, Invalid> {
+    require!(!text.starts_with("~/"), "only a shell expands ~, so leave it outside the quotes");
     text.parse::<FilePattern>().map(|_| text.into())
 }
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use muster_model::run_options::{DeadlineWarning, FilePattern, PatternField, RunOptions};
-use muster_model::{array, gang};
+use muster_model::{ArrayId, array, gang};
 use rustix::process::Signal;
 
 use super::supervisor::protocol::{OutputFileSpec, OutputPlan, ProcessSpec, WarningPlan};
@@ -44,7 +44,7 @@ fn plan_file(
     let index = main.variables.expose().get(array::INDEX_VARIABLE);
     let path = PathBuf::from(pattern.expand(|field| match field {
         PatternField::JobId => job.text(),
-        PatternField::ArrayId => if index.is_some() { job.record().job(0) } else { job }.text(),
+        PatternField::ArrayId => index.map_or_else(|| job.text(), |_| ArrayId::of(job).to_string()),
         PatternField::ArrayIndex => index.map_or("0", String::as_str).into(),
         PatternField::JobSet => lease.spec.job_set.clone(),
         PatternField::Node => lease.node.clone(),
