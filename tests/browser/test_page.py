@@ -313,7 +313,7 @@ def test_signing_in_and_permissions(tmp_path, page):
 
         button(page, "Sign out").click()
         enter(page, "Token", "key")
-        expect(region(page, "Queues").locator("td.name")).to_have_text(["secret", "shared"])
+        expect(region(page, "Queues").locator("td.name")).to_have_text(["secret", "shared", "default"])
         auth["tokenAuth"]["users"]["admin"]["tokenHashes"] = ["0" * 64]
         (tmp_path / "auth").write_text(json.dumps(auth))
         expect(page.get_by_role("alert")).to_have_text("the token is not known")

@@ -54,15 +54,16 @@ pub enum Violation {
 
 /// Runs every checker, and returns the first violation.
 pub fn check(seen: &Observations) -> Result<(), Violation> {
+    // A stall comes first, since it may be why jobs have not finished.
+    for (what, &milliseconds) in &seen.delays {
+        require(milliseconds <= LONGEST_DELAY, || Violation::Stalled(what, milliseconds))?;
+    }
     check_lifecycles(&seen.events)?;
     let job_by_token = check_each_job_exists_once(seen)?;
     check_receipts(seen, &job_by_token)?;
     check_each_run_starts_once(seen)?;
     check_runs_do_not_overlap(seen)?;
     check_deposed_leaders(seen)?;
-    for (what, &milliseconds) in &seen.delays {
-        require(milliseconds <= LONGEST_DELAY, || Violation::Stalled(what, milliseconds))?;
-    }
     let mut digests = BTreeMap::new();
     for &DigestAtPosition { position, digest } in &seen.digests {
         require(*digests.entry(position).or_insert(digest) == digest, || Violation::ReplicasDiffer(position))?;

@@ -108,7 +108,8 @@ impl<'a> OutputFollower<'a> {
     /// Returns whether the latest run is known to have written more than was printed, if following it ended so.
     pub fn is_incomplete(&self, failure: Option<&Error>) -> bool {
         // Some executors never give output, and say so at once.
-        self.has_missed_bytes || failure.is_some_and(|error| error.is_transient() || self.next_request.offset > 0)
+        let is_withheld = |error: &Error| error.is_transient() || error.code() == Some(tonic::Code::PermissionDenied);
+        self.has_missed_bytes || failure.is_some_and(|error| is_withheld(error) || self.next_request.offset > 0)
     }
 
     /// Prints the output of one run after another, until the job has ended. `job_changed` cuts short the pause between

@@ -25,12 +25,12 @@ impl Agent for AgentHandler {
     }
 
     /// Another replica makes this call with the credentials of a user who wants a job's output.
-    async fn relay_output(&self, request: Request<RelayOutputRequest>) -> Reply<OutputReply> {
-        let query = request.get_ref().query.unwrap_or_default();
+    async fn relay_output(&self, mut request: Request<RelayOutputRequest>) -> Reply<OutputReply> {
+        let query = request.get_mut().query.get_or_insert_default();
         let job = RunId::from(query.run.unwrap_or_default()).job();
-        if query.attached {
-            self.access.own_job(job).await?;
-        } else {
+        // For a user who signed in by certificate, the other replica calls under its own name. It may still read.
+        query.attached = query.attached && self.access.own_job(job).await.is_ok();
+        if !query.attached {
             self.access.readable_job(job).await?;
         }
         self.push.relay_output(request).await

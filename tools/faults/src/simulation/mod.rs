@@ -46,6 +46,10 @@ pub fn run(seed: u64, without: Option<Safeguard>) -> Result<(Observations, Fault
     let mut clients = SimulatedClients::default();
 
     while env.now.0 < FAULTS_END || !is_all_done(&env, &replicas, &clients) {
+        if without.is_some() && env.now.0 >= ALL_DONE_BY {
+            // Without a safeguard the work may never finish, and the checkers are to say why.
+            break;
+        }
         ensure!(
             env.now.0 < ALL_DONE_BY,
             "the work did not finish once the faults had stopped: {}",
