@@ -3,11 +3,12 @@
 import gzip
 import signal
 import stat
+import subprocess
 import time
 
 import pytest
 
-from harness import Server, command_job, submit
+from harness import BINARY, Server, command_job, submit
 from machines import attach
 from rig import eventually, is_alive
 
@@ -110,7 +111,9 @@ def test_logs_says_that_the_executor_is_away(tmp_path):
 
 @pytest.mark.parametrize("flags", [[], ["--array", "1"]])
 def test_a_closed_terminal_cancels_the_job_and_run_dies_of_the_same_signal(up, tmp_path, flags):
-    running = up.spawn("run", "-n", *flags, "sh", "-c", "touch begun; sleep 600", cwd=tmp_path)
+    words = [BINARY, "--server", up.address, "run", "-n", *flags, "sh", "-c", "touch begun; sleep 600"]
+    # The tests themselves may have been started with that signal ignored.
+    running = subprocess.Popen(["env", "--default-signal=HUP", *words], cwd=tmp_path)
     eventually((tmp_path / "begun").exists, "the job")
     running.send_signal(signal.SIGHUP)
     assert running.wait(30) == -signal.SIGHUP
