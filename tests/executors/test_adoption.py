@@ -64,7 +64,9 @@ def wait_until_gone(*pids):
 
 
 def test_a_long_job_finishes_once_however_often_up_is_restarted(tmp_path):
-    with Server(tmp_path / "data", command="up", env=KEEPS_JOBS, start_new_session=True) as up:
+    # The tests themselves may have been started with SIGHUP ignored.
+    as_from_a_terminal = {"through": ["env", "--default-signal=HUP"], "start_new_session": True}
+    with Server(tmp_path / "data", command="up", env=KEEPS_JOBS, **as_from_a_terminal) as up:
         machine = Machine(up, tmp_path)
         try:
             job, shell, _ = machine.start_job(f"{machine.wait}; echo finished")
