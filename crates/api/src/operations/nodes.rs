@@ -5,12 +5,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use muster_ingester::Snapshot;
-use muster_model::action::JOBS_PER_RECORD;
 use muster_model::{JobId, Name, Time, check_name, excerpt};
 use muster_proto::v1::record::Body;
 use muster_proto::v1::{CordonNode, CordonNodeRequest, NodeDeparture, NodeReference, Preempt, RemoveNode};
 use tonic::Status;
 
+use super::actions::write_in_parts;
 use crate::call::{RecordWriter, StateReader, invalid_argument};
 
 /// Returns the name of the node's executor.
@@ -45,16 +45,16 @@ pub async fn requeue_jobs(
     writer.require_level(2, "queueing a node's jobs again")?;
     let found = find_node(reader, named).await?;
     for (queue, jobs) in jobs_by_queue(reader, &found).await? {
-        for jobs in jobs.chunks(JOBS_PER_RECORD) {
-            let preempt = Preempt {
+        let to_record = |jobs: &[JobId]| {
+            Body::Preempt(Preempt {
                 queue: queue.to_string(),
                 jobs: jobs.iter().map(|&job| job.into()).collect(),
                 reason: "Its node was drained".into(),
                 requeue: true,
                 ..Default::default()
-            };
-            writer.write(Body::Preempt(preempt)).await?;
-        }
+            })
+        };
+        write_in_parts(writer, &jobs, to_record).await?;
     }
     Ok(found)
 }

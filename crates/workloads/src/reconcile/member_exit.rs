@@ -2,7 +2,6 @@
 
 use muster_model::Time;
 use muster_model::job::{Job, JobState, Run, RunEnd};
-use muster_proto::state::cause::Kind as CauseKind;
 
 use crate::rollup::UNPLACED;
 
@@ -58,7 +57,7 @@ impl MemberExit {
             time: job.map_or(now, |job| job.changed),
             exit_codes: notes.map(|notes| notes.exit_codes.clone()).unwrap_or_default(),
             was_disrupted: matches!(run.and_then(|run| run.ended), Some((_, RunEnd::Preempted | RunEnd::Expired)))
-                || matches!(notes.and_then(|notes| notes.cause.kind()), Some(CauseKind::Disrupted(_))),
+                || run.is_some_and(Run::was_disrupted),
             pod_conditions: notes.map(|notes| notes.pod_conditions.clone()).unwrap_or_default(),
             message: end_reason.or_else(|| run.map(Run::message)).unwrap_or_default(),
         }
