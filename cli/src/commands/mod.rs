@@ -77,6 +77,8 @@ pub enum MusterCommand {
     Log(journal::LogCommand),
     Replay(journal::ReplayArgs),
     Audit(journal::AuditArgs),
+    #[command(subcommand)]
+    Key(journal::KeyCommand),
     History(journal::HistoryArgs),
     Usage(journal::UsageArgs),
     Simulate(testing::SimulateArgs),
@@ -157,6 +159,7 @@ impl MusterCommand {
             Self::Log(command) => command.run(printer),
             Self::Replay(args) => args.run(printer),
             Self::Audit(args) => args.run(printer),
+            Self::Key(command) => command.run(printer),
             Self::History(args) => args.run(printer),
             Self::Usage(args) => args.run(printer),
             Self::Simulate(args) => args.run(printer),

@@ -336,6 +336,9 @@ impl Fold {
             Body::Upgrade(upgrade) => level::upgrade(&mut tx.progress, upgrade.level)?,
             Body::LevelQuery(_) => self.has_level_query = true,
             Body::LevelReport(_) => {}
+            Body::SignedHead(_) => {
+                require!(tx.level.is_at_least(2), "the record has no body");
+            }
         }
         Ok(RecordOutcome::default())
     }

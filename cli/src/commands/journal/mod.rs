@@ -6,12 +6,14 @@
 
 mod audit;
 mod history;
+mod key;
 mod log;
 mod replay;
 mod usage;
 
 pub use audit::{AuditArgs, IncompleteAudit};
 pub use history::HistoryArgs;
+pub use key::KeyCommand;
 pub use log::LogCommand;
 pub use replay::ReplayArgs;
 pub use usage::UsageArgs;

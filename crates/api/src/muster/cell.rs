@@ -58,6 +58,7 @@ fn cell_status(state: &Snapshot, with_digest: bool, health: Option<CellHealth>) 
         newest_level: NEWEST_LEVEL,
         release: env!("CARGO_PKG_VERSION").into(),
         health,
+        ..CellStatus::default()
     })
 }
 
