@@ -39,6 +39,8 @@ pub struct WaysToSignIn {
     password: bool,
     token: bool,
     open_id: Option<AuthorizationRequest>,
+    /// The server has an OpenID provider, but cannot ask it where a browser signs in.
+    provider_is_unreachable: bool,
 }
 
 /// Who may sign in, and what they may then do. The default admits nobody.
@@ -123,10 +125,15 @@ impl Authenticator {
         let methods = &self.policy.get().methods;
         let open_id = match &methods.open_id {
             Some(provider) => provider.authorization_request().await,
-            None => None,
+            None => Ok(None),
         };
         let token = methods.tokens.is_some() || methods.open_id.is_some();
-        WaysToSignIn { password: methods.passwords.is_some(), token, open_id }
+        WaysToSignIn {
+            password: methods.passwords.is_some(),
+            token,
+            provider_is_unreachable: open_id.is_err(),
+            open_id: open_id.unwrap_or_default(),
+        }
     }
 
     /// Exchanges the code that a browser has brought from the OpenID provider for a bearer token.

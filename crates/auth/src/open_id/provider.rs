@@ -111,18 +111,19 @@ impl OpenIdProvider {
         })
     }
 
-    /// Returns where the web page should send a browser to sign in, or `None` if that is not possible now.
-    pub async fn authorization_request(&self) -> Option<AuthorizationRequest> {
-        let document = &self.metadata.cached_or_fresh().await.ok()?.document;
+    /// Returns where the web page should send a browser to sign in, or `None` if the provider has no such place.
+    /// It fails if the provider has never answered.
+    pub async fn authorization_request(&self) -> Result<Option<AuthorizationRequest>, Status> {
+        let document = &self.metadata.cached_or_fresh().await?.document;
         let OpenIdIssuer { client_id, groups_claim, .. } = &self.settings;
-        let url = document.authorization_endpoint.clone()?;
+        let url = document.authorization_endpoint.clone().unwrap_or_default();
         if !url.starts_with("http") || client_id.is_empty() {
-            return None;
+            return Ok(None);
         }
         // Some providers give the groups only to those who ask for the scope of that name.
         let has_groups_scope = document.scopes_supported.contains(groups_claim);
         let scope = if has_groups_scope { format!("openid {groups_claim}") } else { "openid".into() };
-        Some(AuthorizationRequest { url, client_id: client_id.clone(), scope })
+        Ok(Some(AuthorizationRequest { url, client_id: client_id.clone(), scope }))
     }
 
     /// Exchanges the code that a browser has brought for a token that this server accepts.
