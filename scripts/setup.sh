@@ -135,5 +135,6 @@ if [[ ${1:-} == test ]]; then
     install_from_conda cargo-deny-0.19.0 cargo-deny cargo-deny=0.19.0
     install_promtool
     [[ -n ${MUSTER_CHROMIUM:-} ]] || command -v chromium chromium-browser >/dev/null || install_packages chromium
+    scripts/web.sh install
     scripts/kafka.sh fetch
 fi

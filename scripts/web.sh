@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # "build" makes web/dist from web/src. "check" lints the source, and fails if web/dist is not what it gives.
-# Both first generate the API's types from the OpenAPI document of target/debug/muster, or of MUSTER_BINARY.
+# "install" only fetches the packages, among which is axe-core for the tests.
+# The other two first generate the API's types from the OpenAPI document of target/debug/muster, or of MUSTER_BINARY.
 set -euo pipefail
 cd "$(dirname "$0")/../web"
 # shellcheck source=scripts/common.sh
@@ -20,6 +21,7 @@ if ! cmp -s package-lock.json node_modules/installed-lock.json; then
     npm ci --silent
     cp package-lock.json node_modules/installed-lock.json
 fi
+[[ ${1:-} != install ]] || exit 0
 
 binary=${MUSTER_BINARY:-../target/debug/muster}
 [[ -x $binary ]] || { say "The page's types come from the server. Build it first: cargo build" && exit 1; }
@@ -37,5 +39,5 @@ check)
     npm run --silent build -- --logLevel error --emptyOutDir --outDir "$fresh"
     diff -rq dist "$fresh" || { say "web/dist is out of date. Run: scripts/web.sh build" && exit 1; }
     ;;
-*) say "usage: $0 build|check" && exit 2 ;;
+*) say "usage: $0 build|check|install" && exit 2 ;;
 esac

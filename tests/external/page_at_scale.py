@@ -1,0 +1,154 @@
+"""Measures the web page on a cell of a million jobs and 10,000 nodes.
+
+    export PYTHONPATH=tests/support
+    target/venv/bin/python tests/external/page_at_scale.py target/release/muster --minutes 60
+
+It prints how long each view takes to become usable. Then one tab stays open under a light load and goes from view to
+view, and the script prints its heap, DOM nodes and listeners after each round. It fails if the tab has grown.
+"""
+
+import argparse
+import itertools
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from playwright.sync_api import Browser, Page
+
+import harness
+from harness import Server, command_job, count, web
+from page import chromium, tab
+from rig import eventually
+
+CLUSTERS = 4
+QUEUES = 20
+JOBS_IN_A_SET = 5000
+SECONDS_IN_A_VIEW = 20
+# The heap may wander by this much with what the views happen to hold.
+ALLOWED_GROWTH = 1.15
+
+# Resolves with the time at which the selector first matches, once the browser has drawn that.
+USABLE = """selector => new Promise(resolve => {
+    const look = () => document.querySelector(selector) && !document.querySelector(".loading, [aria-busy=true]")
+        ? requestAnimationFrame(() => setTimeout(() => resolve(performance.now())))
+        : setTimeout(look, 10)
+    look()
+})"""
+
+
+def send(server: Server, queue: str, job_set: str, jobs: list[Any]) -> list[str]:
+    body = {"queue": queue, "jobSetId": job_set, "jobRequestItems": jobs}
+    answer = web().post(f"http://{server.address}/v1/job/submit", json=body, timeout=600)
+    assert answer.ok, answer.text
+    return [item["jobId"] for item in answer.json()["jobResponseItems"]]
+
+
+def fill(server: Server, folder: Path, nodes: int, jobs: int) -> str:
+    """Each node runs about five jobs, and the others wait. Returns the id of one that waits."""
+    for cluster in range(CLUSTERS):
+        amounts = {"cpu": 64, "memory": "256Gi", **({"nvidia.com/gpu": 8} if cluster == 0 else {})}
+        offered = [
+            {"name": f"node-{cluster}-{index:05}", "allocatable": amounts, "labels": {"rack": str(index // 40)}}
+            for index in range(nodes // CLUSTERS)
+        ]
+        (folder / f"{cluster}.json").write_text(json.dumps({"nodes": offered}))
+        server.spawn("executor", "simulated", "--name", f"cluster-{cluster}", "--nodes", folder / f"{cluster}.json")
+    eventually(lambda: len(server.json("nodes")) == nodes, "the nodes")
+    for queue in range(QUEUES):
+        server.run("queue", "create", f"team-{queue}")
+    for index in range(jobs // JOBS_IN_A_SET):
+        job = command_job("sleep", "86400", cpu=str(11 + index % 2))
+        ids = send(server, f"team-{index % QUEUES}", f"sweep-{index}", [job] * JOBS_IN_A_SET)
+    eventually(lambda: count(server, states="RUNNING") >= 5 * nodes, "the nodes to fill")
+    assert count(server) == jobs
+    return ids[-1]
+
+
+def views_of(job: str) -> dict[str, str]:
+    """By the view's address, a selector that matches once it is usable."""
+    return {
+        "": "td .bar",
+        "jobs": "td a.id",
+        "jobs?state=running": "td a.id",
+        "jobs?queue=team-3&jobSet=sweep-3": "td a.id",
+        "jobs?group=queue": "td .bar",
+        "jobs?group=jobSet": "td .bar",
+        f"jobs/{job}": ".reasons li",
+        "nodes": ".map canvas",
+    }
+
+
+def open_page(page: Page, server: Server, dist: Path | None) -> None:
+    if dist:
+        page.route("**/ui/page.*", lambda route: route.fulfill(path=dist / "ui" / route.request.url.split("/")[-1]))
+    page.goto(f"http://{server.address}/#/nowhere")
+
+
+def time_views(browser: Browser, server: Server, views: dict[str, str], dist: Path | None) -> None:
+    """Each time counts from the start of a fresh load of the page, so it includes the script and the sign-in."""
+    for view, selector in views.items():
+        times = []
+        for _ in range(3):
+            with tab(browser) as page:
+                open_page(page, server, dist)
+                page.evaluate("view => history.replaceState(null, '', '#/' + view)", view)
+                page.reload(wait_until="commit")
+                times.append(page.evaluate(USABLE, selector))
+        print(f"{statistics.median(times):6.0f} ms  (at most {max(times):.0f})  #/{view}", flush=True)
+
+
+def stay_open(page: Page, server: Server, views: dict[str, str], minutes: float) -> None:
+    inspector = page.context.new_cdp_session(page)
+    start = time.monotonic()
+    ticks = itertools.count()
+    samples = []
+    print("minute  heap MiB  DOM nodes  listeners", flush=True)
+    while time.monotonic() - start < 60 * minutes:
+        # A round ends on the overview, so that each sample is of the same view.
+        for view in reversed(views):
+            page.evaluate("view => { location.hash = '#/' + view }", view)
+            for _ in range(SECONDS_IN_A_VIEW // 5):
+                send(server, "team-0", f"trickle-{next(ticks) // 100}", [command_job("sleep", "5")] * 5)
+                page.wait_for_timeout(5000)
+        page.evaluate(USABLE, views[""])
+        inspector.send("HeapProfiler.collectGarbage")
+        heap = inspector.send("Runtime.getHeapUsage")["usedSize"] / 2**20
+        counters = inspector.send("Memory.getDOMCounters")
+        samples.append((heap, counters["nodes"], counters["jsEventListeners"]))
+        print("{:6.1f}  {:8.1f}  {:9}  {:9}".format((time.monotonic() - start) / 60, *samples[-1]), flush=True)
+    # In the first rounds the browser still compiles the script.
+    settled = samples[2:]
+    third = len(settled) // 3
+    assert third, "too few rounds to judge growth: give more minutes"
+    for name, values in zip(["heap", "DOM nodes", "listeners"], zip(*settled, strict=True), strict=True):
+        early, late = statistics.median(values[:third]), statistics.median(values[-third:])
+        print(f"{name}: {early:.1f} in the first third, {late:.1f} in the last", flush=True)
+        assert late <= early * ALLOWED_GROWTH, f"the tab's {name} grew"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("binary")
+    parser.add_argument("--minutes", type=float, default=0, help="how long the tab stays open")
+    parser.add_argument("--jobs", type=int, default=1_000_000)
+    parser.add_argument("--nodes", type=int, default=10_000)
+    parser.add_argument("--dist", type=Path, help="take the page from this folder, and not from the binary")
+    asked = parser.parse_args()
+    harness.BINARY = asked.binary
+    with tempfile.TemporaryDirectory() as folder, Server(Path(folder) / "data") as server:
+        server.is_audited = False
+        views = views_of(fill(server, Path(folder), asked.nodes, asked.jobs))
+        print(f"{asked.jobs:,} jobs and {asked.nodes:,} nodes at {server.address}", flush=True)
+        with chromium() as browser:
+            time_views(browser, server, views, asked.dist)
+            if asked.minutes:
+                with tab(browser) as page:
+                    open_page(page, server, asked.dist)
+                    stay_open(page, server, views, asked.minutes)
+
+
+if __name__ == "__main__":
+    main()
