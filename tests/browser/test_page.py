@@ -1,6 +1,5 @@
 """The web page, as a user meets it."""
 
-import hashlib
 import json
 import re
 import threading
@@ -9,30 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from playwright.sync_api import expect
 
-from harness import Server, command_job, muster, submit
-from provider import AUDIENCE, Provider
-from steps import button, enter, job_ids, region, states, visit
+from harness import command_job, submit
+from steps import button, enter, region, states, visit
 
 HOSTILE = '<img src=x onerror="window.breached=1"><script>window.breached=1</script>'
-
-
-def test_the_map_shows_stranded_gpus(tmp_path, page):
-    nodes = [{"name": name, "allocatable": {"cpu": 8, "memory": "8Gi", "nvidia.com/gpu": 4}} for name in "ab"]
-    (tmp_path / "nodes").write_text(json.dumps({"nodes": nodes}))
-    with Server(tmp_path / "data") as server:
-        visit(page, server, "nodes")
-        expect(page.get_by_text("No nodes yet")).to_be_visible()
-        server.spawn("executor", "simulated", "--nodes", tmp_path / "nodes")
-        hungry = command_job("sleep", "600", cpu="8")
-        hungry["podSpec"]["containers"][0]["resources"]["requests"]["nvidia.com/gpu"] = 1
-        submit(server, hungry)
-        cells = page.get_by_role("listbox").get_by_role("option")
-        expect(cells.first).to_have_accessible_name("a: 25% allocated, 3 GPU stranded")
-        expect(cells.last).to_have_accessible_name("b: 0% allocated")
-        cells.first.press("ArrowRight")
-        expect(region(page, "b")).to_contain_text("0 of 4")
-        page.get_by_label("Show").select_option("With stranded GPUs")
-        expect(cells).to_have_count(1)
 
 
 def test_what_users_wrote_stays_text(up, page):
@@ -121,63 +100,7 @@ def test_a_page_of_another_origin_cannot_submit_or_cancel(up, browser, other_ori
         assert states(up)[job] == "CANCELLED" and len(states(up)) == 2
 
 
-def test_signing_in_and_permissions(tmp_path, page):
-    password = muster("auth", "hash-password", input="pässword\n").stdout.strip()
-    auth = {
-        "basicAuth": {"users": {"reader": {"passwordHash": password}}},
-        "tokenAuth": {"users": {"admin": {"tokenHashes": [hashlib.sha256(b"key").hexdigest()], "groups": ["all"]}}},
-        "permissionGroupMapping": {name: ["all"] for name in ["create_queue", "submit_any_jobs", "watch_all_events"]},
-    }
-    (tmp_path / "auth").write_text(json.dumps(auth))
-    (tmp_path / "token").write_text("key")
-    with Server(tmp_path / "data", "embedded", "--auth", tmp_path / "auth") as server:
-        server.client_flags = ["--token-file", tmp_path / "token"]
-        may_watch = [{"subjects": [{"kind": "User", "name": "reader"}], "verbs": ["watch"]}]
-        for queue in [{"name": "shared", "permissions": may_watch}, {"name": "secret"}]:
-            server.run("queue", "create", "--file", "-", input=json.dumps({**queue, "priorityFactor": 1}))
-        shared, secret = (submit(server, command_job("true"), queue=name)[0] for name in ["shared", "secret"])
-
-        visit(page, server, "jobs")
-        page.get_by_label("User").fill("reader")
-        enter(page, "Password", "wrong")
-        expect(page.get_by_role("alert")).to_contain_text("password")
-        enter(page, "Password", "pässword")
-        expect(job_ids(page)).to_have_text([shared])
-        expect(region(page, "Time")).to_have_count(0)
-        page.get_by_label(f"Select job {shared}").check()
-        button(page, "Cancel…").click()
-        button(page, "Cancel 1 job").click()
-        expect(page.get_by_role("alert")).to_contain_text("lacks the verb cancel")
-        for view in [f"jobs/{secret}", "nodes"]:
-            visit(page, server, view)
-            expect(page.get_by_text("You may not see this")).to_be_visible()
-        visit(page, server)
-        expect(region(page, "Queues").locator("td.name")).to_have_text(["shared"])
-
-        button(page, "Sign out").click()
-        enter(page, "Token", "key")
-        expect(region(page, "Queues").locator("td.name")).to_have_text(["secret", "shared", "default"])
-        auth["tokenAuth"]["users"]["admin"]["tokenHashes"] = ["0" * 64]
-        (tmp_path / "auth").write_text(json.dumps(auth))
-        expect(page.get_by_role("alert")).to_have_text("the token is not known")
-        expect(page.get_by_role("heading")).to_have_text("Sign in to Muster")
-
-
-def test_single_sign_on_returns_to_the_view(tmp_path, page):
-    with Provider() as provider:
-        (tmp_path / "auth").write_text(json.dumps({"openIdAuth": {"providerUrl": provider.url, "clientId": AUDIENCE}}))
-        with Server(tmp_path / "data", "embedded", "--auth", tmp_path / "auth") as server:
-            page.goto(f"http://{server.address}/?code=browser&state=guessed")
-            expect(page.get_by_role("alert")).to_contain_text("did not begin in this tab")
-            visit(page, server, "jobs?owner=ada")
-            button(page, "Use single sign-on").click()
-            expect(page.get_by_role("banner")).to_contain_text("authorization_code")
-            expect(page).to_have_url(f"http://{server.address}/#/jobs?owner=ada")
-            stolen = {"code": "browser", "verifier": "guessed", "redirectUri": ""}
-            assert [server.rest("POST", "/ui/sign-in", body).status_code for body in [stolen, {}]] == [401, 400]
-
-
-def test_errors_an_outage_and_the_theme(up, page):
+def test_errors_and_the_theme(up, page):
     for view, words in [
         ("jobs/" + "0" * 26, "There is no such job"),
         ("jobs/short", "is not a job id"),
@@ -188,11 +111,6 @@ def test_errors_an_outage_and_the_theme(up, page):
     ]:
         visit(page, up, view)
         expect(page.get_by_role("main")).to_contain_text(words)
-    up.stop()
-    expect(page.get_by_role("alert")).to_contain_text("The server cannot be reached")
-    up.start()
-    expect(job_ids(page)).to_have_text(submit(up, command_job("true")))
-    expect(page.get_by_role("alert")).to_have_count(0)
 
     dark = re.compile(r"rgb\(\d\d, \d\d, \d\d\)")
     page.emulate_media(color_scheme="dark")

@@ -21,9 +21,13 @@ class Provider:
         self.keys: dict[str, Any] = {}
         self.fetches = 0
         self.is_opaque = False
+        self.is_down = False
+        # What it tells a browser in place of a code, if anything.
+        self.refusal = ""
         self._codes: dict[str, Any] = {}
         self.rotate()
         app = flask.Flask(__name__)
+        app.before_request(lambda: ("down", 503) if self.is_down else None)
         app.get("/.well-known/openid-configuration")(self._discovery)
         app.get("/keys")(self._keys)
         app.get("/authorize")(self._authorize)
@@ -71,6 +75,8 @@ class Provider:
 
     def _authorize(self) -> Any:
         asked = flask.request.args
+        if self.refusal:
+            return flask.redirect(f"{asked['redirect_uri']}?{self.refusal}&state={asked['state']}")
         self._codes["browser"] = asked["code_challenge"]
         return flask.redirect(f"{asked['redirect_uri']}?code=browser&state={asked['state']}")
 

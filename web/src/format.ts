@@ -12,6 +12,16 @@ export const RESOURCES = [
   { name: GPU, label: "GPU" },
 ];
 
+export const resourceLabel = (resource: string) => RESOURCES.find(({ name }) => name === resource)?.label ?? resource;
+
+/** Returns the resources of which any of these has some, the usual ones first. */
+export function resourcesIn(all: (Amounts | undefined)[]): string[] {
+  const found = new Set<string>();
+  for (const amounts of all) for (const name in amounts) if (amounts[name]) found.add(name);
+  const usual = RESOURCES.map(({ name }) => name).filter((name) => found.has(name));
+  return [...new Set([...usual, ...[...found].sort()])];
+}
+
 const whole = new Intl.NumberFormat(undefined, { maximumFractionDigits: 0 });
 const precise = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 });
 const fraction = new Intl.NumberFormat(undefined, { style: "percent", maximumFractionDigits: 1 });
@@ -22,6 +32,9 @@ export const number = (value = 0) => (Math.abs(value) >= 100 ? whole : precise).
 export const percent = (value = 0) => fraction.format(value);
 export const counted = (count: number, noun: string) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const capitalised = (word: string) => word.charAt(0).toUpperCase() + word.slice(1).toLowerCase();
+/** The server's messages are clauses, which this makes sentences of. */
+export const sentence = (text: string) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
+export const listed = (noun: string, names: string[]) => `${noun}${names.length === 1 ? "" : "s"} ${names.join(", ")}`;
 export const time = (moment?: string | number) => (moment ? dayAndClock.format(new Date(moment)) : "");
 
 export function duration(seconds: number): string {
@@ -34,7 +47,7 @@ export function duration(seconds: number): string {
 
 /** The server counts in thousandths. */
 export function amount(resource: string, thousandths = 0): string {
-  if (resource !== MEMORY) return number(thousandths / 1000);
+  if (!/^(memory|ephemeral-storage|hugepages-.*)$/.test(resource)) return number(thousandths / 1000);
   const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
   const power = Math.min(Math.max(0, Math.floor(Math.log2(thousandths / 1000) / 10)), units.length - 1);
   return `${number(thousandths / 1000 / 1024 ** power)} ${units[power]}`;

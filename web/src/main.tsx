@@ -11,8 +11,12 @@ import { App } from "./shell/App";
 import { finishOpenIdSignIn } from "./shell/openId";
 
 // The server may be on this machine, where it answers although the browser is offline.
+// An answer that is out of view is kept only for long enough to make the Back button quick.
 const queries = new QueryClient({
-  defaultOptions: { queries: { networkMode: "always", retry: false }, mutations: { networkMode: "always" } },
+  defaultOptions: {
+    queries: { networkMode: "always", retry: false, gcTime: 120_000 },
+    mutations: { networkMode: "always" },
+  },
 });
 
 const signInFailure = await finishOpenIdSignIn();

@@ -22,6 +22,12 @@ export class CallError extends Error {
 
 export const statusOf = (error: unknown) => (error instanceof CallError ? error.status : undefined);
 
+/** Whether the same call may succeed later by itself, as after an outage. */
+export function isTransient(error: unknown): boolean {
+  const status = statusOf(error) ?? 500;
+  return !!error && (status === 0 || status === 429 || status >= 500);
+}
+
 export type Params = Record<string, string | number | boolean | string[] | undefined>;
 
 export interface Options {
@@ -34,6 +40,7 @@ export interface Options {
 }
 
 const unreachable = () => new CallError("The server cannot be reached.", 0);
+const cutShort = () => new CallError("The server's answer was cut short.", 0);
 
 async function send(path: string, { params = {}, body, at, signal, authorization }: Options): Promise<Response> {
   const query = new URLSearchParams();
@@ -50,14 +57,17 @@ async function send(path: string, { params = {}, body, at, signal, authorization
     throw unreachable();
   });
   if (response.ok) return response;
-  if (response.status === 401 && !authorization && !path.endsWith("whoami")) dispatchEvent(new Event(SIGNED_OUT));
+  if (response.status === 401 && path.startsWith("v1/") && !path.endsWith("whoami"))
+    dispatchEvent(new Event(SIGNED_OUT));
   const refusal = await response.json().catch(() => ({}));
   const message = refusal.message ?? refusal.error?.message ?? `The server answered with status ${response.status}.`;
   throw new CallError(message, response.status);
 }
 
 export async function call<T>(path: string, options: Options = {}): Promise<T> {
-  return (await send(path, options)).json();
+  return (await send(path, options)).json().catch(() => {
+    throw cutShort();
+  });
 }
 
 /** The messages of a call that answers with one on each line. */
@@ -66,8 +76,9 @@ export async function* stream<T>(path: string, options: Options = {}): AsyncGene
   let rest = "";
   while (reader) {
     const { done, value } = await reader.read().catch(() => {
-      throw unreachable();
+      throw cutShort();
     });
+    if (done && rest) throw cutShort();
     if (done) return;
     const lines = (rest + value).split("\n");
     rest = lines.pop() ?? "";

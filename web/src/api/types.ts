@@ -83,6 +83,12 @@ type Node = Message<Schema.MusterV1Node, "name" | "pool">;
 
 export type NodeStatus = Message<Schema.MusterV1NodeStatus, "executor", { node: Node }>;
 
+export type RoleHealth = Message<Schema.MusterV1RoleHealth, "role">;
+
+export type Health = Message<Schema.MusterV1CellHealth, never, { roles?: RoleHealth[] }>;
+
+export type CellStatus = Message<Schema.MusterV1CellStatus, never, { health?: Health }>;
+
 export type Rewinding = Schema.MusterV1Rewinding;
 
 /** The answer of `/ui/sign-in`, which serves only the page and so is not in the OpenAPI document. */
@@ -90,4 +96,5 @@ export interface WaysToSignIn {
   password: boolean;
   token: boolean;
   openId: { url: string; clientId: string; scope: string } | null;
+  providerIsUnreachable: boolean;
 }

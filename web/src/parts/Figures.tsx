@@ -26,7 +26,7 @@ export function StateBar({ counts }: { counts: Counts }) {
 
 const width = (fraction: number) => `${Math.min(100, 100 * fraction)}%`;
 
-/** Draws a bar. Its figures are all fractions of its length. */
+/** Draws a bar. Its figures are all fractions of its length, and what is `stranded` or in excess follows `used`. */
 export function Bar({ used, stranded = 0, mark }: { used: number; stranded?: number; mark?: number }) {
   return (
     <span className="bar" aria-hidden>

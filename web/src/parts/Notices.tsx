@@ -1,9 +1,8 @@
 // What stands in for content that is on its way, absent or out of reach.
 
 import type { UseQueryResult } from "@tanstack/react-query";
-import { Component, type ReactNode } from "react";
-import { statusOf } from "../api/client";
-import { time } from "../format";
+import { Component, type ReactNode, useState } from "react";
+import { isTransient, statusOf } from "../api/client";
 
 export function Empty({ title, children }: { title: string; children?: ReactNode }) {
   return (
@@ -29,32 +28,31 @@ const TITLES: Record<number, string> = {
   404: "Not found",
 };
 
-/** During an outage the last answer stays, and says how old it is. */
+/** The query's error. A query that has never had an answer forgets that during each new try, and this does not. */
+export function useLastError({ error, errorUpdateCount, isPending, isPlaceholderData }: UseQueryResult): Error | null {
+  const [last, setLast] = useState(error);
+  if (error && error !== last) setLast(error);
+  return error ?? (errorUpdateCount > 0 && (isPending || isPlaceholderData) ? last : null);
+}
+
+/** During an outage, or while the user signs in again, the last answer stays. The shell says that it is stale. */
 export function Answer<T>({ query, children }: { query: UseQueryResult<T>; children: (answer: T) => ReactNode }) {
-  const { data, error } = query;
+  const { data, isPlaceholderData } = query;
+  const error = useLastError(query);
   const status = statusOf(error) ?? 500;
-  const mayPass = status === 0 || status === 429 || status >= 500;
-  if (error && (data === undefined || !mayPass)) {
+  const keepsLastAnswer = data !== undefined && !isPlaceholderData && (isTransient(error) || status === 401);
+  if (error && !keepsLastAnswer) {
     return (
       <div className="empty" role="alert">
         <h2>{TITLES[status] ?? "The server could not answer"}</h2>
         <p>{error.message}</p>
-        {mayPass && (
-          <button type="button" onClick={() => query.refetch()}>
-            Try again
-          </button>
-        )}
+        {isTransient(error) && <p>The page keeps trying.</p>}
       </div>
     );
   }
   if (data === undefined) return <p className="loading">Loading…</p>;
   return (
-    <div className="answer" aria-busy={query.isPlaceholderData}>
-      {error && (
-        <Problem>
-          {error.message} This is how things stood at {time(query.dataUpdatedAt)}.
-        </Problem>
-      )}
+    <div className="answer" aria-busy={isPlaceholderData}>
       {children(data)}
     </div>
   );

@@ -19,7 +19,7 @@ export function SettingField({ name, resets, ...field }: Props) {
   const value = useRoute().params.get(name) ?? "";
   const [draft, setDraft] = useState<{ text: string; over: string }>();
   if (draft && draft.over !== value) setDraft(undefined);
-  const apply = (text: string) => text !== value && change({ ...resets, [name]: text });
+  const apply = (text: string) => text.trim() !== value && change({ ...resets, [name]: text.trim() });
   return (
     <Field
       {...field}

@@ -1,12 +1,12 @@
 // The bar at the top of every view.
 
-import { useQuery } from "@tanstack/react-query";
 import { use, useEffect, useRef, useState } from "react";
-import { call, credentials } from "../api/client";
+import { credentials } from "../api/client";
 import { IdentityContext } from "../api/live";
-import type { WaysToSignIn } from "../api/types";
 import { onSubmit } from "../parts/Field";
 import { linkTo, useRoute } from "../route";
+import { signOut } from "./Session";
+import { useWaysToSignIn } from "./SignIn";
 import { SubmitDialog } from "./SubmitDialog";
 import { switchTheme, useTheme } from "./theme";
 
@@ -16,17 +16,13 @@ const SECTIONS = [
   { path: "/nodes", label: "Nodes" },
 ];
 
-export function Header({ onSignIn, onSignOut }: { onSignIn: () => void; onSignOut: () => void }) {
+export function Header({ onSignIn }: { onSignIn: () => void }) {
   const { path, params } = useRoute();
   const { name } = use(IdentityContext);
   const theme = useTheme();
   const [isSubmitting, setIsSubmitting] = useState(false);
   const isAnonymous = name === "anonymous";
-  const ways = useQuery({
-    queryKey: ["sign-in"],
-    queryFn: () => call<WaysToSignIn>("ui/sign-in"),
-    enabled: isAnonymous,
-  }).data;
+  const ways = useWaysToSignIn({ enabled: isAnonymous }).data;
   const section = SECTIONS.findLast((each) => path.startsWith(each.path));
   return (
     <header className="top">
@@ -50,9 +46,11 @@ export function Header({ onSignIn, onSignOut }: { onSignIn: () => void; onSignOu
         {theme === "dark" ? "Light" : "Dark"}
         <span className="unseen"> theme</span>
       </button>
-      <span className="user">{name}</span>
+      <span className="user" title={name}>
+        {name}
+      </span>
       {credentials.get() && (
-        <button type="button" onClick={onSignOut}>
+        <button type="button" onClick={signOut}>
           Sign out
         </button>
       )}

@@ -2,24 +2,30 @@
 
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { type ReactNode, type RefObject, useEffect, useState } from "react";
-import { CallError, stream } from "../api/client";
+import { CallError, isTransient, statusOf, stream } from "../api/client";
+import { RETRY_PAUSE } from "../api/freshness";
 import { type Moment, MomentContext, useGet, useMayViewCluster } from "../api/live";
 import type { Rewinding, Trends } from "../api/types";
 import { number, time } from "../format";
 import { Answer } from "../parts/Notices";
 import { change, replace, useRoute } from "../route";
+import { LiveSign } from "./Connection";
+import { MomentField } from "./MomentField";
 
 /** Each moment costs the server a fold, so the control waits for the user to settle on one. */
 const SETTLE_MILLISECONDS = 350;
 
 function useMoment(at: string | null) {
   const [progress, setProgress] = useState(0);
-  const query = useQuery({
+  const query = useQuery<Moment>({
     queryKey: ["moment", at],
     enabled: at !== null,
     staleTime: Number.POSITIVE_INFINITY,
     placeholderData: at === null ? undefined : keepPreviousData,
-    queryFn: async ({ signal }): Promise<Moment> => {
+    // A refusal for want of a permission or a sign-in may pass too.
+    refetchInterval: ({ state: { error } }) =>
+      (isTransient(error) || [401, 403].includes(statusOf(error) ?? 0)) && RETRY_PAUSE,
+    queryFn: async ({ signal }) => {
       const wanted = new Date(at ?? "");
       if (Number.isNaN(wanted.getTime())) throw new CallError(`"${at}" is not a time.`, 400);
       setProgress(0);
@@ -43,11 +49,11 @@ export function AtChosenMoment({ main, children }: { main: RefObject<HTMLElement
     <>
       {(mayLookBack || isPast) && (
         <section className="time-control" data-past={isPast} aria-label="Time">
-          <Chooser at={Date.parse(at ?? "") || undefined} />
+          {mayLookBack && <Chooser at={Date.parse(at ?? "") || undefined} />}
           <span className="time-status" role="status">
-            {!isPast && <span className="live">Live</span>}
+            {!isPast && <LiveSign />}
             {isPast && query.isFetching && <progress value={progress || undefined} aria-label="Going back" />}
-            {isPast && !query.isFetching && query.data && `As of record ${number(query.data.position)}`}
+            {isPast && !query.isFetching && query.isSuccess && `As of record ${number(query.data.position)}`}
           </span>
           <button type="button" disabled={!isPast} onClick={() => change({ at: "", page: "" })}>
             Back to now
@@ -65,9 +71,11 @@ export function AtChosenMoment({ main, children }: { main: RefObject<HTMLElement
   );
 }
 
-/** As a datetime-local field spells it. */
-function localText(milliseconds: number): string {
-  return new Date(milliseconds - new Date(milliseconds).getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
+/** Going into the past or out of it is a step for the Back button, and moving about in it is not. */
+function goTo(moment: number | undefined, from: number | undefined) {
+  if (moment === from) return;
+  const go = moment === undefined || from === undefined ? change : replace;
+  go({ at: moment === undefined ? "" : new Date(moment).toISOString(), page: "" });
 }
 
 function Chooser({ at }: { at?: number }) {
@@ -75,21 +83,19 @@ function Chooser({ at }: { at?: number }) {
   const now = Math.ceil(Math.max(trends.dataUpdatedAt, at ?? 0, Date.now()) / 1000);
   const began = Math.ceil(Date.parse(trends.data?.journalBegan ?? "") / 1000) || now - 3600;
   const [draft, setDraft] = useState<number>();
-  const isPast = at !== undefined;
   useEffect(() => {
     if (draft === undefined) return;
     const settle = () => {
-      const chosen = draft + 1000 > Date.now() ? "" : new Date(draft).toISOString();
-      (isPast ? replace : change)({ at: chosen, page: "" });
+      goTo(draft + 1000 > Date.now() ? undefined : draft, at);
       setDraft(undefined);
     };
     const timer = setTimeout(settle, SETTLE_MILLISECONDS);
     return () => clearTimeout(timer);
-  }, [draft, isPast]);
+  }, [draft, at]);
   const shown = draft ?? at;
   return (
     <>
-      <span className="muted">{time(began * 1000)}</span>
+      <span className="muted began">{time(began * 1000)}</span>
       <input
         type="range"
         aria-label="Go back in time"
@@ -99,14 +105,7 @@ function Chooser({ at }: { at?: number }) {
         value={shown ? shown / 1000 : now}
         onChange={(event) => setDraft(event.target.valueAsNumber * 1000)}
       />
-      <input
-        type="datetime-local"
-        aria-label="Moment"
-        step={1}
-        max="9999-12-31T23:59:59"
-        value={shown ? localText(shown) : ""}
-        onChange={(event) => setDraft(Date.parse(event.target.value) || undefined)}
-      />
+      <MomentField moment={shown} onChoose={(moment) => goTo(moment, at)} />
     </>
   );
 }

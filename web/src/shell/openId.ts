@@ -4,6 +4,8 @@ import { call, credentials } from "../api/client";
 import type { WaysToSignIn } from "../api/types";
 
 const ATTEMPT = "muster.sign-in";
+/** The milliseconds after which the server is no longer waited for, since the page is blank meanwhile. */
+const DEADLINE = 20_000;
 
 const redirectUri = () => location.origin + location.pathname;
 const random = () => base64Url(crypto.getRandomValues(new Uint8Array(32)));
@@ -38,15 +40,19 @@ export async function beginOpenIdSignIn({ url, clientId, scope }: NonNullable<Wa
 /** Completes the sign-in if the provider has just sent the browser back. Returns why that failed, if it did. */
 export async function finishOpenIdSignIn(): Promise<string | undefined> {
   const answer = new URLSearchParams(location.search);
-  if (!answer.has("state")) return;
+  if (!["state", "error"].some((name) => answer.has(name))) return;
   const attempt = JSON.parse(sessionStorage.getItem(ATTEMPT) ?? "{}");
   sessionStorage.removeItem(ATTEMPT);
   history.replaceState(null, "", location.pathname + (attempt.view ?? ""));
-  if (answer.get("state") !== attempt.state) return "That sign-in did not begin in this tab. Try again.";
+  // Some providers leave the state out of a refusal. Its words are shown only if this tab did ask.
+  const isOurs = attempt.state && (answer.get("state") ?? attempt.state) === attempt.state;
+  // The Back button can bring a user who has signed in to the provider again, and that changes nothing.
+  if (!isOurs) return credentials.get() ? undefined : "That sign-in did not begin in this tab. Try again.";
   if (answer.has("error")) return `The provider refused: ${answer.get("error_description") ?? answer.get("error")}`;
   try {
     const body = { code: answer.get("code"), verifier: attempt.verifier, redirectUri: redirectUri() };
-    credentials.set(`Bearer ${(await call<{ token: string }>("ui/sign-in", { body })).token}`);
+    const { token } = await call<{ token: string }>("ui/sign-in", { body, signal: AbortSignal.timeout(DEADLINE) });
+    credentials.set(`Bearer ${token}`);
   } catch (error) {
     return (error as Error).message;
   }

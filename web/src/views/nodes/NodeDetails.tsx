@@ -1,7 +1,7 @@
 // The details of the node that is chosen on the map.
 
 import type { NodeStatus } from "../../api/types";
-import { amount, CPU, counted, GPU, MEMORY, percent, RESOURCES } from "../../format";
+import { amount, CPU, counted, GPU, MEMORY, percent, resourceLabel, resourcesIn } from "../../format";
 import { Card, Facts, Use } from "../../parts/Figures";
 import { type Column, Table } from "../../parts/Table";
 import { linkTo, linkWith } from "../../route";
@@ -35,7 +35,9 @@ export function NodeDetails({
   return (
     <aside className="answer">
       {selected ? (
-        <OneNode status={selected} />
+        <div className="chosen">
+          <OneNode status={selected} />
+        </div>
       ) : (
         <div className="card muted">
           {wanted
@@ -61,14 +63,22 @@ function OneNode({ status }: { status: NodeStatus }) {
   const jobs = linkTo("/jobs", { node: node.name, cluster: executor, state: runs ? "leased,pending,running" : "" });
   const labels = Object.entries(node.labels ?? {}).map((label) => <div key={label[0]}>{label.join("=")}</div>);
   return (
-    <Card title={node.name} aside={<a href={jobs}>{runs ? counted(runs, "job") : "Earlier jobs"}</a>}>
+    <Card
+      title={node.name}
+      aside={
+        <span className="links">
+          <a href={jobs}>{runs ? counted(runs, "job") : "Earlier jobs"}</a>
+          <a href={linkWith({ node: "", of: "" })}>Close</a>
+        </span>
+      }
+    >
       <Facts
         facts={[
           ["Cluster", executor],
           ["Pool", node.pool],
           ["Closed to jobs", whyClosed(status)],
-          ...RESOURCES.filter(({ name }) => node.capacity?.[name]).map(({ name, label }): [string, React.ReactNode] => [
-            label,
+          ...resourcesIn([node.capacity]).map((name): [string, React.ReactNode] => [
+            resourceLabel(name),
             <Use
               key={name}
               resource={name}

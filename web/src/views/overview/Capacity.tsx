@@ -1,16 +1,27 @@
 // The table of capacity and use, by pool and cluster.
 
 import type { Cluster } from "../../api/types";
-import { GPU, number, RESOURCES, sum } from "../../format";
+import { counted, GPU, number, resourceLabel, resourcesIn, sum } from "../../format";
 import { Card, Use } from "../../parts/Figures";
 import { type Column, Table } from "../../parts/Table";
 import { linkTo } from "../../route";
 import { NoNodes } from "../nodes/NoNodes";
 
+/** A fleet of plain machines has a cluster for each, so a pool lists only so many. */
+const CLUSTERS_LISTED = 50;
+
+/** Returns the resources that the fleet has, but for those that Kubernetes gives every node. */
+export const resourcesShown = (clusters: Cluster[]) =>
+  resourcesIn(clusters.map(({ capacity }) => capacity)).filter(
+    (name) => !/^(pods|ephemeral-storage|hugepages-.*)$/.test(name),
+  );
+
 /** A pool's total has no executor. */
 function total(pool: string, clusters: Cluster[]): Cluster {
   const amounts = (key: "capacity" | "allocated") =>
-    Object.fromEntries(RESOURCES.map(({ name }) => [name, sum(clusters, (cluster) => cluster[key]?.[name])]));
+    Object.fromEntries(
+      resourcesShown(clusters).map((name) => [name, sum(clusters, (cluster) => cluster[key]?.[name])]),
+    );
   return {
     pool,
     executor: "",
@@ -22,9 +33,9 @@ function total(pool: string, clusters: Cluster[]): Cluster {
   };
 }
 
-const resourceColumn = ({ name, label }: (typeof RESOURCES)[number]): Column<Cluster> => ({
+const resourceColumn = (name: string): Column<Cluster> => ({
   id: name,
-  header: label,
+  header: resourceLabel(name),
   kind: "wide",
   cell: ({ allocated, capacity, strandedGpus }) => (
     <Use
@@ -60,19 +71,25 @@ const COLUMNS: Column<Cluster>[] = [
       </>
     ),
   },
-  ...RESOURCES.map(resourceColumn),
 ];
 
 export function Capacity({ clusters }: { clusters: Cluster[] }) {
   const pools = [...Map.groupBy(clusters, (cluster) => cluster.pool)];
-  const rows = pools.flatMap(([pool, its]) => (its.length > 1 ? [total(pool, its), ...its] : its));
+  const inTroubleFirst = (its: Cluster[]) => its.toSorted((one, other) => Number(!one.silent) - Number(!other.silent));
+  const rows = pools.flatMap(([pool, its]) =>
+    its.length > 1 ? [total(pool, its), ...inTroubleFirst(its).slice(0, CLUSTERS_LISTED)] : its,
+  );
+  const unlisted = sum(pools, ([, its]) => Math.max(0, its.length - CLUSTERS_LISTED));
   return (
-    <Card title="Pools and clusters">
+    <Card
+      title="Pools and clusters"
+      aside={unlisted > 0 && <a href={linkTo("/nodes")}>{counted(unlisted, "more cluster")}</a>}
+    >
       {rows.length ? (
         <div className="capacity">
           <Table
             label="Pools and clusters"
-            columns={COLUMNS}
+            columns={[...COLUMNS, ...resourcesShown(clusters).map(resourceColumn)]}
             rows={rows}
             rowId={({ pool, executor }) => `${pool}\0${executor}`}
             isMarked={({ executor }) => !executor}

@@ -10,6 +10,26 @@ import { linkTo } from "../../route";
 
 type Row = Queue & { shares: Share[] };
 
+/** A smaller excess than this would not show in the figures. */
+const isOver = ({ actual = 0, fair = 0 }: Share) => actual - fair >= 0.001;
+
+function ShareOfPool({ share }: { share: Share }) {
+  const { pool, actual = 0, fair = 0 } = share;
+  const excess = isOver(share) ? actual - fair : 0;
+  return (
+    <span className="use">
+      <span>
+        <span>
+          {percent(actual)} of {pool}
+          {excess > 0 && <span className="tag">over its fair share</span>}
+        </span>
+        <span className="muted">fair: {percent(fair)}</span>
+      </span>
+      <Bar used={actual - excess} stranded={excess} mark={fair} />
+    </span>
+  );
+}
+
 const count = (id: "queued" | "leased", header: string, state: string): Column<Row> => ({
   id,
   header,
@@ -26,7 +46,9 @@ const COLUMNS: Column<Row>[] = [
     value: ({ name }) => name,
     cell: ({ name, cordoned }) => (
       <>
-        <a href={linkTo("/jobs", { queue: name })}>{name}</a>
+        <a href={linkTo("/jobs", { queue: name })} title={name}>
+          {name}
+        </a>
         {cordoned && <span className="tag">cordoned</span>}
       </>
     ),
@@ -40,15 +62,7 @@ const COLUMNS: Column<Row>[] = [
     value: ({ shares }) => Math.max(0, ...shares.map((share) => share.actual ?? 0)),
     cell: ({ shares }) =>
       shares.length ? (
-        shares.map(({ pool, actual = 0, fair = 0 }) => (
-          <span key={pool} className="use">
-            <span>
-              {percent(actual)} of {pool}
-              <span className="muted">fair: {percent(fair)}</span>
-            </span>
-            <Bar used={actual} mark={fair} />
-          </span>
-        ))
+        shares.map((share) => <ShareOfPool key={share.pool} share={share} />)
       ) : (
         <span className="muted">Nothing that could run</span>
       ),
