@@ -17,15 +17,20 @@ use muster_model::job::JobState;
 
 use crate::chain::{ChainVerifier, Hash};
 use crate::error::Error;
+use crate::fold::effects::RecordEffects;
 use crate::fold::{Fold, FoldedBatch};
 use crate::journal::Journal;
 use crate::notifier::{Notifier, SnapshotSender};
 use crate::state_directory::Store;
 use crate::steady_clock::SteadyClock;
+use crate::store::Snapshot;
 use crate::store::rows::Progress;
 
 /// How long the thread may take to notice that it should stop.
 const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Takes what the records of one batch did, and the state after them.
+type EffectSink = Box<dyn FnMut(Vec<RecordEffects>, &Arc<Snapshot>) + Send>;
 
 /// Reads the log and folds it. [`Follower::run`] blocks, and needs a thread of its own.
 pub struct Follower {
@@ -36,6 +41,7 @@ pub struct Follower {
     clock: Arc<SteadyClock>,
     notifier: Arc<Notifier>,
     snapshots: SnapshotSender,
+    effect_sink: Option<EffectSink>,
 }
 
 impl Follower {
@@ -56,7 +62,13 @@ impl Follower {
         let clock = Arc::new(SteadyClock::new(state.progress.time));
         let (notifier, snapshots) = Notifier::new(state.clone());
         let journal = Journal::new(log.clone(), notifier.clone(), clock.clone());
-        Ok((Self { log, reader, verifier, fold, clock, notifier, snapshots }, journal))
+        Ok((Self { log, reader, verifier, fold, clock, notifier, snapshots, effect_sink: None }, journal))
+    }
+
+    /// Has the follower hand on what each batch did, after it has notified everyone else. It drops `sink` when it ends.
+    pub fn send_effects_to(&mut self, sink: EffectSink) {
+        self.fold.keep_effects();
+        self.effect_sink = Some(sink);
     }
 
     /// Follows the log until [`Journal::stop`] is called, or until reading or folding fails.
@@ -68,10 +80,14 @@ impl Follower {
                 continue;
             }
             let hashes = self.verify(&entries)?;
-            let batch = self.apply(&entries, &hashes)?;
+            let mut batch = self.apply(&entries, &hashes)?;
+            let effects = std::mem::take(&mut batch.effects);
             self.clock.set_journal_time(batch.snapshot.progress.time);
             self.notifier.notify(&self.snapshots, batch);
             record_progress_metrics(&self.fold.snapshot().progress);
+            if let Some(sink) = &mut self.effect_sink {
+                sink(effects, self.fold.snapshot());
+            }
         }
         Ok(())
     }

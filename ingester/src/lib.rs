@@ -47,7 +47,7 @@ pub use crate::clock::JournalClock;
 pub use crate::constants::{NEWEST_LEVEL, REPEAT_WINDOW};
 pub use crate::encode::{Author, encode_record, encode_record_at};
 pub use crate::error::Error;
-pub use crate::fold::{Fold, FoldedBatch, RecordOutcome, RecordResult};
+pub use crate::fold::{Fold, FoldedBatch, RecordOutcome, RecordResult, effects};
 pub use crate::follower::Follower;
 pub use crate::job_set_watch::JobSetWatch;
 pub use crate::journal::Journal;

@@ -68,7 +68,7 @@ impl Notifier {
     /// Makes the batch's snapshot the latest, and then wakes those who wait. So whoever is woken finds the batch's
     /// records in the latest snapshot.
     pub fn notify(&self, snapshots: &SnapshotSender, batch: FoldedBatch) {
-        let FoldedBatch { snapshot, changes, job_sets, outcomes, has_level_query } = batch;
+        let FoldedBatch { snapshot, changes, job_sets, outcomes, has_level_query, .. } = batch;
         let objects_changed = snapshot.progress.objects_changed;
 
         let feed = self.feed.lock();

@@ -154,6 +154,13 @@ def table(job, run):
                 holders("submit"),
             )
         },
+        "muster.v1.History": {
+            "GetHistory": ({"job": job}, READERS),
+            "GetUsage": ({"byQueue": True}, READERS, QUEUE),
+            # tests/security/test_past_of_others.py has the jobs that have ended.
+            "ExportRuns": ({}, USERS),
+            "ExportJobs": ({}, USERS),
+        },
         "muster.v1.Insight": {
             "GetOverview": ({}, VIEWERS | WATCHERS, QUEUE),
             "GetTrends": ({}, VIEWERS | WATCHERS, QUEUE),

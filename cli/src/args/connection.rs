@@ -52,6 +52,11 @@ pub struct ConnectionArgs {
 }
 
 impl ConnectionArgs {
+    /// Whether a flag or a variable says which server to talk to.
+    pub fn names_server(&self) -> bool {
+        self.server.is_some() || self.context.is_some()
+    }
+
     /// Fails at once if no server answers.
     pub async fn connect(&self) -> Result<Client> {
         let (address, security) = self.resolve(self.explicit_credentials()?)?;

@@ -5,6 +5,7 @@ use muster_client::Client;
 use muster_client::v1::Rewinding;
 use muster_client::v1::rewind_request::Moment;
 use muster_model::Time;
+use muster_query::past::moment_to_text;
 use muster_replay::{Period, Until};
 
 use super::connection::ConnectionArgs;
@@ -78,6 +79,15 @@ pub struct PeriodArgs {
 }
 
 impl PeriodArgs {
+    /// Returns the start as a request to a server has it.
+    pub fn since_text(&self) -> String {
+        self.since.map(moment_to_text).unwrap_or_default()
+    }
+
+    pub fn until_text(&self) -> String {
+        self.until.map(moment_to_text).unwrap_or_default()
+    }
+
     pub fn to_period(&self) -> Period {
         Period { since: self.since, until: self.until.unwrap_or(Until::End) }
     }

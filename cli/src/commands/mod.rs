@@ -4,7 +4,7 @@
 //! - [`user`] submits jobs, follows them and acts on them.
 //! - [`objects`] handles Kubernetes manifests, as kubectl does.
 //! - [`operator`] manages a running installation: its queues, settings, nodes and health.
-//! - [`journal`] works on the journal itself, without a server.
+//! - [`journal`] works on the journal itself, and asks about the past.
 //! - [`testing`] simulates, measures and tests.
 //!
 //! A file is named after its command. It holds a type with the command's flags, whose doc comment is the command's
@@ -81,6 +81,7 @@ pub enum MusterCommand {
     Key(journal::KeyCommand),
     History(journal::HistoryArgs),
     Usage(journal::UsageArgs),
+    Export(journal::ExportArgs),
     Simulate(testing::SimulateArgs),
     Bench(testing::BenchArgs),
     Schema(user::SchemaArgs),
@@ -160,8 +161,9 @@ impl MusterCommand {
             Self::Replay(args) => args.run(printer),
             Self::Audit(args) => args.run(printer),
             Self::Key(command) => command.run(printer),
-            Self::History(args) => args.run(printer),
-            Self::Usage(args) => args.run(printer),
+            Self::History(args) => args.run(connection, printer).await,
+            Self::Usage(args) => args.run(connection, printer).await,
+            Self::Export(args) => args.run(connection, printer).await,
             Self::Simulate(args) => args.run(printer),
             Self::Bench(args) => args.run(printer).await,
             Self::Completions { shell } => {

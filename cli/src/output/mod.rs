@@ -4,6 +4,7 @@
 //! [`TableColumn`]s. Everything that is not a result goes to standard error: remarks through [`print_note`], and
 //! progress through a [`ProgressDisplay`].
 
+pub mod data_file;
 mod printer;
 mod stderr;
 mod table;

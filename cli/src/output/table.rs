@@ -52,7 +52,7 @@ pub(super) fn to_csv(rows: impl IntoIterator<Item = impl AsRef<[String]>>) -> Re
 
 /// Puts an apostrophe before text that a spreadsheet would run as a formula, since users choose the names in cells.
 /// Some spreadsheets split cells at semicolons, so the text after each semicolon is treated likewise.
-fn escape_formulas(cell: &str) -> String {
+pub(super) fn escape_formulas(cell: &str) -> String {
     let escape = |part: &str| {
         let is_formula = part
             .trim_start_matches(|letter: char| letter.is_whitespace() || letter == '"')

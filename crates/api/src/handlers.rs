@@ -20,8 +20,8 @@ use crate::armada::{
 use crate::call::{AccessControl, RecordWriter, StateReader};
 use crate::kubernetes::KubernetesHandler;
 use crate::muster::{
-    AgentHandler, CellHandler, CommandsHandler, InsightHandler, JobSetsHandler, NamedJobsHandler, ObjectsHandler,
-    QueryHandler,
+    AgentHandler, CellHandler, CommandsHandler, HistoryHandler, InsightHandler, JobSetsHandler, NamedJobsHandler,
+    ObjectsHandler, QueryHandler,
 };
 use crate::objects::{ObjectReader, ObjectWriter, SecretStore};
 use crate::state::ApiState;
@@ -73,6 +73,7 @@ impl HandlerFactory {
             }
             "muster.v1.Cell" => serve!(v1::cell_server::CellServer, self.cell()),
             "muster.v1.Commands" => serve!(v1::commands_server::CommandsServer, self.commands()),
+            "muster.v1.History" => serve!(v1::history_server::HistoryServer, self.history()),
             "muster.v1.Insight" => serve!(v1::insight_server::InsightServer, self.insight()),
             "muster.v1.JobSets" => serve!(v1::job_sets_server::JobSetsServer, self.job_sets()),
             "muster.v1.Jobs" => serve!(v1::jobs_server::JobsServer, self.named_jobs()),
@@ -166,6 +167,10 @@ impl HandlerFactory {
 
     fn commands(&self) -> CommandsHandler {
         CommandsHandler { jobs: self.submit(), secrets: self.secrets() }
+    }
+
+    fn history(&self) -> HistoryHandler {
+        HistoryHandler { access: self.access.clone(), reader: self.reader.clone(), index: self.state.index.clone() }
     }
 
     fn insight(&self) -> InsightHandler {

@@ -132,6 +132,12 @@ const SERVICES: &[(&str, MethodRows)] = &[
     ("muster.v1.Commands", &[
         ("RunCommands", InMethod, Present),
     ]),
+    ("muster.v1.History", &[
+        ("GetHistory", InMethod, Present),
+        ("GetUsage", InMethod, Present),
+        ("ExportRuns", InMethod, Present),
+        ("ExportJobs", InMethod, Present),
+    ]),
     ("muster.v1.Insight", &[
         ("GetOverview", InMethod, Any),
         ("GetTrends", InMethod, Present),

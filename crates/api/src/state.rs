@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use muster_auth::Authenticator;
 use muster_executor_api::{Dispatcher, OutputRouter};
+use muster_index::LiveIndex;
 use muster_ingester::{Error, Journal};
 use muster_replay::PastStates;
 use muster_secrets::Vault;
@@ -30,6 +31,8 @@ pub struct ApiDependencies {
     pub outputs: OutputRouter,
     /// Rebuilds earlier states, for calls that ask about the past.
     pub past: Arc<PastStates>,
+    /// Answers histories, usage reports and exports.
+    pub index: LiveIndex,
     /// Checks a new configuration against the limits of the log that this replica runs on.
     pub check_config: Box<ConfigCheck>,
     /// Asks the live replicas which format levels they know, before an upgrade of the journal.
@@ -48,6 +51,7 @@ pub struct ApiState {
     pub(crate) serves_clients: bool,
     pub(crate) outputs: OutputRouter,
     pub(crate) rewinder: Arc<Rewinder>,
+    pub(crate) index: LiveIndex,
     pub(crate) streams: StreamLimit,
     pub(crate) overviews: OverviewCache,
     pub(crate) trends: Arc<TrendRecorder>,
@@ -72,6 +76,7 @@ impl ApiState {
             serves_clients: dependencies.serves_clients,
             outputs: dependencies.outputs,
             rewinder: Arc::new(Rewinder::new(dependencies.past, shutdown.clone())),
+            index: dependencies.index,
             streams: StreamLimit::default(),
             overviews: OverviewCache::default(),
             trends: Arc::default(),

@@ -25,7 +25,7 @@ pub fn for_connections() -> usize {
     (limit() - reserved()) as usize
 }
 
-/// Returns how many of RocksDB's table files the embedded log may keep open.
+/// Returns how many of RocksDB's table files the embedded log may keep open, and the index of the past too.
 pub fn for_log() -> i32 {
     (reserved() / 16) as i32
 }

@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use muster_proto::v1::Submit;
+use muster_proto::v1::Array;
 
 use crate::ids::{ID_DIGITS, parse_digits};
 use crate::{ArrayId, Invalid, JobId, RecordId, array, excerpt, require};
@@ -101,16 +101,21 @@ impl JobReference {
         RecordId::containing(*self.ids.start())..=RecordId::containing(*self.ids.end())
     }
 
-    /// Returns what the reference may mean in one submission, leaving aside any index. The jobs need not exist, since
-    /// they may have been duplicates.
+    /// Returns what the reference may mean in one submission of `job_count` jobs, leaving aside any index. The jobs need
+    /// not exist, since they may have been duplicates.
     ///
     /// An array's id starts as those of its tasks do, and wins over them. Only an array can be followed by an index,
     /// and its first task may stand for it there, since that is the id which Armada's API gives for it.
-    pub fn matches(&self, record: RecordId, submit: &Submit) -> impl Iterator<Item = JobOrArray> + use<> {
+    pub fn matches(
+        &self,
+        record: RecordId,
+        job_count: u32,
+        is_array: bool,
+    ) -> impl Iterator<Item = JobOrArray> + use<> {
         let array = ArrayId(record);
-        let is_array = submit.array.is_some()
+        let is_array = is_array
             && (self.ids.contains(&array.bits()) || self.index.is_some() && self.ids.contains(&record.job(0).0));
-        let count = if is_array || self.index.is_some() { 0 } else { array::job_count(submit) };
+        let count = if is_array || self.index.is_some() { 0 } else { job_count };
         let last = *self.ids.end();
         let jobs = (record.0.max(*self.ids.start())..record.0.saturating_add(count.into()))
             .take_while(move |&id| id <= last)
@@ -126,10 +131,10 @@ impl JobReference {
         Ok(candidates.first().copied())
     }
 
-    /// Narrows the chosen array to the task with the reference's index, if it has one. `submit` is its submission.
-    pub fn apply_index(&self, chosen: JobOrArray, submit: &Submit) -> Option<JobOrArray> {
+    /// Narrows the chosen array to the task with the reference's index, if it has one. `array` is its submission's.
+    pub fn apply_index(&self, chosen: JobOrArray, array: Option<&Array>) -> Option<JobOrArray> {
         let Some(index) = self.index else { return Some(chosen) };
-        let task = array::task_with_index(submit.array.as_ref()?, index)?;
+        let task = array::task_with_index(array?, index)?;
         Some(JobOrArray::Job(chosen.first_job().record().job(task)))
     }
 }

@@ -14,10 +14,10 @@
 //! - `scheduling_units`, [`quotas`] and [`recovery`] give the status of gangs, of quotas and of a recovery.
 //! - [`permissions`] and [`client_ids`] are what a submission is checked against before it is written.
 //!
-//! Two questions reach back to jobs that have been pruned from the state, so they replay the journal:
+//! Questions that reach back to pruned jobs are answered from the index of the past:
 //!
 //! - [`history`] says who did what to a job, a job set, a queue or a node, with [`diff`] to describe changed settings.
-//! - [`usage`] adds up resource-hours.
+//! - [`past`] has usage reports and exports, and what they share with histories.
 
 pub mod client_ids;
 pub mod diff;
@@ -26,6 +26,7 @@ pub mod explain;
 pub mod history;
 pub mod listing;
 pub mod named_jobs;
+pub mod past;
 pub mod peers;
 pub mod permissions;
 pub mod pods;
@@ -37,4 +38,3 @@ pub mod reruns;
 pub mod scheduling_units;
 pub mod search;
 pub mod spec;
-pub mod usage;

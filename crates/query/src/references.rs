@@ -4,8 +4,8 @@
 
 use muster_ingester::store::keys::Table;
 use muster_ingester::{Error, Snapshot, Submission};
-use muster_model::RecordId;
 use muster_model::job_reference::{CANDIDATES_SHOWN, JobOrArray, JobReference};
+use muster_model::{RecordId, array};
 
 use crate::named_jobs::NamedJobs;
 
@@ -24,12 +24,12 @@ pub fn resolve(
         (None, _) => reference.choose(&candidates(state, reference, may_see)?)?,
     };
     let Some(chosen) = chosen else { return Ok(None) };
-    let narrowed = reference.apply_index(chosen, &state.submission(chosen.first_job())?.submit);
+    let narrowed = reference.apply_index(chosen, state.submission(chosen.first_job())?.submit.array.as_ref());
     narrowed.map_or(Ok(None), |id| NamedJobs::find(state, id))
 }
 
 /// Lists what the reference may mean, leaving aside any index. It stops once it has more than an error would show.
-pub(crate) fn candidates(
+fn candidates(
     state: &Snapshot,
     reference: &JobReference,
     mut may_see: impl FnMut(&Submission) -> Result<bool, Error>,
@@ -46,7 +46,8 @@ pub(crate) fn candidates(
         if !may_see(&submission)? {
             continue;
         }
-        for candidate in reference.matches(record, &submission.submit) {
+        let submit = &submission.submit;
+        for candidate in reference.matches(record, array::job_count(submit), submit.array.is_some()) {
             // A duplicate never became a job.
             if state.job(candidate.first_job())?.is_some() {
                 found.push(candidate);

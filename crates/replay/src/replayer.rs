@@ -70,6 +70,11 @@ impl Replayer {
         }
     }
 
+    /// From now on, each batch says what its records did.
+    pub fn keep_effects(&mut self) {
+        self.fold.keep_effects();
+    }
+
     /// The state after the last record that was applied.
     pub fn state(&self) -> &Arc<Snapshot> {
         self.fold.snapshot()

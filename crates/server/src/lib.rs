@@ -36,6 +36,7 @@ use muster_auth::Authenticator;
 use muster_client::{Client, Credentials, Error as ClientError, Security};
 use muster_control::quota_statuses;
 use muster_executor_api::{Dispatcher, OutputRouter};
+use muster_index::LiveIndex;
 use muster_ingester::Journal;
 use muster_replay::{CheckpointStore, PastStates};
 use tokio_util::sync::CancellationToken;
@@ -75,7 +76,9 @@ impl Server {
         prometheus::install_recorder();
         let shutdown = CancellationToken::new();
         let checkpoints = options.checkpoints.as_ref().map(|plan| plan.open_store(shutdown.clone())).transpose()?;
-        let (follower, journal) = storage::open(options.clone(), checkpoints.clone()).await?;
+        let (mut follower, journal) = storage::open(options.clone(), checkpoints.clone()).await?;
+        let (index, indexer) =
+            LiveIndex::attach(options.index_directory(), &mut follower, &journal, checkpoints.clone());
         let mut server = Self {
             tasks: ReplicaTasks::new(journal.clone(), shutdown),
             journal,
@@ -85,7 +88,11 @@ impl Server {
         };
         // The follower folds the journal into the state, from now until shutdown.
         server.tasks.spawn_blocking(move || follower.run());
-        if let Err(error) = server.start_parts(&options, listeners, checkpoints).await {
+        server.tasks.spawn_blocking(move || {
+            indexer.run();
+            Ok(())
+        });
+        if let Err(error) = server.start_parts(&options, listeners, checkpoints, index).await {
             // If the follower has stopped, its reason is the one to give.
             return Err(server.tasks.stop().await.err().unwrap_or(error));
         }
@@ -97,6 +104,7 @@ impl Server {
         options: &ServerOptions,
         listeners: Listeners,
         checkpoints: Option<CheckpointStore>,
+        index: LiveIndex,
     ) -> Result<(), Error> {
         let address = options.advertised_address(self.address());
         let kafka = options.kafka_cluster();
@@ -139,7 +147,7 @@ impl Server {
         }
 
         // Start watching the health of this replica and the others, and set up the services for clients.
-        let monitor = health::start(tasks, journal, &address, options)?;
+        let monitor = health::start(tasks, journal, index.clone(), &address, options)?;
         let level_survey = LevelSurvey::new(journal.clone(), kafka.clone(), address.clone(), options.leader_timeout);
         let api = Arc::new(ApiState::new(ApiDependencies {
             journal: journal.clone(),
@@ -147,6 +155,7 @@ impl Server {
             serves_clients: options.roles.contains(&ReplicaRole::Api),
             outputs: OutputRouter::new(dispatcher, options.security_towards_replicas()),
             past: past_states,
+            index: index.clone(),
             check_config: Box::new(api::config_check(kafka.clone())),
             replica_levels: Box::new(move || level_survey.clone().run().boxed()),
             health: monitor.clone(),

@@ -98,6 +98,10 @@ impl ServerOptions {
         self.data.join("state")
     }
 
+    pub(crate) fn index_directory(&self) -> PathBuf {
+        self.data.join(muster_index::DIRECTORY_NAME)
+    }
+
     pub(crate) fn is_on_kafka(&self) -> bool {
         self.log != LogLocation::Embedded
     }

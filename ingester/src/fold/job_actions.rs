@@ -112,6 +112,9 @@ pub fn close_job_set(
         row.closure = Some(Closure { position, is_pruned: false });
         row.changed = tx.now();
         tx.batch.put(&Table::Closures.key().number(position), &(&set.queue, &set.name));
+        if let Some(effects) = &mut tx.effects {
+            effects.closed_job_set = Some(set.clone());
+        }
         jobs.facts.mention_without_facts(set);
     }
     Ok(())

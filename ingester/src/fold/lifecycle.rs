@@ -25,7 +25,7 @@ use super::tables::shapes::ShapeTables;
 use super::transaction::Transaction;
 use crate::error::Error;
 use crate::store::Snapshot;
-use crate::store::facts::{Fact, FactBlock, FactKind};
+use crate::store::facts::{Fact, FactBlock, FactContext, FactKind};
 use crate::store::rows::{JobPage, Progress};
 
 /// The tables that together hold the state of jobs.
@@ -120,7 +120,8 @@ impl JobTables {
             block.places.push(run.place.clone());
         }
         let place = block.places.len().saturating_sub(1) as u32;
-        block.facts.push(Fact { run: id.run(job.attempts()), place, kind });
+        let context = FactContext::after(&kind, job);
+        block.facts.push(Fact { run: id.run(job.attempts()), place, kind, context });
         block
     }
 
@@ -191,11 +192,13 @@ impl JobTables {
         self.leave_queue_or_node(tx, fleet, id, end.run_end)?;
         let JobEdit { queue, job_set, job, .. } = self.pages.edit(id);
         let was_ready = job.is_ready();
+        let had_run = job.state.has_live_run();
         // An array counts only the tasks that it has released.
         let was_released = !job.is_held_back();
         set_state(job, end.state, &mut tx.progress);
         job.is_held = false;
         job.ending = end.termination;
+        tx.note_ending(id, job, had_run);
         self.dependencies.job_ended(id, job, queue, job_set);
         if let Some(gang) = job.gang {
             self.gangs.member_finished(tx, gang);
@@ -220,6 +223,7 @@ impl JobTables {
         self.leave_queue_or_node(tx, fleet, id, run_end)?;
         let job = self.pages.edit(id).job;
         set_state(job, JobState::Queued, &mut tx.progress);
+        tx.note_ending(id, job, true);
         if let Some(retry) = retry {
             if changes_shape(retry) {
                 let failed_shape = self.shapes.get(job.shape, &tx.stored)?;
@@ -248,6 +252,7 @@ impl JobTables {
         self.leave_queue_or_node(tx, fleet, id, RunEnd::Preempted)?;
         let job = self.edit(id);
         set_state(job, JobState::Queued, &mut tx.progress);
+        tx.note_ending(id, job, true);
         hold_until(job, until);
         Ok(())
     }

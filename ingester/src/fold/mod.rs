@@ -38,6 +38,7 @@ mod validation;
 mod waiting;
 
 // What the handlers work with.
+pub mod effects;
 mod level;
 mod level_1;
 mod record;
@@ -52,6 +53,7 @@ use muster_model::{Invalid, Name, RecordId, require};
 use muster_proto::v1::{Envelope, Record, Source, record::Body};
 use prost::{DecodeError, Message};
 
+use self::effects::RecordEffects;
 use self::level::FormatLevel;
 use self::lifecycle::JobTables;
 use self::objects::ObjectHandler;
@@ -93,6 +95,8 @@ pub struct FoldedBatch {
     pub outcomes: Vec<(RecordId, RecordResult)>,
     /// One of the records asks every replica which format levels it knows.
     pub has_level_query: bool,
+    /// What each record did. This is empty unless the fold [keeps effects](Fold::keep_effects).
+    pub effects: Vec<RecordEffects>,
 }
 
 /// The one writer of a state. It owns the tables, and lends each handler those that the handler needs.
@@ -134,6 +138,11 @@ impl Fold {
         &self.tx.stored
     }
 
+    /// From now on, each batch says what its records did.
+    pub fn keep_effects(&mut self) {
+        self.tx.effects.get_or_insert_default();
+    }
+
     /// Folds the records that follow the current position. A refused record is no error: its refusal is among the
     /// outcomes. After an error, the fold must be opened again.
     pub fn apply(&mut self, entries: &[LogEntry]) -> Result<FoldedBatch, Error> {
@@ -150,6 +159,7 @@ impl Fold {
     pub fn apply_hashed(&mut self, entries: &[LogEntry], hashes: &[Hash]) -> Result<FoldedBatch, Error> {
         assert_eq!(entries.len(), hashes.len(), "each record has its hash");
         let mut outcomes = Vec::with_capacity(entries.len());
+        let mut effects = Vec::new();
         for (entry, &hash) in entries.iter().zip(hashes) {
             let record = Record::decode(&entry.bytes[..]);
             let body = record.as_ref().ok().and_then(|record| record.body.as_ref());
@@ -161,6 +171,7 @@ impl Fold {
 
             let id = record.as_ref().ok().and_then(|record| record.id).map(RecordId::from);
             let id = id.filter(|id| id.is_well_formed());
+            let first_change = self.tx.changes.len();
             let result = match self.apply_record(entry, id, record) {
                 Ok(outcome) => Ok((entry.position, outcome)),
                 Err(Error::Refused(refusal)) => {
@@ -171,6 +182,7 @@ impl Fold {
                 Err(error) => return Err(error),
             };
             self.remember_id(id, &result);
+            effects.extend(self.tx.take_effects(entry, first_change, result.is_ok()));
             if let Some(id) = id {
                 outcomes.push((id, result));
             }
@@ -186,6 +198,7 @@ impl Fold {
             job_sets: self.jobs.facts.take_changed_job_sets(),
             outcomes,
             has_level_query: std::mem::take(&mut self.has_level_query),
+            effects,
         })
     }
 

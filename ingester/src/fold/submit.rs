@@ -220,6 +220,7 @@ impl SubmitHandler<'_> {
                     set_state(&mut job, JobState::Rejected, &mut self.tx.progress);
                     job.is_held = false;
                     job.ending = Some(system_termination(cause.clone()));
+                    self.tx.note_ending(id, &job, false);
                     self.jobs.facts.add_without_run(&new.queue, &new.job_set, id, FactKind::Rejected { cause });
                     return job;
                 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use muster_log::LogEntry;
 use muster_model::change::Change;
-use muster_model::{Position, Time, require};
+use muster_model::job::Job;
+use muster_model::{JobId, Position, Time, require};
 use muster_proto::v1::Config;
 
+use super::effects::RecordEffects;
 use super::level::FormatLevel;
 use crate::error::Error;
 use crate::refusal::Refusal;
@@ -28,6 +31,8 @@ pub struct Transaction {
     pub config: Option<Arc<Config>>,
     /// The format level of the record that is being folded.
     pub level: FormatLevel,
+    /// What that record has done so far, or `None` if nobody wants to know.
+    pub effects: Option<RecordEffects>,
 }
 
 impl Transaction {
@@ -38,6 +43,7 @@ impl Transaction {
             progress: stored.progress.clone(),
             config: stored.config.clone(),
             level: FormatLevel(stored.progress.level),
+            effects: None,
             stored: Arc::new(stored),
         }
     }
@@ -67,6 +73,21 @@ impl Transaction {
     /// reject a job that was submitted before such a record for fitting nowhere.
     pub fn mark_fleet_narrowed(&mut self) {
         self.progress.fleet.narrowed = self.progress.position;
+    }
+
+    /// Notes that the job has just finished or been queued again. `ends_run` says whether it had a live run.
+    pub fn note_ending(&mut self, id: JobId, job: &Job, ends_run: bool) {
+        if let Some(effects) = &mut self.effects {
+            effects.endings.add(id, job, ends_run);
+        }
+    }
+
+    /// Returns what the record that has just been folded did. Its entries in `changes` begin at `first_change`.
+    pub fn take_effects(&mut self, entry: &LogEntry, first_change: usize, is_accepted: bool) -> Option<RecordEffects> {
+        let mut effects = std::mem::take(self.effects.as_mut()?);
+        effects.add_changes(&self.changes[first_change..]);
+        let Progress { position, time, hash, .. } = self.progress;
+        Some(RecordEffects { position, time, hash, bytes: entry.bytes.clone(), is_accepted, ..effects })
     }
 
     /// Writes the batch atomically with the position that it has reached, and takes a snapshot of the result.

@@ -7,10 +7,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use muster_model::job::NodeLocation;
+use muster_model::job::{Job, NodeLocation, RunEnd};
 use muster_model::{Cause, JobId, RecordId, RunId, Time};
 use muster_proto::Dialect;
-use muster_proto::v1::RunDetail;
+use muster_proto::v1::{RunDetail, lease};
 use serde::{Deserialize, Serialize};
 
 use super::rows::Proto;
@@ -36,6 +36,40 @@ pub struct Fact {
     /// Where that run is, as an index into the block's `places`.
     pub place: u32,
     pub kind: FactKind,
+    /// The state does not store this, so it is known only while the record is folded.
+    #[serde(skip)]
+    pub context: FactContext,
+}
+
+/// What a history says of a fact beyond what events do.
+#[derive(Clone, Copy, Default)]
+pub struct FactContext {
+    /// Whether the job's latest run was on its node until the fact, or is after it.
+    pub is_on_node: bool,
+    pub is_job_finished: bool,
+    /// Why that run was started.
+    pub lease_reason: lease::Reason,
+}
+
+impl FactContext {
+    /// `job` is as the fact has left it.
+    pub(crate) fn after(kind: &FactKind, job: &Job) -> Self {
+        let is_job_finished = job.state.is_finished();
+        let Some(run) = job.runs.last() else { return Self { is_job_finished, ..Self::default() } };
+        let is_on_node = match kind {
+            FactKind::Reprioritized { .. } => job.state.has_live_run(),
+            // These may also befall a job that is queued again after a run.
+            FactKind::Cancelled { .. } | FactKind::Withdrawn { .. } => {
+                run.ended == Some((job.changed, RunEnd::Cancelled))
+            }
+            FactKind::FoundSucceeded | FactKind::FoundFailed { .. } => {
+                run.ended.is_some_and(|(time, _)| time == job.changed)
+            }
+            FactKind::Rejected { .. } | FactKind::GangTimedOut { .. } => false,
+            _ => true,
+        };
+        Self { is_on_node, is_job_finished, lease_reason: run.reason() }
+    }
 }
 
 /// What happened. Where a kind has `announced` set, watchers see an event such as "cancelling" before "cancelled".
@@ -89,6 +123,11 @@ pub enum FactKind {
 }
 
 impl Fact {
+    pub(crate) fn without_run(job: JobId, kind: FactKind) -> Self {
+        let is_job_finished = matches!(kind, FactKind::Rejected { .. });
+        Self { run: job.run(0), place: 0, kind, context: FactContext { is_job_finished, ..Default::default() } }
+    }
+
     /// The job that the event with this `sub` is about. A `Submitted` fact has two events for each of its jobs.
     pub fn job(&self, sub: u32) -> JobId {
         match self.kind {

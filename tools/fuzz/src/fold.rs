@@ -17,7 +17,7 @@ use muster_proto::api::JobSubmitRequest;
 use muster_proto::json::descriptor_of;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::{Claim, Id, Record};
-use muster_query::events::{EventCursor, history_entries};
+use muster_query::events::EventCursor;
 use muster_query::explain::explain;
 use muster_scheduler::View;
 use muster_workloads::ObjectKind;
@@ -158,7 +158,6 @@ fn read_everything(state: &Arc<Snapshot>) -> bool {
     jobs.sort_by_key(|listed| (listed.queue.clone(), listed.job_set.clone()));
     jobs.dedup_by_key(|listed| (listed.queue.clone(), listed.job_set.clone()));
     for listed in jobs {
-        history_entries(state, &listed.queue, &listed.job_set, 0).unwrap();
         for dialect in [Dialect::Newer, Dialect::Older] {
             let mut cursor =
                 EventCursor::new(listed.queue.to_string(), listed.job_set.to_string(), None).in_dialect(dialect);

@@ -1,23 +1,27 @@
-//! `muster history`, which prints the lines that `muster_query::history` reads from the journal.
+//! `muster history`, which prints the lines that `muster_query::history` gives.
 
 use anyhow::Result;
 use muster_client::printable;
-use muster_log::AccessMode;
-use muster_model::JobId;
+use muster_client::v1::{GetHistoryRequest, HistoryLine, HistoryPage};
+use muster_model::Time;
 use muster_model::job_reference::JobReference;
-use muster_query::history::{HistoryLine, HistoryReader, HistorySubject, find_in_journal};
+use muster_replay::{Error, Until};
 use serde_json::{Value as Json, json};
 
-use crate::args::{CheckpointArgs, PeriodArgs, StorageArgs, moment};
-use crate::output::{Printer, ProgressDisplay};
+use super::LIMITED_NOTE;
+use crate::args::{ConnectionArgs, PastSourceArgs, PeriodArgs, moment};
+use crate::output::{Printer, ProgressDisplay, print_note};
 
 /// The keys of a line in JSON, and the headings in CSV. [`field_values`] gives the values in the same order.
 const FIELDS: [&str; 10] = ["position", "time", "who", "action", "job", "queue", "jobSet", "node", "forJob", "detail"];
 
-/// Show who did what to a job, a job set, a queue or a node.
+/// A job's id holds the time on its writer's clock, which is assumed to be no further ahead of the log's than this.
+const CLOCK_SKEW_SECONDS: i64 = 3600;
+
+/// Show who did what to a job, a job set, a queue or a node, or what a user did.
 ///
-/// This reads the journal, so it also finds jobs that have been pruned. It needs only to read the log, and works beside
-/// a running server.
+/// This also finds jobs that have been pruned. It asks the server, unless --data or --log names a journal to read. With
+/// neither named, it reads `./muster-data` if that exists.
 #[derive(clap::Args)]
 pub struct HistoryArgs {
     #[command(subcommand)]
@@ -25,9 +29,7 @@ pub struct HistoryArgs {
     #[command(flatten)]
     period: PeriodArgs,
     #[command(flatten)]
-    storage: StorageArgs,
-    #[command(flatten)]
-    checkpoints: CheckpointArgs,
+    source: PastSourceArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -59,36 +61,72 @@ enum HistoryCommand {
         #[arg(long)]
         executor: Option<String>,
     },
+    /// Show what a user did, and what happened to their jobs.
+    User {
+        /// The name under which the user signs in.
+        name: String,
+    },
 }
 
 impl HistoryArgs {
-    pub fn run(self, printer: Printer) -> Result<()> {
-        let log = self.storage.open_log(AccessMode::Read)?;
-        let checkpoints = self.checkpoints.open()?;
-        let subject = match self.subject {
-            HistoryCommand::Job { id } => HistorySubject::Job(find_in_journal(&*log, checkpoints.as_ref(), &id)?),
-            HistoryCommand::JobSet { queue, job_set } => HistorySubject::JobSet { queue, job_set },
-            HistoryCommand::Queue { name } => HistorySubject::Queue(name),
-            HistoryCommand::Node { name, executor } => HistorySubject::Node { name, executor },
-        };
-        let mut progress = ProgressDisplay::new("records read");
-        let on_progress = |done, total| progress.set(done, total);
-        let mut history =
-            HistoryReader::open(&*log, checkpoints.as_ref(), subject, self.period.to_period(), on_progress)?;
-        if printer.is_csv() {
-            printer.table([FIELDS.map(String::from)])?;
+    pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
+        let mut start = self.period.to_period().just_before();
+        let since = self.period.since_text();
+        let until = self.period.until_text();
+        let mut request = GetHistoryRequest { since, until, ..Default::default() };
+        match self.subject {
+            HistoryCommand::Job { id } => {
+                let submitted = id.records().start().generated_at();
+                start = start.is_none().then(|| Until::Time(submitted.plus_seconds(-CLOCK_SKEW_SECONDS)));
+                request.job = id.to_string();
+            }
+            HistoryCommand::JobSet { queue, job_set } => {
+                request.queue = named(queue)?;
+                request.job_set = named(job_set)?;
+            }
+            HistoryCommand::Queue { name } => request.queue = named(name)?,
+            HistoryCommand::Node { name, executor } => {
+                request.node = named(name)?;
+                request.executor = executor.map(named).transpose()?.unwrap_or_default();
+            }
+            HistoryCommand::User { name } => request.user = named(name)?,
         }
-        while let Some(lines) = history.read()? {
+        let may_span_queues = !(request.node.is_empty() && request.user.is_empty());
+        let source = self.source.open(connection, start).await?;
+        let mut progress = ProgressDisplay::new("records read");
+        let page = loop {
+            let HistoryPage { lines, page } = source.history(request.clone()).await?;
+            if printer.is_csv() && request.page_token.is_empty() {
+                printer.table([FIELDS.map(String::from)])?;
+            }
             if !lines.is_empty() {
                 progress.suspend(|| print_lines(&lines, printer))?;
             }
-            progress.set(history.position(), history.journal_end());
+            let page = page.unwrap_or_default();
+            if page.next_page_token.is_empty() {
+                break page;
+            }
+            progress.set(page.position, page.last_position);
+            request.page_token = page.next_page_token;
+        };
+        drop(progress);
+        if page.is_limited && may_span_queues {
+            print_note(LIMITED_NOTE);
         }
-        Ok(())
+        match page.missing_through {
+            0 => Ok(()),
+            base => Err(Error::PartlyArchived { base }.into()),
+        }
     }
 }
 
-fn print_lines(lines: &[HistoryLine], printer: Printer) -> Result<()> {
+/// In a request, an empty name would stand for everything.
+fn named(name: String) -> Result<String> {
+    anyhow::ensure!(!name.is_empty(), "the name is empty");
+    Ok(name)
+}
+
+pub(super) fn print_lines(lines: &[HistoryLine], printer: Printer) -> Result<()> {
     if printer.is_csv() {
         return printer.table(lines.iter().map(|line| field_values(line).map(to_csv_cell)));
     }
@@ -98,19 +136,24 @@ fn print_lines(lines: &[HistoryLine], printer: Printer) -> Result<()> {
 
 /// Returns a value for each of [`FIELDS`]. A field that does not apply is null.
 fn field_values(line: &HistoryLine) -> [Json; FIELDS.len()] {
-    let time = jiff::Timestamp::from_millisecond(line.time.0).unwrap_or_default();
+    let time = jiff::Timestamp::from_millisecond(time_of(line).0).unwrap_or_default();
+    let text = |text: &String| if text.is_empty() { Json::Null } else { json!(text) };
     [
         json!(line.position),
         json!(format!("{time:.3}")),
         json!(line.who),
         json!(line.action),
-        json!(line.job.map(JobId::text)),
-        json!(line.queue),
-        json!(line.job_set),
-        json!(line.node),
-        json!(line.for_job.map(JobId::text)),
-        json!(Some(&line.detail).filter(|detail| !detail.is_empty())),
+        text(&line.job),
+        text(&line.queue),
+        text(&line.job_set),
+        text(&line.node),
+        text(&line.for_job),
+        text(&line.detail),
     ]
+}
+
+fn time_of(line: &HistoryLine) -> Time {
+    line.time.unwrap_or_default().into()
 }
 
 fn to_csv_cell(value: Json) -> String {
@@ -128,12 +171,13 @@ fn to_json_text(line: &HistoryLine) -> String {
 
 /// Returns a line such as `8  TIME  scheduler: leased JOB on gpu-1`.
 fn to_sentence(line: &HistoryLine) -> String {
-    let mut text = format!("{:>8}  {}  {}: {}", line.position, moment::format_local(line.time), line.who, line.action);
-    match (line.job, &line.node) {
-        (Some(job), Some(node)) => text += &format!(" {job} on {node}"),
-        (Some(job), None) => text += &format!(" {job}"),
-        (None, Some(node)) => text += &format!(" {node}"),
-        (None, None) => {}
+    let mut text =
+        format!("{:>8}  {}  {}: {}", line.position, moment::format_local(time_of(line)), line.who, line.action);
+    match (line.job.as_str(), line.node.as_str()) {
+        ("", "") if line.job_set.is_empty() => text += format!(" {}", line.queue).trim_end(),
+        ("", "") => text += &format!(" {} in {}", line.job_set, line.queue),
+        ("", name) | (name, "") => text += &format!(" {name}"),
+        (job, node) => text += &format!(" {job} on {node}"),
     }
     if !line.detail.is_empty() {
         text += &format!(" ({})", line.detail);

@@ -1,18 +1,18 @@
-//! `muster usage`, which prints the resource-hours that `muster_query::usage` adds up.
+//! `muster usage`, which prints the resource-hours that `muster_query::past::usage` adds up.
 
 use anyhow::Result;
-use muster_log::AccessMode;
-use muster_query::usage::{UsageGrouping, UsageRow, usage};
+use muster_client::v1::{GetUsageRequest, UsageRow};
 use serde_json::{Value as Json, json};
 
+use super::LIMITED_NOTE;
 use crate::args::moment::format_local;
-use crate::args::{CheckpointArgs, PeriodArgs, StorageArgs};
-use crate::output::{Printer, ProgressDisplay, print_note};
+use crate::args::{ConnectionArgs, PastSourceArgs, PeriodArgs};
+use crate::output::{Printer, print_note};
 
-/// Add up resource-hours from the journal.
+/// Add up resource-hours.
 ///
 /// A run counts with what it asked for, from its lease to its end, as far as that lies in the period. The hours of runs
-/// that were preempted are shown apart. This needs only to read the log, and works beside a running server.
+/// that were preempted are shown apart. This asks a server or reads a journal, as `muster history` does.
 #[derive(clap::Args)]
 pub struct UsageArgs {
     /// What to group the hours by. Several may be given, with commas between them.
@@ -21,9 +21,7 @@ pub struct UsageArgs {
     #[command(flatten)]
     period: PeriodArgs,
     #[command(flatten)]
-    storage: StorageArgs,
-    #[command(flatten)]
-    checkpoints: CheckpointArgs,
+    source: PastSourceArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -35,21 +33,22 @@ enum GroupBy {
 }
 
 impl UsageArgs {
-    pub fn run(self, printer: Printer) -> Result<()> {
-        let grouping = UsageGrouping {
-            queue: self.by.contains(&GroupBy::Queue),
-            user: self.by.contains(&GroupBy::User),
-            job_set: self.by.contains(&GroupBy::JobSet),
+    pub async fn run(self, connection: &ConnectionArgs, printer: Printer) -> Result<()> {
+        let request = GetUsageRequest {
+            since: self.period.since_text(),
+            until: self.period.until_text(),
+            by_queue: self.by.contains(&GroupBy::Queue),
+            by_user: self.by.contains(&GroupBy::User),
+            by_job_set: self.by.contains(&GroupBy::JobSet),
         };
-        let log = self.storage.open_log(AccessMode::Read)?;
-        let checkpoints = self.checkpoints.open()?;
-        let mut progress = ProgressDisplay::new("records read");
-        let on_progress = |done, total| progress.set(done, total);
-        let report = usage(&*log, checkpoints.as_ref(), self.period.to_period(), grouping, on_progress)?;
-        drop(progress);
-        print_note(format_args!("from {} to {}", format_local(report.since), format_local(report.until)));
+        let columns = columns_for(&request);
+        let report = self.source.open(connection, self.period.to_period().just_before()).await?.usage(request).await?;
+        let [since, until] = [report.since, report.until].map(|time| format_local(time.unwrap_or_default().into()));
+        print_note(format_args!("from {since} to {until}"));
+        if report.is_limited {
+            print_note(LIMITED_NOTE);
+        }
 
-        let columns = columns_for(grouping);
         if printer.is_json() {
             let to_object = |row| Json::from_iter(columns.iter().map(|column| (column.key, (column.value)(row))));
             return report.rows.iter().try_for_each(|row| printer.line(to_object(row)));
@@ -71,16 +70,16 @@ struct UsageColumn {
     value: fn(&UsageRow) -> Json,
 }
 
-fn columns_for(grouping: UsageGrouping) -> Vec<UsageColumn> {
+fn columns_for(request: &GetUsageRequest) -> Vec<UsageColumn> {
     let mut columns = Vec::new();
-    if grouping.queue || grouping.job_set {
-        columns.push(UsageColumn { key: "queue", heading: "QUEUE", value: |row| json!(row.account.queue) });
+    if request.by_queue || request.by_job_set {
+        columns.push(UsageColumn { key: "queue", heading: "QUEUE", value: |row| json!(row.queue) });
     }
-    if grouping.job_set {
-        columns.push(UsageColumn { key: "jobSet", heading: "JOB SET", value: |row| json!(row.account.job_set) });
+    if request.by_job_set {
+        columns.push(UsageColumn { key: "jobSet", heading: "JOB SET", value: |row| json!(row.job_set) });
     }
-    if grouping.user {
-        columns.push(UsageColumn { key: "user", heading: "USER", value: |row| json!(row.account.user) });
+    if request.by_user {
+        columns.push(UsageColumn { key: "user", heading: "USER", value: |row| json!(row.user) });
     }
     columns.extend([
         UsageColumn { key: "resource", heading: "RESOURCE", value: |row| json!(row.resource) },

@@ -92,18 +92,24 @@ impl StateReader {
         run_blocking(move || read(&snapshot)).await?.map_err(to_status)
     }
 
+    /// Runs work that reads something other than the state, under the same limit as [`Self::scan`].
+    pub async fn run_as_scan<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Status> {
+        let slot = self.scan_slots.clone().acquire_owned().await.map_err(|_| to_status(Error::Stopping))?;
+        // The slot goes with the work, so that it stays taken if the caller leaves.
+        run_blocking(move || {
+            let _slot = slot;
+            work()
+        })
+        .await
+    }
+
     /// Like [`Self::read`], for a read that may take seconds because it goes through every job or builds a scheduler's
     /// view. Only a few of these run at once, and the others wait.
     pub async fn scan<T: Send + 'static>(
         &self,
         read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Status> {
-        let slot = self.scan_slots.clone().acquire_owned().await.map_err(|_| to_status(Error::Stopping))?;
-        // The slot goes with the work, so that it stays taken if the caller leaves.
-        self.read(move |snapshot| {
-            let _slot = slot;
-            read(snapshot)
-        })
-        .await
+        let snapshot = self.latest().await?;
+        self.run_as_scan(move || read(&snapshot)).await?.map_err(to_status)
     }
 }

@@ -72,6 +72,7 @@ const HISTOGRAMS: &[(&str, &str)] = &[
 const GAUGES: &[(&str, &str)] = &[
     ("muster_checkpoint_position", "The last checkpoint that this replica wrote"),
     ("muster_jobs", "Jobs that have not been pruned"),
+    ("muster_index_position", "The last record that this replica's index of the past has"),
     ("muster_journal_position", "The last record that this replica has folded"),
 ];
 

@@ -4,6 +4,7 @@
 //! - `query` answers questions about jobs, job sets and nodes. `dry_run` and `job_set_status` are two of its answers.
 //! - `jobs` follows jobs, arrays and job sets by the names that people give them, and makes `job_changes`.
 //! - `insight` gives the web page its overview and trends, and a `job_description`.
+//! - `history` answers questions about the past.
 //! - `commands` submits commands, as `muster run` does.
 //! - `objects` reads and writes workloads and settings.
 //! - `cell` is for operating the installation as a whole, which includes an `upgrade` of its journal.
@@ -13,6 +14,7 @@ mod agent;
 mod cell;
 mod commands;
 mod dry_run;
+mod history;
 mod insight;
 mod job_changes;
 mod job_description;
@@ -26,6 +28,7 @@ mod upgrade;
 pub use agent::AgentHandler;
 pub use cell::CellHandler;
 pub use commands::CommandsHandler;
+pub use history::HistoryHandler;
 pub use insight::InsightHandler;
 pub use job_sets::JobSetsHandler;
 pub use jobs::NamedJobsHandler;

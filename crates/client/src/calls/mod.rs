@@ -5,6 +5,7 @@
 
 mod cell;
 mod commands;
+mod history;
 mod job_sets;
 mod jobs;
 mod named_jobs;

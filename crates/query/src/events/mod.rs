@@ -10,12 +10,10 @@
 //! - [`EventTail`] walks through all job sets in the journal's order, for the publisher.
 //!   [`job_set_progress`] tells it how far a job set is.
 //! - [`encode`] is a faster way to the commonest events, and [`armada_v0_4`] adapts events for older clients.
-//! - [`history_entries()`] tells the same facts more briefly, for `muster history`.
 
 mod armada_v0_4;
 mod cursor;
 mod encode;
-mod history_entries;
 mod job_set_progress;
 mod pruning;
 mod render;
@@ -23,5 +21,4 @@ mod submission_cache;
 mod tail;
 
 pub use cursor::EventCursor;
-pub use history_entries::{HistoryEntry, history_entries};
 pub use tail::{EventTail, TailEvent, TailItem, TailPosition, TailReader};

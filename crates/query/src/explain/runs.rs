@@ -9,6 +9,7 @@ use muster_proto::v1::{Reason, Shape, lease};
 use muster_scheduler::reason;
 
 use super::reasons::{earliest_deadline, timed_reason};
+use crate::history::why_leased;
 
 /// Says where the run was placed and how it got the room.
 ///
@@ -21,17 +22,10 @@ pub(super) fn why_placed(run: &Run, run_shape: &Shape, job_shape: &Shape) -> Vec
     let first_victims: Vec<_> = first_victims.into_iter().map(JobId::text).collect();
     let (code, how) = match run.reason() {
         _ if victim_count > 0 => (Code::PlacedByPreemption, in_place_of(&first_victims, victim_count as usize)),
-        lease::Reason::ShortBackfill => {
-            (Code::Backfilled, "on room reserved for a gang, because its deadline comes first".into())
+        reason @ (lease::Reason::ShortBackfill | lease::Reason::PreemptibleBackfill) => {
+            (Code::Backfilled, why_leased(reason).into())
         }
-        lease::Reason::PreemptibleBackfill => {
-            (Code::Backfilled, "on room reserved for a gang, which may preempt it".into())
-        }
-        lease::Reason::Adopted => (Code::Placed, "in a part of the journal that was lost".into()),
-        lease::Reason::Reservation => (Code::Placed, "on the room that its gang had reserved".into()),
-        lease::Reason::FreeRoom | lease::Reason::AfterPreemption => {
-            (Code::Placed, "on free room, when its queue's turn came".into())
-        }
+        reason => (Code::Placed, why_leased(reason).into()),
     };
     let mut text =
         format!("It was placed on node {} of executor {} at {}, {how}.", place.node, place.executor, run.leased);

@@ -1,114 +1,86 @@
-//! The lines of a history that tell what happened to jobs.
+//! Puts what happened to a job into words. This needs nothing but the leaf, so evidence is told in the same words.
 
-use foldhash::HashSet;
-use muster_ingester::{Error, Snapshot};
-use muster_model::job_reference::JobOrArray;
-use muster_model::{Name, Position, RunId};
-use muster_replay::ReplayedBatch;
+use muster_model::{Cause, JobId, Position, RecordId, Time};
+use muster_proto::v1::job_fact::Action;
+use muster_proto::v1::lease::Reason;
+use muster_proto::v1::{HistoryLine, JobFact, JobFactDetail, JobLeaf, NodeName};
 
-use super::line::HistoryLine;
-use super::subject::HistorySubject;
-use crate::events::{HistoryEntry, history_entries};
-
-/// Picks out of all that happens to jobs what belongs in the history of one subject.
-pub(super) struct JobLineFilter {
-    subject: HistorySubject,
-    /// If the subject is a node, the runs that are on it. A job's later entries still name the place of its last run,
-    /// so the place alone does not tell.
-    runs_on_node: HashSet<RunId>,
+/// Returns the fact for this job alone, if it is about the job.
+pub fn fact_about(leaf: &JobLeaf, fact: &JobFact, job: JobId) -> Option<JobFact> {
+    let is_among = job.index().checked_sub(fact.job).is_some_and(|offset| offset <= fact.further_jobs);
+    (is_among && submission_of(leaf) == job.record()).then_some(JobFact { job: job.index(), further_jobs: 0, ..*fact })
 }
 
-impl JobLineFilter {
-    /// `state` is the one before the first batch.
-    pub fn new(subject: HistorySubject, state: &Snapshot) -> Result<Self, Error> {
-        let live_runs = state.live_runs()?;
-        let runs_on_node = live_runs.iter().filter(|run| subject.is_node_at(&run.place)).map(|run| run.id).collect();
-        Ok(Self { subject, runs_on_node })
-    }
-
-    /// Returns the lines of a batch of records in order. The batch begins after the position `after`.
-    pub fn lines(&mut self, batch: &ReplayedBatch, after: Position) -> Result<Vec<HistoryLine>, Error> {
-        let mut job_sets = batch.folded.job_sets.clone();
-        job_sets.sort_unstable();
-        job_sets.dedup();
-        let mut lines = Vec::new();
-        for (queue, job_set) in job_sets {
-            if !self.may_be_concerned_with(&queue, &job_set) {
-                continue;
-            }
-            for entry in history_entries(&batch.folded.snapshot, &queue, &job_set, after)? {
-                if let Some(entry) = self.select(entry) {
-                    lines.push(to_line(entry, &queue, &job_set));
-                }
-            }
-        }
-        // Within one scheduling round, a preemption makes room before a lease takes it.
-        lines.sort_by_key(|line| (line.position, line.for_job.is_none()));
-        Ok(lines)
-    }
-
-    pub fn may_be_concerned_with(&self, queue: &str, job_set: &str) -> bool {
-        match &self.subject {
-            HistorySubject::JobSet { queue: own_queue, job_set: own_name } => own_queue == queue && own_name == job_set,
-            HistorySubject::Queue(name) => name == queue,
-            // A job may preempt jobs of any set, and a node may run them.
-            HistorySubject::Job(_) | HistorySubject::Node { .. } => true,
-        }
-    }
-
-    /// Returns the entry if it concerns the subject. For a single job, an entry about many is narrowed to that job.
-    fn select(&mut self, entry: HistoryEntry) -> Option<HistoryEntry> {
-        let is_concerned = match self.subject {
-            HistorySubject::Job(array @ JobOrArray::Array(_)) => {
-                array.contains(entry.run.job()) || entry.for_job.is_some_and(|job| array.contains(job))
-            }
-            HistorySubject::Job(JobOrArray::Job(id)) => {
-                let first = entry.run.job().0;
-                if (first..first + u128::from(entry.job_count)).contains(&id.0) {
-                    return Some(HistoryEntry { run: id.run(entry.run.attempt()), job_count: 1, ..entry });
-                }
-                entry.for_job == Some(id)
-            }
-            HistorySubject::Node { .. } => self.follow_run_on_node(&entry),
-            HistorySubject::JobSet { .. } | HistorySubject::Queue(_) => true,
-        };
-        is_concerned.then_some(entry)
-    }
-
-    /// Returns whether the entry is about a run on the node, and keeps track of the runs that come and go.
-    fn follow_run_on_node(&mut self, entry: &HistoryEntry) -> bool {
-        match entry.action {
-            "leased" => {
-                let is_on_node = entry.place.as_ref().is_some_and(|place| self.subject.is_node_at(place));
-                is_on_node && self.runs_on_node.insert(entry.run)
-            }
-            "pending" | "running" | "reprioritized" => self.runs_on_node.contains(&entry.run),
-            _ => self.runs_on_node.remove(&entry.run),
-        }
-    }
+pub(super) fn submission_of(leaf: &JobLeaf) -> RecordId {
+    RecordId::containing(leaf.submission.unwrap_or_default().into())
 }
 
-fn to_line(entry: HistoryEntry, queue: &Name, job_set: &Name) -> HistoryLine {
-    let HistoryEntry { position, time, requestor, run, job_count, place, action, detail, for_job } = entry;
-    let is_reported_by_executor = matches!(action, "pending" | "running" | "succeeded" | "failed" | "returned")
-        || action == "preempted" && for_job.is_none();
-    let who = match &place {
-        _ if !requestor.is_empty() => requestor,
-        Some(place) if is_reported_by_executor => format!("executor {}", place.executor),
+pub(super) fn node_of<'a>(leaf: &'a JobLeaf, fact: &JobFact) -> Option<&'a NodeName> {
+    leaf.nodes.get(fact.node.checked_sub(1)? as usize)
+}
+
+/// `position` and `time` are those of the leaf's record.
+pub fn fact_to_line(position: Position, time: Time, leaf: &JobLeaf, fact: &JobFact) -> HistoryLine {
+    use Action::{Cancelled, Failed, Pending, Preempted, Reprioritized, Returned, Running, Succeeded};
+    let action = fact.action();
+    let node = node_of(leaf, fact);
+    let for_job = leaf.detail.as_ref().and_then(|detail| detail.for_job);
+    let is_reported_by_executor =
+        matches!(action, Pending | Running | Succeeded | Failed | Returned) || action == Preempted && for_job.is_none();
+    let who = match node {
+        _ if !leaf.requestor.is_empty() => leaf.requestor.clone(),
+        Some(node) if is_reported_by_executor => ["executor ", &node.executor].concat(),
         _ => "scheduler".into(),
     };
-    // These actions concern the job as a whole, wherever its last run was.
-    let names_node = !matches!(action, "cancelled" | "reprioritized" | "rejected");
+    // These actions concern the job as a whole, wherever it ran.
+    let names_node = !matches!(action, Cancelled | Reprioritized);
     HistoryLine {
         position,
-        time,
+        time: Some(time.into()),
         who,
-        action,
-        job: Some(run.job()),
-        queue: Some(queue.clone()),
-        job_set: Some(job_set.clone()),
-        node: place.filter(|_| names_node).map(|place| place.node.clone()),
-        for_job,
-        detail: if job_count > 1 { format!("with the {} that follow it", job_count - 1) } else { detail },
+        action: action.as_str_name().to_ascii_lowercase().replace('_', "-"),
+        job: JobId(submission_of(leaf).0.wrapping_add(fact.job.into())).text(),
+        job_count: fact.further_jobs.saturating_add(1),
+        queue: leaf.queue.clone(),
+        job_set: leaf.job_set.clone(),
+        node: node.filter(|_| names_node).map(|node| node.name.clone()).unwrap_or_default(),
+        for_job: for_job.map(|job| JobId::from(job).text()).unwrap_or_default(),
+        detail: match &leaf.detail {
+            _ if fact.further_jobs > 0 => format!("with the {} that follow it", fact.further_jobs),
+            _ if action == Action::Leased => why_leased(fact.lease_reason()).into(),
+            Some(detail) => describe_detail(detail),
+            None => String::new(),
+        },
     }
+}
+
+/// Completes a sentence that begins with where a job was placed.
+pub(crate) fn why_leased(reason: Reason) -> &'static str {
+    match reason {
+        Reason::FreeRoom => "on free room, when its queue's turn came",
+        Reason::AfterPreemption => "on room that a preemption made",
+        Reason::ShortBackfill => "on room reserved for a gang, because its deadline comes first",
+        Reason::PreemptibleBackfill => "on room reserved for a gang, which may preempt it",
+        Reason::Reservation => "on the room that its gang had reserved",
+        Reason::Adopted => "in a part of the journal that was lost",
+    }
+}
+
+/// Says why something happened, and whether the job gets another run.
+fn describe_detail(detail: &JobFactDetail) -> String {
+    if let Some(priority) = detail.priority {
+        return format!("to {priority}");
+    }
+    let cause = Cause::from(detail.cause.clone().unwrap_or_default()).to_string();
+    let cause = match (cause.trim().trim_end_matches('.'), detail.exit_code) {
+        ("", _) if detail.is_found => "in a part of the journal that was lost".into(),
+        ("", Some(code)) => format!("Exit code {code}"),
+        (cause, _) => cause.to_owned(),
+    };
+    let requeued = match detail.backoff_seconds {
+        _ if !detail.is_requeued => return cause,
+        0 => "Queued again".into(),
+        seconds => format!("Queued again, to wait for {seconds} s"),
+    };
+    if cause.is_empty() { requeued } else { format!("{cause}. {requeued}") }
 }

@@ -1,196 +1,168 @@
-//! Replays the journal batch by batch, and gathers the lines of one subject's history.
-//!
-//! A record that changes a setting or a node says only what the new value is. So each such record is made to end its
-//! batch, and the state from before the batch then shows the old value.
+//! Gathers the lines of one subject's history, record by record.
 
-use muster_ingester::Snapshot;
-use muster_log::{Log, LogEntry};
-use muster_model::{JobId, Name, Position, Time};
+use muster_index::rows::AdministrativeChange;
+use muster_index::{Error, IndexView, LeafHeader};
+use muster_model::job_reference::JobOrArray;
+use muster_model::{Position, Time};
 use muster_proto::v1::record::Body;
-use muster_proto::v1::{CloseJobSet, Record};
-use muster_replay::{CheckpointStore, Error, Period, ReplayedBatch, Replayer, Until};
-use prost::Message;
+use muster_proto::v1::{GetHistoryRequest, HistoryLine, HistoryPage, JobFact, JobLeaf};
 
-use super::jobs::JobLineFilter;
-use super::line::HistoryLine;
-use super::nodes::{NODE_RECORD_KINDS, node_lines};
-use super::settings::{SettingScope, changes_a_setting, describe_setting_change, setting_in_object_change};
-use super::subject::HistorySubject;
-use crate::named_jobs::NamedJobs;
+use super::jobs::{fact_about, fact_to_line, node_of};
+use super::nodes::node_line;
+use super::settings::{describe_setting_change, uses_retry_policy};
+use super::subject::{HistorySubject, SubjectTrail};
+use crate::past::Viewer;
+use crate::past::pages::{PageCursor, PageRequest};
 
-/// A job's id holds the time on its writer's clock, which is assumed to be no further ahead of the log's than this.
-pub(super) const CLOCK_SKEW_SECONDS: i64 = 3600;
-
-/// Reads the history of one subject, some lines at a time.
-pub struct HistoryReader {
-    subject: HistorySubject,
-    replayer: Replayer,
-    until: Until,
-    job_filter: JobLineFilter,
-    /// The queue whose changes belong in the history. A job's queue is known once the job has appeared.
-    queue: Option<Name>,
-    /// Whether the subject has been seen in the journal. Changes to the settings are shown only from then on.
-    has_appeared: bool,
-    /// Whether the subject is a job or an array that has finished. The settings do not concern it, unless it is rerun.
-    is_finished: bool,
-    /// Whether it has also succeeded or been pruned, so that nothing more can follow.
-    has_ended: bool,
-    /// If the journal's early records were moved to an archive, and the subject may have had a part in them, this is
-    /// the position of the last of them. The history is then only partial.
-    archived_through: Option<Position>,
+/// Returns one page of a history. Fails if the journal has never had the subject.
+pub fn history(view: &IndexView, viewer: &Viewer, request: &GetHistoryRequest) -> Result<HistoryPage, Error> {
+    let GetHistoryRequest { since, until, after, page_size, page_token, .. } = request;
+    let mut cursor = PageCursor::new(view, PageRequest { since, until, after, page_size: *page_size, page_token })?;
+    let subject = HistorySubject::of(view, viewer, request)?;
+    let trail = SubjectTrail::find(view, viewer, &subject)?;
+    if trail.is_whole {
+        cursor.missing_through = 0;
+    }
+    let positions = match subject {
+        HistorySubject::Everything => Box::new(cursor.all_positions()),
+        _ => trail.positions(view, cursor.position),
+    };
+    let reader = HistoryReader { view, viewer, subject, trail };
+    let (lines, page) = cursor.fill(view, viewer, positions, |position| reader.lines_at(position))?;
+    Ok(HistoryPage { lines, page: Some(page) })
 }
 
-impl HistoryReader {
-    /// Replays the journal up to the start of the period. `on_progress` gets the position reached and the one to reach.
-    pub fn open(
-        log: &dyn Log,
-        checkpoints: Option<&CheckpointStore>,
-        subject: HistorySubject,
-        period: Period,
-        on_progress: impl FnMut(Position, Position),
-    ) -> Result<Self, Error> {
-        let replayer = match (&subject, period.since) {
-            (&HistorySubject::Job(job), None) => replayer_before_job(log, checkpoints, job.first_job())?,
-            _ => period.replayer(log, checkpoints, on_progress)?,
-        };
-        // This fails early if the period's end is not in the journal.
-        replayer.goal(period.until)?;
-        let state = replayer.state().clone();
-        let queue = match &subject {
-            HistorySubject::JobSet { queue, .. } | HistorySubject::Queue(queue) => Some(queue.as_str().into()),
-            HistorySubject::Job(_) | HistorySubject::Node { .. } => None,
-        };
-        let has_appeared = match &subject {
-            HistorySubject::Job(_) => false,
-            HistorySubject::JobSet { queue, job_set } => !state.list_jobs(queue, job_set, None, 1)?.is_empty(),
-            HistorySubject::Queue(queue) => state.queue(queue)?.is_some(),
-            HistorySubject::Node { .. } => state.nodes()?.iter().any(|node| subject.is_node_at(&node.place)),
-        };
-        let mut history = Self {
-            job_filter: JobLineFilter::new(subject.clone(), &state)?,
-            subject,
-            replayer,
-            until: period.until,
-            queue,
-            has_appeared,
-            is_finished: false,
-            has_ended: false,
-            archived_through: Some(log.base()).filter(|&base| base > 0 && period.since.is_none()),
-        };
-        history.look_up_job(&state)?;
-        Ok(history)
-    }
+struct HistoryReader<'a, 'index> {
+    view: &'a IndexView<'index>,
+    viewer: &'a Viewer,
+    subject: HistorySubject,
+    trail: SubjectTrail,
+}
 
-    /// The position of the last record that has been read.
-    pub fn position(&self) -> Position {
-        self.replayer.position()
-    }
-
-    /// The position at which the journal ended when the history was opened.
-    pub fn journal_end(&self) -> Position {
-        self.replayer.end
-    }
-
-    /// Reads one more batch of records, and returns its lines, which may be none. Returns `None` at the end.
-    ///
-    /// At the end it fails instead if the subject never appeared, or if part of its history may be in an archive.
-    pub fn read(&mut self) -> Result<Option<Vec<HistoryLine>>, Error> {
-        let before = self.replayer.state().clone();
-        let is_about_a_node = matches!(self.subject, HistorySubject::Node { .. });
-        let may_show_closing = matches!(self.subject, HistorySubject::JobSet { .. } | HistorySubject::Queue(_));
-        let ends_batch = |entry: &LogEntry| {
-            let kind = Record::kind_of(&entry.bytes);
-            changes_a_setting(entry, kind)
-                || may_show_closing && kind == "closeJobSet"
-                || is_about_a_node && NODE_RECORD_KINDS.contains(&kind)
-        };
-        let batch = if self.has_ended { None } else { self.replayer.advance_through(self.until, ends_batch)? };
-        let Some(batch) = batch else {
-            return match self.archived_through {
-                Some(base) => Err(Error::PartlyArchived { base }),
-                None if self.has_appeared => Ok(None),
-                None => Err(Error::Unknown(self.subject.to_string())),
-            };
-        };
-
-        let had_appeared = self.has_appeared;
-        self.look_up_job(&batch.folded.snapshot)?;
-        if self.has_appeared && !had_appeared {
-            // A job's history begins with its submission, so none of it is archived. The name of any other subject may
-            // have been in use before.
-            self.archived_through = None;
+impl HistoryReader<'_, '_> {
+    fn lines_at(&self, position: Position) -> Result<Vec<HistoryLine>, Error> {
+        let time = self.view.time_of(position)?;
+        let mut lines = self.job_lines(position, time)?;
+        if let Some(change) = self.view.administrative_change(position)? {
+            let who = change.record.0.principal.clone();
+            let template = HistoryLine { position, time: Some(time.into()), who, ..Default::default() };
+            lines.extend(self.change_lines(&change, template)?);
         }
-        let is_job_yet_to_come = matches!(self.subject, HistorySubject::Job(_)) && !self.has_appeared;
-        let mut lines =
-            if is_job_yet_to_come { Vec::new() } else { self.job_filter.lines(&batch, before.progress.position)? };
-        self.has_appeared |= !lines.is_empty();
-
-        let last = batch.entries.last().expect("a batch has records");
-        if !self.is_finished && ends_batch(last) && batch.accepted().any(|(entry, _)| entry.position == last.position) {
-            lines.extend(self.lines_of_change(&before, &batch, last)?);
-        }
-        Ok(Some(lines))
+        Ok(lines)
     }
 
-    /// If the subject is a job, learns from the state whether it exists, in which queue, and whether it has finished.
-    fn look_up_job(&mut self, state: &Snapshot) -> Result<(), Error> {
-        let HistorySubject::Job(id) = self.subject else { return Ok(()) };
-        let Some(named) = NamedJobs::find(state, id)? else {
-            self.has_ended = self.has_appeared;
-            return Ok(());
-        };
-        let counts = named.counts(state)?.unwrap_or_default();
-        self.has_appeared = true;
-        self.is_finished = counts.unfinished() == 0;
-        self.has_ended = self.is_finished && counts.unsuccessful() == 0;
-        self.queue = Some(named.queue);
-        Ok(())
-    }
-
-    /// Returns the lines for `entry`, which ends `batch` and changes a node or a setting, or closes a job set.
-    fn lines_of_change(
-        &mut self,
-        before: &Snapshot,
-        batch: &ReplayedBatch,
-        entry: &LogEntry,
-    ) -> Result<Vec<HistoryLine>, Error> {
-        let Record { principal, body, .. } = Record::decode(&entry.bytes[..]).unwrap_or_default();
-        let Some(body) = setting_in_object_change(entry).or(body) else { return Ok(Vec::new()) };
-        let template =
-            HistoryLine { position: entry.position, time: Time(entry.time), who: principal, ..Default::default() };
-        if let Body::CloseJobSet(CloseJobSet { queue, job_set }) = &body {
-            let was_open = before.job_set(queue, job_set)?.is_none_or(|row| row.closure.is_none());
-            let is_concerned = was_open && self.job_filter.may_be_concerned_with(queue, job_set);
-            self.has_appeared |= is_concerned;
-            let queue = Some(queue.as_str().into());
-            let line = HistoryLine { action: "closed", queue, job_set: Some(job_set.as_str().into()), ..template };
-            return Ok(is_concerned.then_some(line).into_iter().collect());
-        }
-        let mut lines = node_lines(&self.subject, before, &batch.folded.changes, &body, &template)?;
-        self.has_appeared |= !lines.is_empty();
-
-        if let Some(change) = describe_setting_change(before, self.queue.as_deref(), body)? {
-            if change.scope == SettingScope::QueueDefinition && matches!(self.subject, HistorySubject::Queue(_)) {
-                self.has_appeared = true;
+    fn job_lines(&self, position: Position, time: Time) -> Result<Vec<HistoryLine>, Error> {
+        let leaves = self.view.job_leaves(position)?;
+        let mut lines = Vec::new();
+        for header in &leaves.headers {
+            if !self.may_be_concerned_with(header)? {
+                continue;
             }
-            if self.has_appeared {
-                let queue = if change.scope == SettingScope::Global { None } else { self.queue.clone() };
-                lines.push(HistoryLine { action: change.action, detail: change.detail, queue, ..template });
+            let leaf = leaves.decode(header)?;
+            let submission = self.view.submission_of(header.first_job.record())?;
+            let is_visible = self.viewer.may_see_jobs(&submission.queue, &submission.owner)?;
+            let is_for_subject = self.made_room_for_subject(header);
+            let is_someone_elses = matches!(&self.subject, HistorySubject::User(user)
+                if *user != submission.owner && **user != leaf.requestor);
+            if is_someone_elses || !is_visible && !is_for_subject {
+                continue;
             }
+            for fact in &leaf.facts {
+                let Some(fact) = (if is_for_subject { Some(*fact) } else { self.select(&leaf, fact) }) else {
+                    continue;
+                };
+                let line = fact_to_line(position, time, &leaf, &fact);
+                lines.push(if is_visible { line } else { without_job(line) });
+            }
+        }
+        // Within one scheduling round, a preemption makes room before a lease takes it.
+        lines.sort_by_key(|line| line.for_job.is_empty());
+        Ok(lines)
+    }
+
+    fn made_room_for_subject(&self, header: &LeafHeader) -> bool {
+        matches!(self.subject, HistorySubject::Job(own) if header.for_job.is_some_and(|job| own.contains(job)))
+    }
+
+    /// Rules a leaf out where that needs no look inside it.
+    fn may_be_concerned_with(&self, header: &LeafHeader) -> Result<bool, Error> {
+        let submission = || self.view.submission_of(header.first_job.record());
+        Ok(match &self.subject {
+            HistorySubject::Job(JobOrArray::Job(job)) => {
+                header.may_be_about(*job) || self.made_room_for_subject(header)
+            }
+            HistorySubject::Job(array) => array.contains(header.first_job) || self.made_room_for_subject(header),
+            HistorySubject::JobSet { queue, job_set } => {
+                submission().map(|submission| submission.queue == *queue && submission.job_set == *job_set)?
+            }
+            HistorySubject::Queue(queue) => submission()?.queue == *queue,
+            HistorySubject::Everything | HistorySubject::Node { .. } | HistorySubject::User(_) => true,
+        })
+    }
+
+    /// Returns the fact if it concerns the subject. For a single job, a fact about many is narrowed to that job.
+    fn select(&self, leaf: &JobLeaf, fact: &JobFact) -> Option<JobFact> {
+        match self.subject {
+            HistorySubject::Job(JobOrArray::Job(job)) => fact_about(leaf, fact, job),
+            HistorySubject::Node { .. } => {
+                node_of(leaf, fact).filter(|node| self.subject.is_node(&node.name, &node.executor)).map(|_| *fact)
+            }
+            _ => Some(*fact),
+        }
+    }
+
+    /// `template` has the record's position, time and author.
+    fn change_lines(&self, change: &AdministrativeChange, template: HistoryLine) -> Result<Vec<HistoryLine>, Error> {
+        let Some(body) = &change.record.0.body else { return Ok(Vec::new()) };
+        let is_anything_wanted = match &self.subject {
+            HistorySubject::User(user) => **user == template.who,
+            subject => matches!(subject, HistorySubject::Everything),
+        };
+        let before = self.view.settings_at(template.position - 1);
+        let mut lines = Vec::new();
+        for (name, executor) in change.nodes.iter().filter(|_| self.viewer.may_view_cluster()) {
+            if is_anything_wanted || self.subject.is_node(name, executor) {
+                let old = before.node(name, executor)?;
+                let new = self.view.settings_at(template.position).node(name, executor)?;
+                let about_node = HistoryLine { node: (**name).into(), ..template.clone() };
+                lines.extend(node_line(old, new, executor, body, about_node));
+            }
+        }
+
+        let own_queue = self.trail.queue.as_deref();
+        let is_relevant = match body {
+            Body::CloseJobSet(closing) => match &self.subject {
+                HistorySubject::JobSet { queue, job_set } => **queue == closing.queue && **job_set == closing.job_set,
+                HistorySubject::Queue(queue) => **queue == closing.queue,
+                _ => false,
+            },
+            Body::Configure(_) => true,
+            Body::PutRetryPolicy(policy) => uses_retry_policy(&before, own_queue, &policy.name)?,
+            Body::DeleteRetryPolicy(deletion) => uses_retry_policy(&before, own_queue, &deletion.name)?,
+            _ => own_queue.is_some() && change.queue() == own_queue,
+        };
+        let is_wanted = is_anything_wanted || is_relevant && self.trail.is_alive_at(template.position);
+        let is_visible = match change.queue() {
+            Some(queue) if matches!(body, Body::CloseJobSet(_)) => self.viewer.may_watch(queue)?,
+            Some(queue) => self.viewer.may_view_cluster() || self.viewer.may_watch(queue)?,
+            None => self.viewer.may_view_cluster(),
+        };
+        if is_wanted
+            && is_visible
+            && let Some((action, detail)) = describe_setting_change(&before, body)?
+        {
+            let queue = change.queue().or(own_queue.filter(|_| !matches!(body, Body::Configure(_))));
+            let job_set = if let Body::CloseJobSet(closing) = body { closing.job_set.clone() } else { String::new() };
+            let queue = queue.unwrap_or_default().into();
+            lines.push(HistoryLine { action: action.into(), detail, queue, job_set, ..template });
         }
         Ok(lines)
     }
 }
 
-/// Returns a replayer from before the job's submission: at a checkpoint that does not have the job yet if there is one,
-/// and otherwise at the journal's beginning.
-pub(super) fn replayer_before_job(
-    log: &dyn Log,
-    checkpoints: Option<&CheckpointStore>,
-    job: JobId,
-) -> Result<Replayer, Error> {
-    let submitted = job.record().generated_at();
-    let replayer = Replayer::near(log, checkpoints, Until::Time(submitted.plus_seconds(-CLOCK_SKEW_SECONDS)))?;
-    let is_too_late = replayer.position() > log.base() && replayer.state().job(job)?.is_some();
-    if is_too_late { Replayer::near(log, None, Until::End) } else { Ok(replayer) }
+/// Says only that another team's run made room.
+fn without_job(line: HistoryLine) -> HistoryLine {
+    let HistoryLine { position, time, who, action, node, for_job, .. } = line;
+    let detail = "a job that you may not see".into();
+    HistoryLine { position, time, who, action, node, for_job, detail, ..Default::default() }
 }

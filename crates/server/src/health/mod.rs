@@ -15,6 +15,7 @@ mod watchdog;
 
 use std::sync::Arc;
 
+use muster_index::LiveIndex;
 use muster_ingester::{Error, Journal};
 
 pub use self::monitor::HealthMonitor;
@@ -26,10 +27,12 @@ use crate::tasks::ReplicaTasks;
 pub fn start(
     tasks: &mut ReplicaTasks,
     journal: &Journal,
+    index: LiveIndex,
     address: &str,
     options: &ServerOptions,
 ) -> Result<Arc<HealthMonitor>, Error> {
-    let monitor = HealthMonitor::new(journal.clone(), address.into(), options.roles.clone(), options.is_on_kafka());
+    let monitor =
+        HealthMonitor::new(journal.clone(), index, address.into(), options.roles.clone(), options.is_on_kafka());
     let monitor = Arc::new(monitor);
     tasks.spawn_background(monitor.watchdog.clone().watch_journal());
     // With the embedded log there is no other replica to hand over to, and every append tries the disk anyway.

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use muster_api::HealthSource;
 use muster_control::{deadlines, retention};
+use muster_index::LiveIndex;
 use muster_ingester::{Error, Journal, Progress, Snapshot};
 use muster_model::{Position, Time};
 use muster_proto::v1::claim::Duty;
@@ -25,6 +26,7 @@ pub struct HealthMonitor {
     /// This checks the replica's own progress.
     pub watchdog: Arc<Watchdog>,
     journal: Journal,
+    index: LiveIndex,
     address: String,
     roles: Vec<ReplicaRole>,
     is_on_kafka: bool,
@@ -35,10 +37,17 @@ pub struct HealthMonitor {
 }
 
 impl HealthMonitor {
-    pub fn new(journal: Journal, address: String, roles: Vec<ReplicaRole>, is_on_kafka: bool) -> Self {
+    pub fn new(
+        journal: Journal,
+        index: LiveIndex,
+        address: String,
+        roles: Vec<ReplicaRole>,
+        is_on_kafka: bool,
+    ) -> Self {
         Self {
             watchdog: Arc::new(Watchdog::new(journal.clone())),
             journal,
+            index,
             address,
             roles,
             is_on_kafka,
@@ -192,6 +201,7 @@ impl HealthSource for HealthMonitor {
             recovering: progress.recovery.is_some(),
             log_clock_ahead_seconds: progress.log_ahead as f64 / 1000.0,
             replica_trouble: self.watchdog.unready_reason().unwrap_or_default().into(),
+            index_trouble: self.index.trouble().unwrap_or_default(),
         })
     }
 }

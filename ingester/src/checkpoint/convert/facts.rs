@@ -27,7 +27,7 @@ pub fn import_facts(facts: state::Facts) -> FactBlock {
 }
 
 /// A checkpoint has one flat message for all kinds of facts, of which each kind uses a few fields.
-fn export_fact(Fact { run, place, kind }: Fact) -> state::Fact {
+fn export_fact(Fact { run, place, kind, .. }: Fact) -> state::Fact {
     let plain = |kind: Kind| state::Fact { kind: kind.into(), run: Some(run.into()), place, ..Default::default() };
     let with_detail = |kind, pod_uid, detail: Proto<RunDetail>| state::Fact {
         pod_uid,
@@ -104,7 +104,7 @@ fn import_fact(fact: state::Fact) -> Fact {
         Kind::FoundSucceeded => FactKind::FoundSucceeded,
         Kind::FoundFailed => FactKind::FoundFailed { cause: cause() },
     };
-    Fact { run: import_id(run), place, kind }
+    Fact { run: import_id(run), place, kind, context: Default::default() }
 }
 
 /// The checkpoint's message for an entry of the outbox is called `Effects`.

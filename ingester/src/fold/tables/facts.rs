@@ -43,7 +43,7 @@ impl PendingFacts {
 
     /// Adds a fact about a job that has had no run.
     pub fn add_without_run(&mut self, queue: &Name, job_set: &Name, job: JobId, kind: FactKind) {
-        self.block(queue, job_set).facts.push(Fact { run: job.run(0), place: 0, kind });
+        self.block(queue, job_set).facts.push(Fact::without_run(job, kind));
     }
 
     /// Records the submission of `count` consecutive jobs. If they follow those of the last fact, that fact grows.
@@ -55,7 +55,7 @@ impl PendingFacts {
             {
                 *earlier += count;
             }
-            _ => facts.push(Fact { run: first.run(0), place: 0, kind: FactKind::Submitted { count } }),
+            _ => facts.push(Fact::without_run(first, FactKind::Submitted { count })),
         }
     }
 
@@ -80,7 +80,13 @@ impl PendingFacts {
             tx.batch.put(&Table::Facts.within(&set.queue, &set.name).number(position), &block);
             let by_submission = block.facts.chunk_by(|fact, next| fact.submission() == next.submission());
             mentioned.extend(by_submission.map(|facts| facts[0].submission()));
+            if let Some(effects) = &mut tx.effects {
+                effects.facts.push((set.clone(), block));
+            }
             job_sets.push((set.queue, set.name));
+        }
+        if let Some(effects) = &mut tx.effects {
+            record.principal.clone_into(&mut effects.principal);
         }
 
         // Pruning finds a submission's later blocks through these rows, and its first block by its position.

@@ -35,6 +35,9 @@ impl SubmissionTables {
         tx.batch.put(&SubmissionRow::key(record.id), &SubmissionRow { time, record: record.bytes });
         self.uncommitted_records.insert(record.id);
         let submission = Arc::new(Submission { time, owner: record.principal.to_owned(), submit });
+        if let Some(effects) = &mut tx.effects {
+            effects.submission = Some((record.id, submission.clone()));
+        }
         tx.stored.database().submissions().insert(record.id, submission, record.bytes.len());
     }
 

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use muster_client::v1::Record;
-use muster_log::AccessMode;
-use muster_model::job_reference::JobReference;
-use muster_query::history::find_in_journal;
+use muster_log::{AccessMode, Log};
+use muster_model::job_reference::{JobOrArray, JobReference};
+use muster_query::history::find_job;
+use muster_query::past::Viewer;
+use muster_replay::Until;
 use muster_replay::dump::{JournalDump, RecordFilter};
 
 use crate::args::{PeriodArgs, StorageArgs};
@@ -53,7 +55,7 @@ impl DumpArgs {
         let Self { storage, period, kinds, principal, queue, job_set, job, follow, show_environment } = self;
         let log = storage.open_log(AccessMode::Read)?;
         let mut progress = ProgressDisplay::new("records read");
-        let job = job.map(|reference| find_in_journal(&*log, None, &reference)).transpose()?;
+        let job = job.map(|reference| resolve(&reference, &storage, &*log, &mut progress)).transpose()?;
         let filter = RecordFilter { kinds, principal, queue, job_set, job };
         let mut dump = JournalDump::new(&*log, filter, period.to_period(), show_environment)?;
         let mut position = log.base();
@@ -85,4 +87,20 @@ fn parse_record_kind(text: &str) -> Result<String, String> {
     let names = || Record::kinds().iter().map(|(_, name)| name.clone());
     let found = names().find(|name| name.eq_ignore_ascii_case(&text.replace(['-', '_'], "")));
     found.ok_or_else(|| format!("the kinds are {}", names().collect::<Vec<_>>().join(", ")))
+}
+
+/// A job's full id needs no index, so it also works on a journal that was altered.
+fn resolve(
+    reference: &JobReference,
+    storage: &StorageArgs,
+    log: &dyn Log,
+    progress: &mut ProgressDisplay,
+) -> Result<JobOrArray> {
+    if let (Some(job @ JobOrArray::Job(_)), None) = (reference.full_id(), reference.index()) {
+        return Ok(job);
+    }
+    let directory = storage.data.join(muster_index::DIRECTORY_NAME);
+    let index =
+        muster_index::open_or_build(&directory, log, None, Until::End, |done, total| progress.set(done, total))?;
+    Ok(index.read(|view| find_job(view, &Viewer::unlimited(), reference))?)
 }
