@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from harness import command_job, submit
 from steps import enter, region, visit
+from usability import all_faults
 
 PLAIN = {"cpu": 8, "memory": "8Gi"}
 WITH_GPUS = {**PLAIN, "nvidia.com/gpu": 4}
@@ -77,6 +78,7 @@ def test_a_large_fleet_without_gpus(server, tmp_path, page):
     expect(page.locator(":focus")).to_have_accessible_name("Node-001: 100% of CPU allocated")
     page.keyboard.press("End")
     expect(region(page, "Node-299")).to_be_visible()
+    assert not all_faults(page)
     for text, found in [("nODE-01 ", 10), (" name=node-123", 1)]:
         enter(page, "Name or label", text)
         expect(squares(page)).to_have_count(found)

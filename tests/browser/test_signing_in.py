@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from harness import Server, command_job, muster, submit
 from provider import AUDIENCE, Provider
 from steps import button, enter, job_ids, region, visit
+from usability import all_faults
 
 
 def form(page):
@@ -64,6 +65,7 @@ def test_a_reader_sees_one_queue_and_is_told_of_losing_it(guarded, page):
     expect(page.get_by_role("button", name="Go on as")).to_have_count(0)
     enter(page, "Password", "wrong")
     expect(page.get_by_role("alert")).to_contain_text("password")
+    assert not all_faults(page)
     enter(page, "Password", "pässword")
     expect(job_ids(page)).to_have_text([guarded.shared])
     expect(region(page, "Time")).to_have_count(0)
@@ -79,6 +81,7 @@ def test_a_reader_sees_one_queue_and_is_told_of_losing_it(guarded, page):
 
     guarded.put_queue("update", "shared", watchers=[])
     expect(region(page, "Your access")).to_contain_text("You may no longer watch the queue shared")
+    assert not all_faults(page)
     page.reload()
     expect(region(page, "Your access")).to_contain_text("If jobs are missing, ask their queue's owner")
 

@@ -83,6 +83,10 @@ type Node = Message<Schema.MusterV1Node, "name" | "pool">;
 
 export type NodeStatus = Message<Schema.MusterV1NodeStatus, "executor", { node: Node }>;
 
+export type UsageRow = Message<Schema.MusterV1UsageRow, "resource" | "unit">;
+
+export type UsageReport = Message<Schema.MusterV1UsageReport, never, { rows?: UsageRow[] }>;
+
 export type RoleHealth = Message<Schema.MusterV1RoleHealth, "role">;
 
 export type Health = Message<Schema.MusterV1CellHealth, never, { roles?: RoleHealth[] }>;

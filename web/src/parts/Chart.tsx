@@ -72,7 +72,7 @@ export function Chart({ title, data, lines, format, height = 150, top = 0 }: Pro
       cursor: { y: false, drag: { x: false, y: false } },
       scales: { y: { range: (_, __, most) => [0, Math.max((most ?? 0) * 1.05, latest.current.top) || 1] } },
       axes: [
-        { ...axis, grid: { show: false }, size: 24, space: 56, values: CLOCK },
+        { ...axis, grid: { show: false }, size: 24, space: 72, values: CLOCK },
         { ...axis, grid: { stroke: colour("--line"), width: 1 }, size: 56, values: (_, ticks) => ticks.map(format) },
       ],
       series: [{}, ...lines.map(series)],

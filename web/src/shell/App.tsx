@@ -7,6 +7,7 @@ import { JobView } from "../views/job/JobView";
 import { JobsView } from "../views/jobs/JobsView";
 import { NodesView } from "../views/nodes/NodesView";
 import { OverviewView } from "../views/overview/OverviewView";
+import { UsageView } from "../views/usage/UsageView";
 import { AccessNotice } from "./AccessNotice";
 import { StaleBanner } from "./Connection";
 import { Header } from "./Header";
@@ -53,6 +54,7 @@ function View({ path }: { path: string }) {
   if (job) return <JobView id={job} />;
   if (path === "/jobs") return <JobsView />;
   if (path === "/nodes") return <NodesView />;
+  if (path === "/usage") return <UsageView />;
   if (path === "/") return <OverviewView />;
   return (
     <Empty title="There is no such page">

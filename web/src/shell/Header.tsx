@@ -14,6 +14,7 @@ const SECTIONS = [
   { path: "/", label: "Overview" },
   { path: "/jobs", label: "Jobs" },
   { path: "/nodes", label: "Nodes" },
+  { path: "/usage", label: "Usage" },
 ];
 
 export function Header({ onSignIn }: { onSignIn: () => void }) {

@@ -7,10 +7,10 @@ import { RETRY_PAUSE } from "../api/freshness";
 import { type Moment, MomentContext, useGet, useMayViewCluster } from "../api/live";
 import type { Rewinding, Trends } from "../api/types";
 import { number, time } from "../format";
+import { MomentField } from "../parts/MomentField";
 import { Answer } from "../parts/Notices";
 import { change, replace, useRoute } from "../route";
 import { LiveSign } from "./Connection";
-import { MomentField } from "./MomentField";
 
 /** Each moment costs the server a fold, so the control waits for the user to settle on one. */
 const SETTLE_MILLISECONDS = 350;
@@ -105,7 +105,7 @@ function Chooser({ at }: { at?: number }) {
         value={shown ? shown / 1000 : now}
         onChange={(event) => setDraft(event.target.valueAsNumber * 1000)}
       />
-      <MomentField moment={shown} onChoose={(moment) => goTo(moment, at)} />
+      <MomentField label="Moment" moment={shown} onChoose={(moment) => goTo(moment, at)} />
     </>
   );
 }

@@ -5,7 +5,7 @@ import { amount, CPU, counted, GPU, MEMORY, percent, resourceLabel, resourcesIn 
 import { Card, Facts, Use } from "../../parts/Figures";
 import { type Column, Table } from "../../parts/Table";
 import { linkTo, linkWith } from "../../route";
-import { fractionUsed, keyOf, whyClosed } from "./status";
+import { allocatedOn, fractionUsed, keyOf, whyClosed } from "./status";
 
 const WORST_LISTED = 8;
 
@@ -59,7 +59,7 @@ export function NodeDetails({
 }
 
 function OneNode({ status }: { status: NodeStatus }) {
-  const { node, executor, allocated, strandedGpus, sharedGpus = [], runs = 0 } = status;
+  const { node, executor, strandedGpus, sharedGpus = [], runs = 0 } = status;
   const jobs = linkTo("/jobs", { node: node.name, cluster: executor, state: runs ? "leased,pending,running" : "" });
   const labels = Object.entries(node.labels ?? {}).map((label) => <div key={label[0]}>{label.join("=")}</div>);
   return (
@@ -82,7 +82,7 @@ function OneNode({ status }: { status: NodeStatus }) {
             <Use
               key={name}
               resource={name}
-              allocated={allocated?.[name]}
+              allocated={allocatedOn(status, name)}
               capacity={node.capacity?.[name]}
               stranded={name === GPU ? strandedGpus : 0}
             />,

@@ -110,7 +110,7 @@ function Fleet({ nodes }: { nodes: NodeStatus[] }) {
         <div className="fields">
           <Choice
             label="Fill by"
-            options={{ "": "Scarcest resource", ...Object.fromEntries(resources.map((it) => [it, resourceLabel(it)])) }}
+            options={{ "": "The scarcest", ...Object.fromEntries(resources.map((it) => [it, resourceLabel(it)])) }}
             {...setting("resource", resource)}
           />
           <Choice

@@ -5,10 +5,14 @@ import { amount, GPU, percent, resourceLabel } from "../../format";
 
 export const keyOf = ({ executor, node }: NodeStatus) => `${executor}\0${node.name}`;
 
+/** No job asks for `pods`, but each run takes one. */
+export const allocatedOn = ({ allocated, runs = 0 }: NodeStatus, resource: string) =>
+  allocated?.[resource] ?? (resource === "pods" ? 1000 * runs : 0);
+
 /** Returns the part of a resource that is in use, or nothing if the node has none of it. */
-export function fractionUsed({ node, allocated }: NodeStatus, resource: string): number | undefined {
-  const capacity = node.capacity?.[resource];
-  return capacity ? (allocated?.[resource] ?? 0) / capacity : undefined;
+export function fractionUsed(status: NodeStatus, resource: string): number | undefined {
+  const capacity = status.node.capacity?.[resource];
+  return capacity ? allocatedOn(status, resource) / capacity : undefined;
 }
 
 /** Returns the resource of which the node has the smallest part left, since that decides what still fits on it. */

@@ -86,7 +86,7 @@ export function Capacity({ clusters }: { clusters: Cluster[] }) {
       aside={unlisted > 0 && <a href={linkTo("/nodes")}>{counted(unlisted, "more cluster")}</a>}
     >
       {rows.length ? (
-        <div className="capacity">
+        <div className="stacks capacity">
           <Table
             label="Pools and clusters"
             columns={[...COLUMNS, ...resourcesShown(clusters).map(resourceColumn)]}

@@ -77,7 +77,11 @@ export function Queues({ queues, shares }: { queues: Queue[]; shares: Share[] })
   rows.sort((one, other) => load(other) - load(one));
   return (
     <Card title="Queues">
-      {rows.length > 0 && <Table label="Queues" columns={COLUMNS} rows={rows} rowId={({ name }) => name} />}
+      {rows.length > 0 && (
+        <div className="stacks">
+          <Table label="Queues" columns={COLUMNS} rows={rows} rowId={({ name }) => name} />
+        </div>
+      )}
       {!rows.length && !mayViewCluster && (
         <Empty title="No queue that you may watch">Ask a queue's owner for the verb "watch".</Empty>
       )}

@@ -38,7 +38,9 @@ const COLUMNS: Column<RoleHealth>[] = [
 export function Roles({ roles = [] }: Health) {
   return (
     <Card title="Roles">
-      <Table label="Roles" columns={COLUMNS} rows={roles} rowId={({ role }) => role} />
+      <div className="stacks roles">
+        <Table label="Roles" columns={COLUMNS} rows={roles} rowId={({ role }) => role} />
+      </div>
     </Card>
   );
 }

@@ -2,7 +2,7 @@
 
 import { useEffect, useRef } from "react";
 
-/** A date passes through many others while it is typed, and each would cost the server a fold. */
+/** A date passes through many others while it is typed, and each would make work for the server. */
 const SETTLE_MILLISECONDS = 900;
 
 /** As a datetime-local field spells it. */
@@ -16,13 +16,14 @@ function objectionTo(moment = 1): string {
   return moment > 0 ? "" : "That moment is too long ago.";
 }
 
-/** All times are in milliseconds since 1970, and the present is `undefined`. */
+/** All times are in milliseconds since 1970, and an empty field is `undefined`. */
 interface Props {
+  label: string;
   moment?: number;
   onChoose: (moment: number | undefined) => void;
 }
 
-export function MomentField({ moment, onChoose }: Props) {
+export function MomentField({ label, moment, onChoose }: Props) {
   const input = useRef<HTMLInputElement>(null);
   const lastTyped = useRef<number>(undefined);
   const timer = useRef(0);
@@ -48,7 +49,7 @@ export function MomentField({ moment, onChoose }: Props) {
     <input
       ref={input}
       type="datetime-local"
-      aria-label="Moment"
+      aria-label={label}
       step={1}
       max="9999-12-31T23:59:59"
       onChange={({ target }) => {
