@@ -79,6 +79,7 @@ spec:
             - {name: TMPDIR, value: /data}
           # For checkpoints: MUSTER_CHECKPOINTS=s3://BUCKET/FOLDER and the AWS_* variables. For jobs' secrets also
           # MUSTER_SECRETS=s3://BUCKET/OTHER and MUSTER_SECRETS_KEY=/etc/muster-auth/key, with that file in muster-auth.
+          # For an archive also MUSTER_ARCHIVE=s3://BUCKET/ARCHIVE, and to keep Kafka small MUSTER_LOG_RETENTION=7d.
           envFrom:
             - secretRef: {name: muster-checkpoints, optional: true}
           ports:

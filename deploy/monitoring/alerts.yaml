@@ -122,3 +122,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} could not write a checkpoint."
           description: A new replica folds more of the journal until one succeeds. The replica's log has the cause.
+      - alert: MusterArchiveFailing
+        expr: muster_archive_failing == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write the archive, or has found it damaged."
+          description: muster status on that replica has the cause. The cell goes on, and its log drops nothing that the archive lacks.
+      - alert: MusterArchiveBehind
+        expr: muster_archive_behind_seconds > 1800
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The archive of {{ $labels.job }} has lacked records for {{ $value | humanizeDuration }}."
+          description: Losing the log would lose those. Check the store's speed, or raise this limit above --archive-interval.

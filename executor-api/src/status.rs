@@ -16,7 +16,7 @@ pub fn to_status(error: Error) -> Status {
         }
         Error::NeedsUpgrade { .. } => Status::failed_precondition(message),
         Error::Pruned(_) | Error::UnknownEvent(_) => Status::out_of_range(message),
-        Error::Log(muster_log::Error::Unavailable(_))
+        Error::Log(muster_log::Error::Unavailable(_) | muster_log::Error::ArchiveUnavailable { .. })
         | Error::Refused(Refusal::WriterBehind)
         | Error::Behind
         | Error::Stopping => Status::unavailable(message),

@@ -72,7 +72,9 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         matches!(
             self,
-            Self::Log(muster_log::Error::Unavailable(_)) | Self::Refused(Refusal::WriterBehind) | Self::Behind
+            Self::Log(muster_log::Error::Unavailable(_) | muster_log::Error::ArchiveUnavailable { .. })
+                | Self::Refused(Refusal::WriterBehind)
+                | Self::Behind
         )
     }
 }

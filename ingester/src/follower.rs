@@ -32,6 +32,8 @@ const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 /// Takes what the records of one batch did, and the state after them.
 type EffectSink = Box<dyn FnMut(Vec<RecordEffects>, &Arc<Snapshot>) + Send>;
 
+const ARCHIVE_RETRY_PAUSE: Duration = Duration::from_secs(2);
+
 /// Reads the log and folds it. [`Follower::run`] blocks, and needs a thread of its own.
 pub struct Follower {
     log: Arc<dyn Log>,
@@ -98,6 +100,12 @@ impl Follower {
     /// records than this replica has. After either, the state is compared with the log again.
     fn read(&mut self) -> Result<Vec<LogEntry>, Error> {
         self.reader.next_batch(STOP_CHECK_INTERVAL).or_else(|error| {
+            // A replica that is behind what the log has dropped needs the archive, and waits until that answers.
+            if let muster_log::Error::ArchiveUnavailable { .. } = error {
+                tracing::warn!("reading the journal is interrupted: {error}");
+                std::thread::sleep(ARCHIVE_RETRY_PAUSE);
+                return Ok(Vec::new());
+            }
             self.check_same_journal()?;
             Err(error.into())
         })

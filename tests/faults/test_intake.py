@@ -96,7 +96,7 @@ def test_a_topic_that_loses_messages_makes_no_job_twice(cell, how):
     assert (count(server), count(server, queue="default", jobSet="new")) == (51 + len(new), 1 + len(new))
 
 
-def test_a_shortened_topic_is_refused_loudly_where_only_the_archive_could_tell(tmp_path, cell):
+def test_a_shortened_topic_is_refused_loudly_where_only_the_earlier_journal_could_tell(tmp_path, cell):
     server, topics = cell
     topics.send(*(request(job_set=f"set-{index}") for index in range(3)))
     topics.receipts(3)
@@ -108,7 +108,7 @@ def test_a_shortened_topic_is_refused_loudly_where_only_the_archive_could_tell(t
     muster("log", "copy", "--data", tmp_path / "cut", "--to", server.storage[3])
     refill(topics, [*old[:2], {"value": request(job_set="new")}])
     server.start()
-    assert ["archive" in it.get("error", "") for it in topics.receipts(6)[3:]] == [True, True, False]
+    assert ["journal began" in it.get("error", "") for it in topics.receipts(6)[3:]] == [True, True, False]
     assert count(server) == 4
 
 

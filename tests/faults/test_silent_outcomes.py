@@ -67,19 +67,19 @@ def test_a_watch_that_resumes_before_pruned_events_fails_and_one_from_the_beginn
         assert kinds[4:] == ["running", "cancelling", "cancelled"] and watch.wait() == 0
 
 
-def test_a_history_or_a_dump_that_reaches_into_the_archive_says_so(up, tmp_path):
+def test_a_history_or_a_dump_that_reaches_before_a_shortened_copy_says_so(up, tmp_path):
     (old,) = submit(up, command_job("true"), flags=["--wait"])
     position = up.status()["position"]
     (new,) = submit(up, command_job("true"), flags=["--wait"])
     up.stop()
     muster("log", "copy", *up.storage, "--to", "embedded", "--to-data", tmp_path / "cut", "--from", position)
     history = ["history", "--data", tmp_path / "cut"]
-    assert "archive" in muster(*history, "job", old, status=1).stderr
+    assert "made from" in muster(*history, "job", old, status=1).stderr
     assert "succeeded" in muster(*history, "job", new).stdout
     partial = muster(*history, "job-set", "default", "set", status=1)
     assert new in partial.stdout and f"--since {position + 1}" in partial.stderr
     assert muster(*history, "job-set", "default", "set", "--since", position + 1).stdout == partial.stdout
-    assert "archive" in muster("log", "dump", "--data", tmp_path / "cut", "--since", 1, status=1).stderr
+    assert "made from" in muster("log", "dump", "--data", tmp_path / "cut", "--since", 1, status=1).stderr
 
 
 @pytest.mark.parametrize("flags", [[], ["--since", "6"], ["--until", "6"], ["--kind", "claim"]])

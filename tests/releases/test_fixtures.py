@@ -101,6 +101,14 @@ def test_the_checkpoint_alone_gives_the_same(kept):
     assert_whole_and_working(kept, kept / "restored", is_restored=True)
 
 
+def test_the_archive_alone_gives_the_same(kept):
+    if not (kept / "archive").exists():
+        # Release 0.1.0 had no archive, so this release makes one of its journal.
+        Server(kept / "data", "embedded", "--archive", kept / "archive").stop()
+    muster("log", "restore", "--data", kept / "restored", "--archive", kept / "archive")
+    assert_whole_and_working(kept, kept / "restored", is_restored=True)
+
+
 def test_a_crash_between_moving_the_old_state_away_and_the_new_one_in_hides_neither(tmp_path):
     kept = unpack_with_answers(FIXTURES / "0.1.0.tar.gz", tmp_path)
     data = kept / "data"

@@ -74,7 +74,7 @@ def keep(name: str, folder: Path) -> None:
     with Server(folder / "data") as server:
         live_a_little(server)
     flags = ["--checkpoints", str(folder / "checkpoints"), "--checkpoint-interval", "1s", "--checkpoints-kept", "1"]
-    with Server(folder / "data", "embedded", *flags) as server:
+    with Server(folder / "data", "embedded", *flags, "--archive", folder / "archive") as server:
         eventually(lambda: list(folder.glob("checkpoints/*.checkpoint")), "a checkpoint")
         (folder / "answers.json").write_text(json.dumps(answers(server)))
         middle = server.status()["position"] // 2

@@ -105,6 +105,8 @@ def test_each_alert_fires_on_its_trouble_and_not_without(tmp_path):
         "muster_log_clock_ahead_seconds{}": ("0.2x70", "-3600x70"),
         'muster_turned_away_total{cause="connections"}': ("5x70", "0+1x70"),
         "muster_retries_total{}": ("0+1x70", "0+60x70"),
+        "muster_archive_failing{}": ("0x68 1 0", "1x70"),
+        "muster_archive_behind_seconds{}": ("50x70", "0+60x70"),
         "muster_checkpoint_failures_total{}": ("0x70", "0+1x70"),
     }
     inputs = [

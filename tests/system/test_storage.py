@@ -2,46 +2,13 @@
 
 import json
 import shutil
-import socket
 import subprocess
-import sys
 
-import boto3
-import pytest
-
-from harness import Server, command_job, json_lines, lasting_address, log_location, muster, submit
+from harness import Server, command_job, json_lines, log_location, muster, submit
 from rig import eventually
 from topics import Topics
 
 OFTEN = "--checkpoint-interval", "200ms", "--checkpoints-kept", 2
-
-
-def is_listening(*address):
-    with socket.socket() as probe:
-        return probe.connect_ex(address) == 0
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    address = lasting_address()
-    host, port = address.split(":")
-    store = subprocess.Popen([sys.executable, "-m", "moto.server", "-H", host, "-p", port], stderr=subprocess.DEVNULL)
-    try:
-        eventually(lambda: is_listening(host, int(port)), "the store", 120)
-        settings = {
-            "ACCESS_KEY_ID": "id",
-            "SECRET_ACCESS_KEY": "secret",
-            "DEFAULT_REGION": "us-east-1",
-            "ALLOW_HTTP": "true",
-        }
-        for name, value in {**settings, "ENDPOINT_URL": f"http://{address}"}.items():
-            monkeypatch.setenv(f"AWS_{name}", value)
-        monkeypatch.setenv("NO_PROXY", host)
-        monkeypatch.setenv("no_proxy", host)
-        yield boto3.resource("s3").create_bucket(Bucket="checkpoints")
-    finally:
-        store.kill()
-        store.wait()
 
 
 def run_and_checkpoint(server, names):
@@ -57,7 +24,7 @@ def run_and_checkpoint(server, names):
 
 
 def test_a_new_replica_starts_from_a_checkpoint_in_s3(tmp_path, bucket):
-    flags = "--checkpoints", "s3://checkpoints/cell"
+    flags = "--checkpoints", f"s3://{bucket.name}/cell"
     with Server(tmp_path / "old", "kafka", *flags, *OFTEN, command="up") as old:
         for _ in range(3):
             run_and_checkpoint(old, lambda: [each.key for each in bucket.objects.all()])
@@ -141,5 +108,5 @@ def test_a_copy_from_a_position_begins_with_the_state_there(tmp_path, log):
     assert copied["beginsAfter"] == {"position": cut["position"], "hash": cut["hash"]}
     with Server(tmp_path / "new", location, command="up") as new:
         assert new.history() == events and new.replay("--at", end["position"]) == end
-        assert "archive" in muster("replay", *new.storage, "--at", cut["position"] - 1, status=1).stderr
+        assert "made from" in muster("replay", *new.storage, "--at", cut["position"] - 1, status=1).stderr
         assert new.run("run", "echo", "on").stdout == "on\n"

@@ -35,4 +35,16 @@ pub(crate) trait LogBackend: Send + Sync {
     /// Opens a reader whose entries have slots as their positions. An original time counts only up to the slot
     /// `copied_through`, so that no later writer can choose a record's time.
     fn read_after(&self, slot: u64, copied_through: u64) -> Result<Box<dyn LogReader>, Error>;
+
+    /// Returns the last slot that has been dropped, or 0.
+    fn dropped_through(&self) -> Result<u64, Error>;
+
+    /// Frees the space of the slots up to this one, which must not be the last. The start note must be written first.
+    fn drop_through(&self, slot: u64) -> Result<(), Error>;
+
+    /// Returns the bytes that [`Self::write_start_note`] was last given.
+    fn read_start_note(&self) -> Result<Option<Vec<u8>>, Error>;
+
+    /// Durably keeps a few bytes beside the slots. `start_note.rs` says what they hold.
+    fn write_start_note(&self, note: &[u8]) -> Result<(), Error>;
 }

@@ -17,12 +17,25 @@ pub enum Error {
     /// Records that were acknowledged are missing or cannot be read.
     #[error("the log is damaged: {0}")]
     Damaged(String),
+    /// The archive's store has refused a call or has not answered, which may pass.
+    #[error("cannot use the archive in {location}: {cause}")]
+    ArchiveUnavailable { location: String, cause: String },
+    /// A file of the archive is missing, or does not hold what was written.
+    #[error("the archive in {location} is damaged: {cause}")]
+    ArchiveDamaged { location: String, cause: String },
 }
 
 impl Error {
     /// Returns the error for an append to a log that was opened for reading.
     pub(crate) fn read_only() -> Self {
         Self::Unusable("the log was opened for reading only".into())
+    }
+
+    /// Returns the error for a read of records that the journal has never had, since it was made from a state.
+    pub(crate) fn before_base(base: u64) -> Self {
+        Self::Unusable(format!(
+            "the journal begins after position {base}; what came before is only in the journal that it was made from"
+        ))
     }
 }
 

@@ -10,8 +10,9 @@ use muster_model::config::is_topic_name;
 use crate::backend::LogBackend;
 use crate::durable::DurableLog;
 use crate::embedded::EmbeddedBackend;
+use crate::joined::JoinedLog;
 use crate::kafka::{KafkaBackend, KafkaCluster, KafkaSettings};
-use crate::{AccessMode, BaseCheckpoint, Completeness, CopyWriter, Error, Log};
+use crate::{AccessMode, ArchiveLink, BaseCheckpoint, Completeness, CopyWriter, Error, Log};
 
 /// Kafka allows 249 characters in a topic's name, and the longest suffix needs some of them.
 const MAX_PREFIX_BYTES: usize = 200;
@@ -33,7 +34,34 @@ impl LogLocation {
 
     /// Opens the log. `data` matters only to the embedded log, and `settings` only to Kafka. This blocks.
     pub fn open_with(&self, data: &Path, access: AccessMode, settings: &KafkaSettings) -> Result<Arc<dyn Log>, Error> {
-        Ok(Arc::new(DurableLog::open(self.backend(data, access, settings)?)?))
+        self.open_with_archive(data, access, settings, None)
+    }
+
+    /// Opens the log, and looks in `archive` for any records that it has dropped. Without that, or if they are not
+    /// there, they are read from the archive that the log itself names. This blocks.
+    pub fn open_with_archive(
+        &self,
+        data: &Path,
+        access: AccessMode,
+        settings: &KafkaSettings,
+        archive: Option<&str>,
+    ) -> Result<Arc<dyn Log>, Error> {
+        let live = DurableLog::open(self.backend(data, access, settings)?)?;
+        Ok(Arc::new(JoinedLog::new(live, archive)?))
+    }
+
+    /// Begins to fill this log, which must be empty, with the archive's records after `left_through` and up to
+    /// `last_position`. Earlier ones are read from the archive, as if the log had dropped them.
+    pub fn begin_after_archive(
+        &self,
+        data: &Path,
+        settings: &KafkaSettings,
+        archive: ArchiveLink,
+        left_through: u64,
+        last_position: u64,
+    ) -> Result<CopyWriter, Error> {
+        let backend = self.backend(data, AccessMode::Write, settings)?;
+        CopyWriter::begin_after_archive(backend, archive, left_through, last_position)
     }
 
     /// Begins to fill this log, which must be empty, with a copy of another journal that ends at `last_position`. With

@@ -18,6 +18,7 @@ use futures_util::future::BoxFuture;
 
 use crate::error::Error;
 use crate::limits::MAX_RECORD_BYTES;
+use crate::start_note::ArchiveLink;
 
 /// How long a reader waits for records that are known to exist.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -41,10 +42,16 @@ pub trait Log: Send + Sync {
     /// Opens a reader whose first record is the one after `position`.
     fn read_after(&self, position: u64) -> Result<Box<dyn LogReader>, Error>;
 
+    /// Returns the record at `position`, which must exist.
+    fn entry_at(&self, position: u64) -> Result<LogEntry, Error> {
+        Ok(self.read_after(position - 1)?.next_nonempty_batch()?.swap_remove(0))
+    }
+
     /// Returns the position before the log's first record.
     ///
-    /// That is 0, unless the journal's past was archived. The log then begins with a checkpoint (the whole state as one
-    /// file), which stands for all records up to this position.
+    /// That is 0, unless the journal was made from a state, as a shortened copy is. The log then begins with a
+    /// checkpoint (the whole state as one file), which stands for all records up to this position. Dropping records
+    /// that are in the archive does not move the base, since they can still be read.
     fn base(&self) -> u64 {
         0
     }
@@ -58,6 +65,24 @@ pub trait Log: Send + Sync {
     /// The other journal may have had later records, which this one lacks.
     fn restored_at(&self) -> Option<u64> {
         None
+    }
+
+    /// Returns the position up to which records are read from the archive, or [`Log::base`] if none are. This may block
+    /// for a round trip.
+    fn dropped_through(&self) -> Result<u64, Error> {
+        Ok(self.base())
+    }
+
+    /// Returns the archive to which the log referred when it was opened, if it had dropped records by then.
+    fn archive_link(&self) -> Option<&ArchiveLink> {
+        None
+    }
+
+    /// Notes where the archive is, and then frees the space of any records up to `position` that the log still holds.
+    ///
+    /// The caller vouches that the archive has those records and the one after them, by which the archive is recognised.
+    fn drop_through(&self, _position: u64, _archive: &ArchiveLink) -> Result<(), Error> {
+        Err(Error::read_only())
     }
 }
 

@@ -162,7 +162,7 @@ fn a_copy_keeps_positions_times_and_its_checkpoint_and_opens_only_when_whole(pla
     assert!(read_back == checkpoint);
     assert_eq!(read(&mut *log.read_after(40).unwrap(), 5)[..4], entries);
     assert!(read(&mut *log.read_after(44).unwrap(), 1)[0].time > 1 << 40);
-    assert!(log.read_after(39).err().unwrap().to_string().contains("archive"));
+    assert!(log.read_after(39).err().unwrap().to_string().contains("begins after position 40"));
 }
 
 fn a_long_copy_ends_although_it_runs_in_a_task(place: TestLocation) {

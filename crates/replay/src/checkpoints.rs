@@ -12,14 +12,13 @@ use std::path::Path;
 
 use bytes::{Buf, Bytes};
 use muster_ingester::{Checkpoint, Progress, Snapshot, chain};
-use muster_log::{Log, private};
+use muster_log::{BlobStore, Log, private};
 use muster_model::{Position, Time};
 use object_store::path::Path as Key;
 use object_store::{ObjectMeta, ObjectStoreExt, WriteMultipart};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::blob_store::BlobStore;
 use crate::error::Error;
 use crate::until::Until;
 
@@ -179,6 +178,18 @@ impl CheckpointStore {
             file.belongs_to(&identity) && file.position > log.base() && until.includes(file.position, file.time)
         });
         Ok(files)
+    }
+
+    /// Returns the position of the newest checkpoint whose heading agrees with the journal, or 0.
+    pub(crate) fn newest_position(&self, log: &dyn Log) -> Result<Position, Error> {
+        for file in self.candidates(log, Until::End)? {
+            if let Ok(checkpoint) = self.read(&file)
+                && chain::mismatch(log, &checkpoint.progress)?.is_none()
+            {
+                return Ok(checkpoint.progress.position);
+            }
+        }
+        Ok(0)
     }
 
     /// Unpacks into `directory` the newest sound checkpoint of this journal within `until`. Returns whether there was

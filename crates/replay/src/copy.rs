@@ -51,7 +51,7 @@ impl Destination<'_> {
     }
 
     /// Reads the whole new log back, and fails unless it begins and ends as expected.
-    fn verify(&self, expected: Copied) -> Result<Copied, Error> {
+    fn verify(&self, expected: Copied, mut on_progress: impl FnMut(Position, Position)) -> Result<Copied, Error> {
         let log = self.location.open_with(self.data, AccessMode::Read, self.settings)?;
         let mut base = Progress::default();
         if log.base() > 0 {
@@ -60,7 +60,7 @@ impl Destination<'_> {
             // Unpacking the checkpoint reads and checks all of it.
             checkpoint.restore(&tempfile::tempdir()?.path().join("state"))?;
         }
-        let actual = visit_records(&*log, &base, expected.position, |_| Ok(()))?;
+        let actual = visit_records(&*log, &base, expected.position, report_to(&mut on_progress, expected.position))?;
         if actual == expected { Ok(expected) } else { Err(Error::BadCopy) }
     }
 }
@@ -79,7 +79,7 @@ pub struct Copied {
 /// Copies the journal, and reads the copy back.
 ///
 /// With `from`, the copy begins with the state at that position, in place of the records up to there. `on_progress`
-/// gets the position reached and the position to reach.
+/// gets the position reached and the position to reach, first for the copying and then for the reading back.
 pub fn copy(
     source: &dyn Log,
     from: Option<Position>,
@@ -111,7 +111,7 @@ pub fn copy(
         Ok(writer.write(entries)?)
     })?;
     drop(writer);
-    destination.verify(copied)
+    destination.verify(copied, on_progress)
 }
 
 /// Replaces a journal that was lost. The new one begins with `state`, and has no record yet.
@@ -120,7 +120,7 @@ pub fn restore(state: &Snapshot, destination: &Destination) -> Result<Copied, Er
     let mut checkpoint = tempfile::tempfile()?;
     state.write_checkpoint(BufWriter::new(&mut checkpoint))?;
     drop(destination.create(position, checkpoint, position)?);
-    destination.verify(Copied { base: position, base_hash: hash, position, hash })
+    destination.verify(Copied { base: position, base_hash: hash, position, hash }, |_, _| ())
 }
 
 /// Whether the log is a backup on which no server has started yet. It may lack records, and then so may a copy of it.
@@ -132,14 +132,14 @@ pub fn is_untouched_backup(log: &dyn Log) -> Result<bool, Error> {
 ///
 /// This asks as `muster upgrade` does, with a record that every replica answers. So the log must be writable, and gains
 /// a record that changes nothing.
-pub fn check_unused(log: &dyn Log) -> Result<(), Error> {
+pub fn check_unused(log: &dyn Log, mut on_progress: impl FnMut(Position, Position)) -> Result<(), Error> {
     let base = progress_at_base(log)?;
     let end = log.end()?;
     if end == 0 || is_untouched_backup(log)? {
         return Ok(());
     }
     // Like every record, the question must carry the hash of the journal before it.
-    let hash = visit_records(log, &base, end, |_| Ok(()))?.hash;
+    let hash = visit_records(log, &base, end, report_to(&mut on_progress, end))?.hash;
     let seen = Progress { position: end, hash, level: 1, ..base };
     let question = encode_record(RecordId::generate(), &seen, "", Body::LevelQuery(LevelQuery {}));
     let asked_at = futures_executor::block_on(log.append(question))?;
@@ -178,8 +178,19 @@ fn require_checkpoint_level(source: &dyn Log, base: &Progress) -> Result<(), Err
     Ok(at_end.require_level(CHECKPOINT_LEVEL, "a copy to Kafka that begins with a state")?)
 }
 
+/// Returns a visitor for [`visit_records`] that only reports how far it has come towards `last`.
+pub(crate) fn report_to(
+    on_progress: &mut impl FnMut(Position, Position),
+    last: Position,
+) -> impl FnMut(&[LogEntry]) -> Result<(), Error> {
+    move |entries| {
+        on_progress(entries[entries.len() - 1].position, last);
+        Ok(())
+    }
+}
+
 /// Hands `visit` the records after `base` and up to `last`, batch by batch, and checks their hash chain.
-fn visit_records(
+pub(crate) fn visit_records(
     log: &dyn Log,
     base: &Progress,
     last: Position,

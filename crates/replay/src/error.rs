@@ -21,9 +21,12 @@ pub enum Error {
          A plain number is a position; seconds since 1970 take an @"
     )]
     TooShort { wanted: Position, end: Position },
-    /// The moment lies before the journal's *base*: the position whose state stands in for all earlier records, after
-    /// those have been moved to an archive.
-    #[error("the journal begins at position {base}, at {time}; what came before is in its archive")]
+    /// The moment lies before the journal's *base*: the position whose state stands in for all earlier records, in a
+    /// journal that was made from a state.
+    #[error(
+        "the journal begins with the state at position {base}, at {time}; \
+         what came before is only in the journal that it was made from"
+    )]
     Archived { base: Position, time: Time },
     /// Each record carries a hash of the journal as its writer had seen it, and one of these hashes does not match.
     #[error(
@@ -37,8 +40,8 @@ pub enum Error {
     #[error("the journal has no {0}")]
     Unknown(String),
     #[error(
-        "this history is partial: the journal begins after position {base}, and what came before is in its archive. \
-         Ask the archive for that, and pass --since {} for what is here",
+        "this history is partial: the journal begins after position {base}, and what came before is only in the \
+         journal that it was made from. Ask that one, and pass --since {} for what is here",
         base + 1
     )]
     PartlyArchived { base: Position },
@@ -50,6 +53,28 @@ pub enum Error {
     InUse(String),
     #[error("the copy differs from its source; delete it and copy again")]
     BadCopy,
+    #[error(
+        "the archive in {0} is of another journal. Check --data, --log and --archive, and give each journal a folder \
+         of its own"
+    )]
+    ForeignArchive(String),
+    /// The log and the archive are of one journal, and one of them has gone another way since some position.
+    #[error(
+        "the archive in {location} has another history than the log, as after a restore or a repair: {cause}. \
+         To go on with this log, keep that archive and give --archive a new folder. To go on with what the archive \
+         has, put the log aside and run `muster log restore --archive {location}`"
+    )]
+    ForkedArchive { location: String, cause: String },
+    #[error(
+        "the archive in {0} has a journal, and the log is absent or empty. Check --data and --log. If the log is lost, \
+         `muster log restore --archive {0}` brings it back. For a new journal, give --archive a new folder"
+    )]
+    OnlyArchiveLeft(String),
+    #[error(
+        "{damage}. Nothing has been restored. Put that file back, or pass --archive-through {sound_through} and give \
+         up what follows. Without --archive, the journal is restored from a state or a checkpoint"
+    )]
+    RestoreMeetsDamage { damage: muster_log::Error, sound_through: Position },
 }
 
 impl From<ChainMismatch> for Error {

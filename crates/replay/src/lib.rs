@@ -8,9 +8,10 @@
 //! state as one file, and the [`CheckpointStore`] lets a replay start from one.
 //!
 //! The other modules are behind `muster log`: [`dump`] shows records, [`copy`] makes a new journal from an old one or
-//! from a state, and [`repair`] mends a damaged log.
+//! from a state, and [`repair`] mends a damaged log. [`archive`] copies the journal out while a cell runs, lets the
+//! log drop what is copied, and restores a log from that.
 
-mod blob_store;
+pub mod archive;
 mod checkpoints;
 pub mod copy;
 pub mod dump;
@@ -21,9 +22,9 @@ pub mod repair;
 mod replayer;
 mod until;
 
-pub use blob_store::BlobStore;
 pub use checkpoints::{CheckpointFile, CheckpointStore};
 pub use error::Error;
+pub use muster_log::BlobStore;
 pub use past::PastStates;
 pub use period::Period;
 pub use replayer::{Replayed, ReplayedBatch, Replayer, replay, seed_state};

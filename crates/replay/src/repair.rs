@@ -2,16 +2,18 @@
 //!
 //! Each record builds on those before it, so none can be skipped, and the new log ends where the damage begins. If a
 //! state or a checkpoint is further on than that, the new log begins with that state instead. Then only the history
-//! before it is given up.
+//! before it is given up. An archive can do better, by supplying the damaged records themselves.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use muster_ingester::{Snapshot, chain};
+use muster_log::archive::{Archive, ArchiveLog};
 use muster_log::kafka::KafkaSettings;
-use muster_log::{Completeness, LogLocation, Salvage};
+use muster_log::{Completeness, Log, LogLocation, Salvage};
 use muster_model::{Position, array, require};
 use muster_proto::v1::record::Body;
 use muster_proto::v1::{JobSetCount, Record};
@@ -23,6 +25,8 @@ use crate::error::Error;
 
 /// A repair that has been worked out and not yet made.
 pub struct RepairPlan<'a> {
+    /// The records to copy into the new log: the intact ones, or more with the help of the archive.
+    records: Arc<dyn Log>,
     /// What can still be read of the damaged log.
     salvage: Salvage,
     /// The state to begin the new log with, if it is further on than the intact records.
@@ -32,17 +36,32 @@ pub struct RepairPlan<'a> {
 
 impl<'a> RepairPlan<'a> {
     /// Looks at the log in the data directory `data`, and changes nothing. `state` is the furthest one that the
-    /// operator has.
-    pub fn new(data: &Path, state: Option<&'a Snapshot>) -> Result<Self, Error> {
-        let salvage = Salvage::open(data)?;
+    /// operator has. `on_progress` gets how many records have been read, and how many there may be.
+    pub fn new(
+        data: &Path,
+        archive: Option<&str>,
+        state: Option<&'a Snapshot>,
+        on_progress: impl FnMut(u64, u64),
+    ) -> Result<Self, Error> {
+        let salvage = Salvage::open(data, archive, on_progress)?;
         // If the log's very beginning is damaged, it has no identity, and no record that a replay could start from.
         let identity = chain::identity(&*salvage.intact).ok().flatten();
         let intact_through = if identity.is_some() { salvage.intact.end().unwrap_or(0) } else { 0 };
-        let state = state.filter(|state| {
-            let is_of_this_journal = identity.is_none_or(|identity| identity == state.progress.identity);
-            is_of_this_journal && state.progress.position > intact_through
-        });
-        let kept_through = state.map_or(intact_through, |state| state.progress.position);
+        let state = state.filter(|state| identity.is_none_or(|identity| identity == state.progress.identity));
+        let identity = identity.or(state.map(|state| state.progress.identity));
+
+        let archive = archive.or(salvage.intact.archive_link().map(|link| &*link.location));
+        let mended =
+            archive.map(|archive| mend_from_archive(archive, &salvage, identity, intact_through)).transpose()?;
+        let (records, records_through) = match mended.flatten() {
+            Some(mended) => {
+                let end = mended.end()?;
+                (Arc::new(mended) as Arc<dyn Log>, end)
+            }
+            None => (salvage.intact.clone(), intact_through),
+        };
+        let state = state.filter(|state| state.progress.position > records_through);
+        let kept_through = state.map_or(records_through, |state| state.progress.position);
 
         let mut lost_but_readable = 0;
         let mut jobs_by_set = BTreeMap::new();
@@ -56,18 +75,19 @@ impl<'a> RepairPlan<'a> {
         let lost_jobs = jobs_by_set.into_iter().map(|((queue, job_set), jobs)| JobSetCount { queue, job_set, jobs });
         let loss = RepairLoss {
             intact_through,
+            records_through,
             kept_through,
             end: salvage.end.max(kept_through),
             is_end_certain: salvage.is_end_certain,
             lost_but_readable,
             lost_jobs: lost_jobs.collect(),
         };
-        Ok(Self { salvage, state, loss })
+        Ok(Self { records, salvage, state, loss })
     }
 
     /// Builds the new log and puts it in place of the damaged one. Returns the directory in which the damaged one is
-    /// kept.
-    pub fn carry_out(&self, data: &Path) -> Result<PathBuf, Error> {
+    /// kept. `on_progress` gets the position reached and the position to reach.
+    pub fn carry_out(&self, data: &Path, on_progress: impl FnMut(Position, Position)) -> Result<PathBuf, Error> {
         require!(self.loss.kept_through > 0, "nothing of the journal is left to go on from; put a backup in its place");
         let scratch = tempfile::Builder::new().prefix("repair").tempdir_in(data)?;
         let may_be_behind = self.loss.may_lose_records() || is_untouched_backup(&*self.salvage.intact).unwrap_or(true);
@@ -79,7 +99,7 @@ impl<'a> RepairPlan<'a> {
         };
         match self.state {
             Some(state) => restore(state, &destination)?,
-            None => copy(&*self.salvage.intact, None, None, &destination, |_, _| ())?,
+            None => copy(&*self.records, None, None, &destination, on_progress)?,
         };
 
         // A server could take a data directory without a log for a new one. So the new log first gets the name that the
@@ -93,11 +113,41 @@ impl<'a> RepairPlan<'a> {
     }
 }
 
+/// Returns the archive's records and those of the log that follow them, if the archive goes beyond `intact_through`.
+fn mend_from_archive(
+    location: &str,
+    salvage: &Salvage,
+    identity: Option<chain::Hash>,
+    intact_through: Position,
+) -> Result<Option<ArchiveLog>, Error> {
+    let archive = Archive::open(location)?;
+    let manifest = archive.existing_manifest()?;
+    if identity.is_some_and(|identity| identity != manifest.identity) {
+        return Err(Error::ForeignArchive(location.into()));
+    }
+    let archived = ArchiveLog::open(archive)?;
+    let end = archived.end()?;
+    if end <= intact_through.max(manifest.base) {
+        return Ok(None);
+    }
+    if intact_through > manifest.base.max(salvage.intact.dropped_through()?)
+        && archived.entry_at(intact_through)? != salvage.intact.entry_at(intact_through)?
+    {
+        let cause = format!("record {intact_through} differs");
+        return Err(Error::ForkedArchive { location: location.into(), cause });
+    }
+    // If the log's beginning is damaged, so may be what says which position a slot has. The two must then overlap.
+    let are_positions_sure = intact_through > 0 || salvage.stranded.contains(&archived.entry_at(end)?);
+    Ok(Some(if are_positions_sure { archived.followed_by(&salvage.stranded) } else { archived }))
+}
+
 /// What a repair keeps and what it loses.
 #[derive(Debug)]
 pub struct RepairLoss {
     /// The position of the last record before the damage.
     pub intact_through: Position,
+    /// How far the journal can be had without a gap, if the archive supplies what is damaged.
+    pub records_through: Position,
     /// The position of the last record whose results the new log has, as a record or in the state that it begins with.
     pub kept_through: Position,
     /// The position of the last record that is known to have been written.

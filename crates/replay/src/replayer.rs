@@ -157,8 +157,8 @@ impl ReplayedBatch {
 
 /// Fills `directory` with the latest state within `until` that is at hand without applying any record.
 ///
-/// That is a checkpoint from `checkpoints`, or else the one with which a journal begins whose early records were
-/// archived. If there is neither, the directory stays as it is.
+/// That is a checkpoint from `checkpoints`, or else the one with which a journal begins that was made from a
+/// state. If there is neither, the directory stays as it is.
 pub fn seed_state(
     directory: &Path,
     log: &dyn Log,

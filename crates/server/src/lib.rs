@@ -9,6 +9,7 @@
 //! `Server::start_parts` below, which lists all that a replica starts, in order.
 
 mod api;
+mod archiving;
 mod bootstrap;
 mod checkpointing;
 mod connections;
@@ -41,6 +42,8 @@ use muster_ingester::Journal;
 use muster_replay::{CheckpointStore, PastStates};
 use tokio_util::sync::CancellationToken;
 
+pub use crate::archiving::ArchivePlan;
+use crate::archiving::Archiving;
 pub use crate::checkpointing::CheckpointPlan;
 use crate::duties::DutyRunner;
 use crate::election::Candidate;
@@ -57,6 +60,7 @@ use crate::tasks::ReplicaTasks;
 pub struct Server {
     tasks: ReplicaTasks,
     journal: Journal,
+    archiving: Option<Arc<Archiving>>,
     authenticator: Arc<Authenticator>,
     /// The addresses that it listens on, with the main one first.
     addresses: Vec<SocketAddr>,
@@ -79,7 +83,9 @@ impl Server {
         let (mut follower, journal) = storage::open(options.clone(), checkpoints.clone()).await?;
         let (index, indexer) =
             LiveIndex::attach(options.index_directory(), &mut follower, &journal, checkpoints.clone());
+        let archiving = options.archive.clone().map(|plan| Archiving::new(plan, journal.clone(), shutdown.clone()));
         let mut server = Self {
+            archiving: archiving.transpose()?.map(Arc::new),
             tasks: ReplicaTasks::new(journal.clone(), shutdown),
             journal,
             authenticator: listeners.authenticator.clone(),
@@ -169,6 +175,14 @@ impl Server {
             tasks.spawn_on_own_thread(move || plan.write_regularly(journal, store));
         }
 
+        // Start archiving.
+        if let Some(archiving) = self.archiving.clone() {
+            monitor.report_on(archiving.clone());
+            let checkpoints = checkpoints.clone();
+            let shutdown = tasks.shutdown();
+            tasks.spawn_on_own_thread(async move || archiving.run(checkpoints, shutdown).await);
+        }
+
         // Start the scheduler, the intake and the publisher, and the election that says when each may work.
         let candidate = Candidate::new(journal.clone(), address.clone(), options.duties());
         let duties =
@@ -217,6 +231,10 @@ impl Server {
             () = stop => Ok(()),
             Some(outcome) = self.tasks.first_to_end() => outcome,
         };
-        outcome.and(self.tasks.stop().await)
+        let stopped = outcome.and(self.tasks.stop().await);
+        if let Some(archiving) = self.archiving.take().filter(|_| stopped.is_ok()) {
+            archiving.finish().await;
+        }
+        stopped
     }
 }

@@ -15,7 +15,7 @@ use muster_proto::Dialect;
 use muster_proto::v1::Config;
 use muster_proto::v1::claim::Duty;
 
-use crate::{CheckpointPlan, ReplicaRole};
+use crate::{ArchivePlan, CheckpointPlan, ReplicaRole};
 
 /// Changes which diagnostic messages the process logs.
 pub type LogLevelSetter = Arc<dyn Fn(&str) + Send + Sync>;
@@ -40,6 +40,7 @@ pub struct ServerOptions {
     pub set_log_level: Option<LogLevelSetter>,
     pub roles: Vec<ReplicaRole>,
     pub checkpoints: Option<CheckpointPlan>,
+    pub archive: Option<ArchivePlan>,
     /// How long a leader may be silent before this replica takes over.
     pub leader_timeout: Duration,
     /// Whether to listen beyond loopback, although callers need not sign in.
@@ -79,6 +80,7 @@ impl ServerOptions {
             set_log_level: None,
             roles: ReplicaRole::ALL.into(),
             checkpoints: None,
+            archive: None,
             leader_timeout: Duration::from_secs(1),
             allow_unauthenticated: false,
             dialect: Dialect::default(),

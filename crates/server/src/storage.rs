@@ -10,7 +10,7 @@ use std::{fs, io};
 
 use muster_ingester::{Error as StateError, Fold, Follower, Journal, Store, chain, finish_replacing, remove_directory};
 use muster_log::{AccessMode, Error as LogError, Log, private};
-use muster_replay::{CheckpointStore, Until, seed_state};
+use muster_replay::{CheckpointStore, Error as ReplayError, Until, seed_state};
 use tokio::task::spawn_blocking;
 
 use crate::{Error, ServerOptions};
@@ -41,11 +41,19 @@ fn open_blocking(options: &ServerOptions, checkpoints: Option<&CheckpointStore>)
     };
     let is_empty = existing.as_ref().is_ok_and(|fold| fold.snapshot().progress.position == 0);
     let log = if is_empty { open_log_without_state(options, checkpoints)? } else { open_log_of_state(options)? };
+    match (&options.archive, log.archive_link()) {
+        (Some(archive), _) => archive.check_fits(&*log)?,
+        (None, Some(link)) => tracing::warn!(
+            "the log's oldest records are in the archive in {}. Without --archive, this server adds nothing to it",
+            link.location
+        ),
+        (None, None) => {}
+    }
     match existing {
         Ok(fold) if !is_empty && fold.snapshot().progress.position >= log.base() => {
             return Ok(Follower::resume(log, fold)?);
         }
-        // The state is empty, or it ends among the records that have been archived. It is replaced below, unless it
+        // The state is empty, or it ends before the state with which the journal begins. It is replaced below, unless it
         // belongs to another journal.
         Ok(fold) => fold.snapshot().check_folded_from(&*log)?,
         Err(unusable) => move_aside(&directory, &unusable)?,
@@ -76,10 +84,15 @@ fn restrict_data_to_owner(data: &Path) -> io::Result<()> {
     Ok(())
 }
 
+fn open_log(options: &ServerOptions, access: AccessMode) -> Result<Arc<dyn Log>, LogError> {
+    let archive = options.archive.as_ref().map(|plan| &*plan.location);
+    options.log.open_with_archive(&options.data, access, &options.kafka, archive)
+}
+
 /// Opens a log that must exist. A state shows that there was a journal, and an empty one must not quietly take its
 /// place.
 fn open_log_of_state(options: &ServerOptions) -> Result<Arc<dyn Log>, StateError> {
-    options.log.open_with(&options.data, AccessMode::Append, &options.kafka).map_err(|error| match error {
+    open_log(options, AccessMode::Append).map_err(|error| match error {
         LogError::Absent(cause) => {
             StateError::Foreign { directory: options.state_directory().display().to_string(), cause }
         }
@@ -87,12 +100,22 @@ fn open_log_of_state(options: &ServerOptions) -> Result<Arc<dyn Log>, StateError
     })
 }
 
-/// Opens the log, and creates it only if there are no checkpoints, since those too show that there was a journal.
+/// Opens the log, and creates it only if there is no checkpoint and no archive, since those too show that there was a
+/// journal.
 fn open_log_without_state(
     options: &ServerOptions,
     checkpoints: Option<&CheckpointStore>,
 ) -> Result<Arc<dyn Log>, Error> {
-    let open = |access| options.log.open_with(&options.data, access, &options.kafka);
+    let open = |access| open_log(options, access);
+    let is_absent = || matches!(open(AccessMode::Read), Err(LogError::Absent(_)));
+    // The second look is for a new cell, in which another replica may just have made both the log and the archive.
+    if let Some(archive) = &options.archive
+        && is_absent()
+        && archive.has_journal()?
+        && is_absent()
+    {
+        return Err(ReplayError::OnlyArchiveLeft(archive.location.clone()).into());
+    }
     let listed = checkpoints.map(CheckpointStore::list).transpose()?.unwrap_or_default();
     let Some(checkpoints) = checkpoints.filter(|_| !listed.is_empty()) else {
         return Ok(open(AccessMode::Write).map_err(StateError::from)?);

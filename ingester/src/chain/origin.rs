@@ -1,12 +1,11 @@
 //! Finds out, by the running hash, which journal a log holds and whether a state was folded from it.
 //!
-//! A log whose oldest records were archived starts at a later position, its base, with a checkpoint of the state there.
+//! A journal that was made from a state starts at a later position, its base, with a checkpoint of the state there.
 //! Everything in this file reads the log, and so blocks.
 
 use std::cmp::Ordering;
 
-use muster_log::{Log, LogEntry};
-use muster_model::Position;
+use muster_log::Log;
 
 use super::hash::{Hash, START, extend};
 use crate::checkpoint::Checkpoint;
@@ -19,8 +18,11 @@ pub fn identity(log: &dyn Log) -> Result<Option<Hash>, Error> {
     let base = log.base();
     if log.end()? == 0 {
         Ok(None)
+    } else if let Some(archive) = log.archive_link() {
+        // This lets a replica start from a checkpoint while the archive, which has record 1, is out of reach.
+        Ok(Some(archive.identity))
     } else if base == 0 {
-        Ok(Some(extend(&START, &entry_at(log, 1)?)))
+        Ok(Some(extend(&START, &log.entry_at(1)?)))
     } else {
         Ok(Some(progress_at_base(log)?.identity))
     }
@@ -37,9 +39,9 @@ pub fn mismatch(log: &dyn Log, progress: &Progress) -> Result<Option<String>, Er
         return Ok(None);
     }
     let agrees = match position.cmp(&log.base()) {
-        Ordering::Greater => extend(&progress.previous_hash, &entry_at(log, position)?) == progress.hash,
+        Ordering::Greater => extend(&progress.previous_hash, &log.entry_at(position)?) == progress.hash,
         Ordering::Equal => progress_at_base(log)?.hash == progress.hash,
-        // The state's last record has been archived, so only the journal's identity can be compared.
+        // The journal begins after the state's last record, so only its identity can be compared.
         Ordering::Less => progress_at_base(log)?.identity == progress.identity,
     };
     Ok((!agrees).then(|| format!("record {position} differs")))
@@ -53,10 +55,6 @@ impl Snapshot {
             None => Ok(()),
         }
     }
-}
-
-fn entry_at(log: &dyn Log, position: Position) -> Result<LogEntry, Error> {
-    Ok(log.read_after(position - 1)?.next_nonempty_batch()?.swap_remove(0))
 }
 
 fn progress_at_base(log: &dyn Log) -> Result<Progress, Error> {

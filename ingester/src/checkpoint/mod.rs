@@ -1,5 +1,5 @@
 //! A checkpoint is the whole state as one file. A replica can start from one without folding the journal from its first
-//! record, and one stands at the start of a journal whose oldest records were archived.
+//! record, and one stands at the start of a journal that was made from a state.
 //!
 //! A checkpoint holds no row or key. It is a heading with the state's progress, followed by entries, which are the
 //! protobuf messages of `proto/schema/muster/state/checkpoint.proto`. So when the layout of the tables changes, every

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use indicatif::HumanBytes;
 use muster_client::Client;
-use muster_client::v1::{CellHealth, CellStatus, NodeStatus, RoleHealth};
+use muster_client::v1::{ArchiveHealth, CellHealth, CellStatus, NodeStatus, RoleHealth};
 use muster_ingester::NEWEST_LEVEL;
 use muster_log::kafka::{KafkaCluster, Topic, TopicAdmin};
 use muster_log::{AccessMode, Error as LogError};
@@ -182,7 +182,7 @@ async fn check_server(client: &Client) -> Vec<CheckResult> {
     results
 }
 
-/// Checks what concerns all replicas together: the roles, pruning, a recovery and the clock.
+/// Checks what concerns all replicas together: the roles, pruning, the archive, a recovery and the clock.
 fn check_health(health: &CellHealth) -> Vec<CheckResult> {
     let mut results: Vec<_> = health.roles.iter().map(check_role).collect();
     let waited = health.pruning_overdue_seconds;
@@ -190,6 +190,7 @@ fn check_health(health: &CellHealth) -> Vec<CheckResult> {
         "" => CheckResult::new("pruning", Passed, "nothing holds it back"),
         cause => CheckResult::new("pruning", Warning, format!("it has waited {waited:.0} s for the {cause}")),
     });
+    results.extend(health.archive.as_ref().map(check_archive));
     if health.recovering {
         let detail = "the journal was restored, and nothing is scheduled; see `muster recovery`";
         results.push(CheckResult::new("recovery", Failed, detail));
@@ -200,6 +201,15 @@ fn check_health(health: &CellHealth) -> Vec<CheckResult> {
         results.push(CheckResult::new("clock", Warning, detail));
     }
     results
+}
+
+fn check_archive(archive: &ArchiveHealth) -> CheckResult {
+    let ArchiveHealth { location, behind_records, behind_seconds, trouble, .. } = archive;
+    if !trouble.is_empty() {
+        return CheckResult::new("archive", Failed, trouble);
+    }
+    let detail = format!("{location} is {behind_records} records and at most {behind_seconds:.0} s behind");
+    CheckResult::new("archive", Passed, detail)
 }
 
 fn check_role(RoleHealth { role, replicas, behind_records, behind_seconds }: &RoleHealth) -> CheckResult {

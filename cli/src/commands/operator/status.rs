@@ -1,7 +1,7 @@
 //! `muster status`, which prints one replica's view of the journal and of the other replicas, unless it is given jobs.
 
 use anyhow::Result;
-use muster_client::v1::{CellHealth, Lead, RoleHealth};
+use muster_client::v1::{ArchiveHealth, CellHealth, Lead, RoleHealth};
 use serde_json::{Map, Value as Json, json};
 
 use crate::args::ConnectionArgs;
@@ -48,6 +48,7 @@ impl StatusArgs {
             "notReadyBecause": health.map(|health| &health.replica_trouble).filter(|cause| !cause.is_empty()),
             "logClockAheadSeconds": health.map(|health| health.log_clock_ahead_seconds).filter(|by| by.abs() >= 1.0),
             "pruning": health.and_then(pruning_delay),
+            "archive": health.and_then(|health| health.archive.as_ref()).map(archive_field),
             "publishedThrough": status.published_through,
             "prunedThrough": status.pruned_through,
             "jobs": status.jobs,
@@ -62,6 +63,20 @@ fn leader_field((role, leader): (String, Lead)) -> (String, Json) {
 
 fn role_field(RoleHealth { role, replicas, behind_records, behind_seconds }: &RoleHealth) -> (String, Json) {
     (role.clone(), json!({"replicas": replicas, "behindRecords": behind_records, "behindSeconds": behind_seconds}))
+}
+
+fn archive_field(archive: &ArchiveHealth) -> Json {
+    let mut field = json!({
+        "location": archive.location,
+        "archivedThrough": archive.archived_through,
+        "behindRecords": archive.behind_records,
+        "behindSeconds": archive.behind_seconds,
+        "droppedThrough": archive.dropped_through,
+    });
+    if !archive.trouble.is_empty() {
+        field["trouble"] = archive.trouble.as_str().into();
+    }
+    field
 }
 
 /// Says what keeps finished jobs from being pruned, if anything does.

@@ -6,11 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use muster_auth::tls;
 use muster_model::config;
 use muster_proto::Dialect;
-use muster_server::{CheckpointPlan, ServerOptions};
+use muster_server::{ArchivePlan, CheckpointPlan, ServerOptions};
 
 use crate::args::values::parse_duration;
 use crate::args::{CheckpointArgs, ConnectionArgs, DEFAULT_ADDRESS, StorageArgs};
@@ -47,6 +47,18 @@ pub struct ReplicaArgs {
     /// How many checkpoints to keep. Older ones are deleted.
     #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u16).range(1..), value_name = "NUMBER")]
     checkpoints_kept: u16,
+    /// With --archive, copy new records to the archive this often.
+    ///
+    /// If the log is lost, the archive lacks at most the records of this last stretch of time.
+    #[arg(long, default_value = "1m", env = "MUSTER_ARCHIVE_INTERVAL", value_parser = parse_duration)]
+    #[arg(value_name = "DURATION")]
+    archive_interval: Duration,
+    /// Drop records from the log once they are this old, archived, and covered by a checkpoint.
+    ///
+    /// This takes --archive and --checkpoints. The archive is then the only place that has those records. Without this
+    /// flag, the log keeps everything.
+    #[arg(long, env = "MUSTER_LOG_RETENTION", value_parser = parse_duration, value_name = "DURATION")]
+    log_retention: Option<Duration>,
     /// A file of settings.
     ///
     /// The settings in force are kept in the journal. Only those in which this file differs from the file that a server
@@ -63,12 +75,18 @@ impl ReplicaArgs {
     /// to trust when this replica calls another.
     pub fn into_options(self, connection: &ConnectionArgs) -> Result<ServerOptions> {
         let kafka = self.storage.kafka_settings()?;
+        ensure!(
+            self.log_retention.is_none() || self.storage.archive.is_some() && self.checkpoints.location.is_some(),
+            "--log-retention takes --archive and --checkpoints, since the log drops only what both of them have"
+        );
         let mut options = ServerOptions::new(self.storage.data, self.listen, self.storage.log);
         options.kafka = kafka;
         options.advertise = self.advertise;
         options.leader_timeout = self.leader_timeout;
         let plan = |location| CheckpointPlan::new(location, self.checkpoint_interval, self.checkpoints_kept.into());
         options.checkpoints = self.checkpoints.location.map(plan);
+        let plan = |location| ArchivePlan::new(location, self.archive_interval, self.log_retention);
+        options.archive = self.storage.archive.map(plan);
         options.config = self.config.map(|path| read_file(&path, config::from_file)).transpose()?;
         options.dialect = self.dialect;
         let with_dialect = |listener: ExtraListener| (listener.dialect.unwrap_or(self.dialect), listener.address);

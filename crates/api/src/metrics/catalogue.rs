@@ -8,6 +8,7 @@ use muster_model::job::JobState;
 const COUNTERS: &[(&str, &str)] = &[
     ("muster_append_failures_total", "Appends that the log did not confirm"),
     ("muster_appended_bytes_total", "The size of the records that this replica appended"),
+    ("muster_archive_mended_spans_total", "Damaged or missing spans that this replica has archived again"),
     ("muster_checkpoint_failures_total", "Checkpoints that this replica could not write"),
     ("muster_decisions_overtaken_total", "Decisions that no longer held when they were folded"),
     ("muster_events_published_total", "Events that this replica sent to the events topic"),

@@ -76,6 +76,23 @@ pub fn measure_health(health: &CellHealth) {
         add_gauge("muster_role_behind_records", "What a role has yet to take in", labels, *behind_records as f64);
         add_gauge("muster_role_behind_seconds", "How long the oldest of that has waited", labels, *behind_seconds);
     }
+    let archive = health.archive.clone().unwrap_or_default();
+    for (name, help, value) in [
+        (
+            "muster_archive_position",
+            "The last record that the archive is known to have",
+            archive.archived_through as f64,
+        ),
+        ("muster_archive_behind_seconds", "How long a record may have waited for the archive", archive.behind_seconds),
+        (
+            "muster_archive_failing",
+            "Whether the archive cannot be written, or is damaged",
+            flag(!archive.trouble.is_empty()),
+        ),
+        ("muster_log_dropped_position", "The last record that only the archive has", archive.dropped_through as f64),
+    ] {
+        add_gauge(name, help, [], value);
+    }
     for cause in ["publisher", "scheduler", "recovery"] {
         let overdue = if health.pruning_waits_for == cause { health.pruning_overdue_seconds } else { 0.0 };
         add_gauge(

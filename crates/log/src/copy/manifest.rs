@@ -1,6 +1,7 @@
 //! The first slot of a journal that began as a copy. It says how the backend's slots map to the journal's positions.
 
 use bytes::{Buf, BufMut, Bytes};
+use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
@@ -12,9 +13,10 @@ const MAGIC: &[u8] = b"\0muster-copy-1";
 pub const MAY_BE_BEHIND_TIME: i64 = -1;
 
 /// The layout of a copy. The default describes a journal that is no copy, in which each slot equals its position.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct CopyManifest {
-    /// The position of the checkpoint with which the copy begins, or 0 if it has none.
+    /// The position before the copy's first record.
     pub base: u64,
     /// The number of slots before the first record: one for the manifest, and those of the checkpoint.
     pub preamble_slots: u64,
@@ -35,6 +37,11 @@ impl CopyManifest {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut numbers = bytes.strip_prefix(MAGIC).filter(|numbers| numbers.len() == 3 * size_of::<u64>())?;
         Some(Self { base: numbers.get_u64(), preamble_slots: numbers.get_u64(), last_slot: numbers.get_u64() })
+    }
+
+    /// Whether the records up to the base were left in the archive. No checkpoint stands for them then.
+    pub fn continues_archive(self) -> bool {
+        self.base > 0 && self.preamble_slots == 1
     }
 
     /// Returns the position of the record in `slot`. The preamble's last slot gives the base, and earlier ones fail.

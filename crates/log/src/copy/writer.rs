@@ -9,6 +9,7 @@ use futures_util::future::{BoxFuture, try_join_all};
 use super::manifest::{CopyManifest, MAY_BE_BEHIND_TIME};
 use crate::backend::LogBackend;
 use crate::error::check_no_gap;
+use crate::start_note::{ArchiveLink, StartNote};
 use crate::{Error, LogEntry};
 
 /// A checkpoint is cut into parts of this size, each of which takes one slot of the backend and fits any topic.
@@ -47,21 +48,42 @@ impl CopyWriter {
         last_position: u64,
         completeness: Completeness,
     ) -> Result<Self, Error> {
-        if backend.end()? > 0 {
-            return Err(Error::Unusable("the log to copy into is not empty; name a new one, or delete it".into()));
-        }
         let base = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.position);
         let checkpoint_bytes = checkpoint.as_ref().map_or(0, |checkpoint| checkpoint.length);
         let preamble_slots = 1 + checkpoint_bytes.div_ceil(CHECKPOINT_PART_BYTES);
         let manifest = CopyManifest { base, preamble_slots, last_slot: preamble_slots + last_position - base };
-        let manifest_time = (completeness == Completeness::MayBeBehind).then_some(MAY_BE_BEHIND_TIME);
-
-        let mut writer = Self { backend, manifest, slots_written: 0 };
-        writer.wait_for(vec![writer.backend.append(manifest.encode(), manifest_time)])?;
+        let mut writer = Self::for_empty(backend, manifest)?;
+        writer.write_manifest(completeness)?;
         if let Some(checkpoint) = checkpoint {
             writer.write_checkpoint(checkpoint.bytes)?;
         }
         Ok(writer)
+    }
+
+    /// Begins a copy that leaves the records up to `left_through` in the archive, as if it had dropped them.
+    pub(crate) fn begin_after_archive(
+        backend: Box<dyn LogBackend>,
+        archive: ArchiveLink,
+        left_through: u64,
+        last_position: u64,
+    ) -> Result<Self, Error> {
+        let copy = CopyManifest { base: left_through, preamble_slots: 1, last_slot: 1 + last_position - left_through };
+        let mut writer = Self::for_empty(backend, copy)?;
+        StartNote { archive, copy, may_be_behind: true }.write(&*writer.backend)?;
+        writer.write_manifest(Completeness::MayBeBehind)?;
+        Ok(writer)
+    }
+
+    fn for_empty(backend: Box<dyn LogBackend>, manifest: CopyManifest) -> Result<Self, Error> {
+        if backend.end()? > 0 {
+            return Err(Error::Unusable("the log to copy into is not empty; name a new one, or delete it".into()));
+        }
+        Ok(Self { backend, manifest, slots_written: 0 })
+    }
+
+    fn write_manifest(&mut self, completeness: Completeness) -> Result<(), Error> {
+        let time = (completeness == Completeness::MayBeBehind).then_some(MAY_BE_BEHIND_TIME);
+        self.wait_for(vec![self.backend.append(self.manifest.encode(), time)])
     }
 
     fn write_checkpoint(&mut self, checkpoint: &mut dyn Read) -> Result<(), Error> {

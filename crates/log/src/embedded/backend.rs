@@ -10,6 +10,7 @@ use futures_util::future::{BoxFuture, ready};
 
 use super::scrub::ScrubThread;
 use super::shared::SharedRecords;
+use super::start_file;
 use super::store::RecordStore;
 use super::writer::WriterThread;
 use crate::backend::LogBackend;
@@ -54,6 +55,23 @@ impl LogBackend for EmbeddedBackend {
 
     fn read_after(&self, slot: u64, _copied_through: u64) -> Result<Box<dyn LogReader>, Error> {
         Ok(Box::new(EmbeddedReader { records: self.records.clone(), last_slot_read: slot }))
+    }
+
+    fn dropped_through(&self) -> Result<u64, Error> {
+        self.records.store.dropped_through()
+    }
+
+    fn drop_through(&self, slot: u64) -> Result<(), Error> {
+        self.records.store.drop_through(slot)
+    }
+
+    fn read_start_note(&self) -> Result<Option<Vec<u8>>, Error> {
+        Ok(start_file::read(self.records.store.directory(), start_file::NOTE)?)
+    }
+
+    fn write_start_note(&self, note: &[u8]) -> Result<(), Error> {
+        self.writer.as_ref().ok_or_else(Error::read_only)?;
+        Ok(start_file::write(self.records.store.directory(), start_file::NOTE, note)?)
     }
 }
 

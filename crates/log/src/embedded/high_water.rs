@@ -52,11 +52,11 @@ impl HighWaterMark {
 }
 
 /// The file holds the slot and its complement, twice, so that one damaged byte is both noticed and survived.
-fn encode(slot: u64) -> Vec<u8> {
+pub fn encode(slot: u64) -> Vec<u8> {
     [slot, !slot, slot, !slot].map(u64::to_be_bytes).concat()
 }
 
-fn decode(bytes: &[u8]) -> Option<u64> {
+pub fn decode(bytes: &[u8]) -> Option<u64> {
     let numbers: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect();
     numbers.as_chunks().0.iter().find(|&&[slot, complement]| slot == !complement).map(|&[slot, _]| slot)
 }

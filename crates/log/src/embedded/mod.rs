@@ -7,6 +7,7 @@
 //! - `writer.rs` appends, with one fsync for all the records that arrived during the fsync before.
 //! - `high_water.rs` remembers how far the log was acknowledged, so that a lost tail is noticed.
 //! - `scrub.rs` looks for damage to older records in the background.
+//! - `start_file.rs` says where a log starts that has dropped its oldest records.
 //!
 //! `salvage.rs` reads what is left of a damaged log, for `muster log repair`.
 
@@ -15,6 +16,7 @@ mod high_water;
 mod salvage;
 mod scrub;
 mod shared;
+mod start_file;
 mod store;
 mod writer;
 

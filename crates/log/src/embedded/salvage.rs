@@ -9,8 +9,10 @@ use tempfile::TempDir;
 
 use super::backend::EmbeddedBackend;
 use super::high_water::HighWaterMark;
+use super::start_file;
 use super::store::{self, RecordStore, from_rocksdb};
 use crate::durable::DurableLog;
+use crate::joined::JoinedLog;
 use crate::{Error, Log, LogEntry, private};
 
 /// The records after the damage are kept in memory up to this size.
@@ -31,8 +33,9 @@ pub struct Salvage {
 }
 
 impl Salvage {
-    /// Reads every record of the log in the data directory `data`.
-    pub fn open(data: &Path) -> Result<Self, Error> {
+    /// Reads every record of the log in the data directory `data`. Those that it has dropped are looked for in
+    /// `archive` first. `on_progress` gets how many have been read, and how many there may be.
+    pub fn open(data: &Path, archive: Option<&str>, mut on_progress: impl FnMut(u64, u64)) -> Result<Self, Error> {
         let directory = data.join("log");
         if !store::exists(&directory) {
             return Err(store::absent(&directory));
@@ -42,12 +45,13 @@ impl Salvage {
         let store = repair_in_scratch(&directory, scratch.path())?;
 
         // The store numbers records by their slots, which differ from positions if the journal began as a copy.
-        let mut last_intact_slot = 0;
+        let acknowledged = HighWaterMark::read(&directory).ok().flatten();
+        let mut last_intact_slot = store.dropped_through()?;
         while let Ok(entries) = store.read(last_intact_slot + 1..=u64::MAX) {
             last_intact_slot += entries.len() as u64;
+            on_progress(last_intact_slot, last_intact_slot.max(acknowledged.unwrap_or(0)));
         }
         let mut stranded = newest_entries_after(&store, last_intact_slot);
-        let acknowledged = HighWaterMark::read(&directory).ok().flatten();
         let last_readable_slot = stranded.last().map_or(last_intact_slot, |last| last.position);
         let last_slot = last_readable_slot.max(acknowledged.unwrap_or(0));
 
@@ -57,7 +61,7 @@ impl Salvage {
         }
         let end = log.position_of(last_slot);
         let is_end_certain = acknowledged.is_some();
-        Ok(Self { intact: Arc::new(log), end, is_end_certain, stranded, _scratch: scratch })
+        Ok(Self { intact: Arc::new(JoinedLog::new(log, archive)?), end, is_end_certain, stranded, _scratch: scratch })
     }
 }
 
@@ -98,6 +102,11 @@ fn repair_in_scratch(directory: &Path, scratch: &Path) -> Result<RecordStore, Er
     // The repair wants to find a file, also where the damage has left none.
     fs::write(scratch.join("CURRENT"), "")?;
     DB::repair(&options, scratch).map_err(from_rocksdb)?;
+    for name in [start_file::NOTE, start_file::DROPPED] {
+        if let Some(content) = start_file::read(directory, name)? {
+            start_file::write(scratch, name, &content)?;
+        }
+    }
     let database = DB::open_for_read_only(&options, scratch, false).map_err(from_rocksdb)?;
     Ok(RecordStore::new(scratch, database))
 }

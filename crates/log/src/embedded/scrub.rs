@@ -43,6 +43,11 @@ fn scrub(records: &SharedRecords, stop_signal: &mpsc::Receiver<()>) {
         match store.read(checked + 1..=store.unchecked_through) {
             Ok(entries) => checked += entries.len() as u64,
             Err(Error::Damaged(cause)) => {
+                // Records that were dropped, perhaps just now, are not damage.
+                if let Some(dropped_through) = store.dropped_through().ok().filter(|&slot| slot > checked) {
+                    checked = dropped_through;
+                    continue;
+                }
                 // The file makes the next start fail at once. Without it, that start finds the damage a little later.
                 let _ = std::fs::write(store.directory().join(DAMAGE_FILE), &cause);
                 records.report_damage(with_repair_advice(store.directory(), Error::Damaged(cause)));

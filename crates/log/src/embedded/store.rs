@@ -12,6 +12,7 @@ use rocksdb::{DB, DBCompressionType, DBRecoveryMode, ErrorKind, Options, WriteBa
 use tempfile::TempDir;
 
 use super::high_water::{self, HighWaterMark};
+use super::start_file;
 use crate::error::check_no_gap;
 use crate::limits::BATCH_BYTES;
 use crate::{AccessMode, Error, LogEntry, descriptors, private};
@@ -123,7 +124,7 @@ impl RecordStore {
             size += value.len();
             size < BYTES_CHECKED_AT_START
         })?;
-        let has_stopped_at_a_gap = unchecked_through > 0 && size < BYTES_CHECKED_AT_START;
+        let has_stopped_at_a_gap = unchecked_through > self.dropped_through()? && size < BYTES_CHECKED_AT_START;
         if has_stopped_at_a_gap { Err(missing(unchecked_through)) } else { Ok(unchecked_through) }
     }
 
@@ -181,6 +182,27 @@ impl RecordStore {
         Ok(end)
     }
 
+    /// Returns the last slot that has been dropped, or 0.
+    pub fn dropped_through(&self) -> Result<u64, Error> {
+        start_file::dropped_through(&self.directory)
+    }
+
+    /// Deletes the slots up to this one, and gives their space back to the file system.
+    pub fn drop_through(&self, slot: u64) -> Result<(), Error> {
+        let first = 0u64.to_be_bytes();
+        let last = slot.to_be_bytes();
+        // From here on the slots count as dropped. If a crash leaves some of their rows, the next drop deletes those.
+        start_file::set_dropped_through(&self.directory, slot)?;
+        let mut batch = WriteBatch::default();
+        batch.delete_range(first, (slot + 1).to_be_bytes());
+        self.write_and_sync(batch)?;
+        // Tables that lie wholly in the range go without being read, and the compaction rewrites the few others.
+        let database = self.database()?;
+        database.delete_file_in_range(first, last).map_err(from_rocksdb)?;
+        database.compact_range(Some(first), Some(last));
+        Ok(())
+    }
+
     /// Reads from the start of `slots`, up to a batch's size. If a record cannot be read, the batch ends before it, and
     /// the next call gets the error.
     pub fn read(&self, slots: RangeInclusive<u64>) -> Result<Vec<LogEntry>, Error> {
@@ -214,6 +236,10 @@ impl RecordStore {
         for entry in entries {
             batch.put(entry.position.to_be_bytes(), [&entry.time.to_be_bytes()[..], &entry.bytes].concat());
         }
+        self.write_and_sync(batch)
+    }
+
+    fn write_and_sync(&self, batch: WriteBatch) -> Result<(), Error> {
         let mut options = WriteOptions::default();
         options.set_sync(true);
         self.database()?.write_opt(batch, &options).map_err(from_rocksdb)

@@ -3,6 +3,7 @@
 //! Muster writes the journal without transactions and forbids compaction, so offsets have no gaps. A record's slot (its
 //! number, from 1) is therefore its offset plus one, and a reader that meets a gap stops.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use super::cluster::{KafkaCluster, REQUEST_TIMEOUT};
 use super::offsets::watermarks;
 use super::producer::JournalProducer;
 use super::reader::{KafkaReader, ORIGINAL_TIME_HEADER};
+use super::start;
 use super::topic::{JOURNAL_PARTITION, Topic};
 use crate::backend::LogBackend;
 use crate::{AccessMode, Error, LogReader};
@@ -33,6 +35,13 @@ impl KafkaBackend {
         let journal = [(Topic::Journal, kafka.topic_name(Topic::Journal))];
         let max_record_bytes = TopicAdmin::connect(&kafka)?.prepare(&journal, access)?[0];
         Ok(Self { producer: JournalProducer::open(kafka, access)?, max_record_bytes })
+    }
+
+    fn offsets(&self) -> Result<Range<i64>, Error> {
+        // The producer asks, because on a consumer's connection the question would wait behind a fetch.
+        let producer = &self.producer;
+        let offsets = watermarks(producer.client()?.client(), &producer.topic, JOURNAL_PARTITION, REQUEST_TIMEOUT / 2);
+        offsets.map_err(|error| producer.probe_after(error))
     }
 
     /// Hands the record to librdkafka, which fixes its place in the order.
@@ -76,13 +85,29 @@ impl LogBackend for KafkaBackend {
     }
 
     fn end(&self) -> Result<u64, Error> {
-        // The producer asks, because on a consumer's connection the question would wait behind a fetch.
-        let producer = &self.producer;
-        let offsets = watermarks(producer.client()?.client(), &producer.topic, JOURNAL_PARTITION, REQUEST_TIMEOUT / 2);
-        offsets.map(|offsets| offsets.end as u64).map_err(|error| producer.probe_after(error))
+        Ok(self.offsets()?.end as u64)
     }
 
     fn read_after(&self, slot: u64, copied_through: u64) -> Result<Box<dyn LogReader>, Error> {
         Ok(Box::new(KafkaReader::open(&self.producer.kafka, slot, copied_through)?))
+    }
+
+    fn dropped_through(&self) -> Result<u64, Error> {
+        Ok(self.offsets()?.start as u64)
+    }
+
+    fn drop_through(&self, slot: u64) -> Result<(), Error> {
+        start::delete_before(&self.producer.kafka, slot as i64)
+    }
+
+    fn read_start_note(&self) -> Result<Option<Vec<u8>>, Error> {
+        start::read_note(&self.producer.kafka)
+    }
+
+    fn write_start_note(&self, note: &[u8]) -> Result<(), Error> {
+        if self.producer.access == AccessMode::Read {
+            return Err(Error::read_only());
+        }
+        start::write_note(&self.producer, note)
     }
 }

@@ -5,6 +5,7 @@
 //! `sign_in` gets the tokens for brokers that want them.
 //!
 //! For the journal, start with `backend.rs`, which appends through `producer.rs` and reads through `reader.rs`.
+//! `start.rs` drops its oldest records.
 
 mod admin;
 mod backend;
@@ -17,6 +18,7 @@ mod producer;
 mod reader;
 mod settings;
 mod sign_in;
+mod start;
 mod topic;
 
 pub use admin::TopicAdmin;

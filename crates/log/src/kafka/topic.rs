@@ -54,6 +54,8 @@ pub enum Topic {
     Cursor,
     /// The messages by which replicas find out whether the leaders are alive.
     Leaders,
+    /// Where the records are that the journal's topic has dropped.
+    JournalStart,
 }
 
 /// How an existing topic is spread over the brokers.
@@ -65,6 +67,7 @@ pub(super) struct TopicLayout {
 }
 
 impl Topic {
+    /// The topics that every cell has. [`Self::JournalStart`] is made only when records are first dropped.
     pub const ALL: [Self; 7] =
         [Self::Journal, Self::Submit, Self::Receipts, Self::Events, Self::JobSets, Self::Cursor, Self::Leaders];
 
@@ -78,6 +81,7 @@ impl Topic {
             Self::JobSets => "job-sets",
             Self::Cursor => "cursor",
             Self::Leaders => "leaders",
+            Self::JournalStart => "journal-start",
         }
     }
 
@@ -86,7 +90,7 @@ impl Topic {
         match self {
             Self::Journal => &[NO_COMPACTION, KEEP_FOREVER, NO_SIZE_LIMIT, APPEND_TIME, CLEAN_ELECTION],
             Self::Submit | Self::Receipts | Self::Events => &[NO_COMPACTION],
-            Self::Cursor => &[COMPACTION],
+            Self::Cursor | Self::JournalStart => &[COMPACTION],
             Self::JobSets | Self::Leaders => &[],
         }
     }
@@ -95,6 +99,7 @@ impl Topic {
     fn preferred_settings(self) -> &'static [TopicSetting] {
         match self {
             Self::Journal => &[],
+            Self::JournalStart => &[CLEAN_ELECTION],
             // Kafka cannot know which messages Muster has read, so any expiry could lose some.
             Self::Submit => &[KEEP_FOREVER, NO_SIZE_LIMIT, APPEND_TIME, CLEAN_ELECTION],
             Self::Receipts | Self::Events => &[KEEP_FOR_A_WEEK, CLEAN_ELECTION],

@@ -39,7 +39,7 @@ pub struct JournalDump {
 }
 
 impl JournalDump {
-    /// Fails if the period reaches back to records that were archived. With `shows_environment`, the lines have the
+    /// Fails if the period reaches back before the journal's base. With `shows_environment`, the lines have the
     /// values of environment variables, which may be secrets.
     pub fn new(log: &dyn Log, filter: RecordFilter, period: Period, shows_environment: bool) -> Result<Self, Error> {
         let base = progress_at_base(log)?;

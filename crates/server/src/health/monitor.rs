@@ -3,8 +3,8 @@
 //! For each role, the report says which replicas hold it and how far behind it is. That comes from the state, from the
 //! announcements that replicas send each other in the election, and from Kafka's topics.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use muster_api::HealthSource;
@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use super::observations::{HolderProgress, RoleObservations, SILENCE_TIMEOUT};
 use super::watchdog::Watchdog;
 use crate::ReplicaRole;
+use crate::archiving::Archiving;
 
 /// Gathers what is known of every role, and makes this replica's own announcements.
 pub struct HealthMonitor {
@@ -34,6 +35,7 @@ pub struct HealthMonitor {
     /// By duty, the last record that this replica has dealt with while it led.
     reached_positions: [AtomicU64; Duty::ALL.len()],
     observations: Mutex<RoleObservations>,
+    archiving: OnceLock<Arc<Archiving>>,
 }
 
 impl HealthMonitor {
@@ -54,7 +56,13 @@ impl HealthMonitor {
             started_at: Instant::now(),
             reached_positions: Default::default(),
             observations: Mutex::default(),
+            archiving: OnceLock::new(),
         }
+    }
+
+    /// Adds the archive to the cell's health.
+    pub fn report_on(&self, archiving: Arc<Archiving>) {
+        self.archiving.get_or_init(|| archiving);
     }
 
     /// Returns where the duty's work stores the last record that it has dealt with.
@@ -202,6 +210,7 @@ impl HealthSource for HealthMonitor {
             log_clock_ahead_seconds: progress.log_ahead as f64 / 1000.0,
             replica_trouble: self.watchdog.unready_reason().unwrap_or_default().into(),
             index_trouble: self.index.trouble().unwrap_or_default(),
+            archive: self.archiving.get().map(|archiving| archiving.health(progress.position)),
         })
     }
 }

@@ -88,8 +88,9 @@ impl<P: Partition> PartitionReader<P> {
                     if self.consumed.should_skip(&message) || self.taken_ahead.contains(&message.mark) {
                         continue;
                     }
-                    if self.consumed.may_be_in_archive(&message) {
-                        let reason = "the topic has changed, and the journal's archive may have this message already";
+                    if self.consumed.may_be_before_base(&message) {
+                        let reason =
+                            "the topic has changed, and this message may have been taken before the journal began";
                         return Ok(Some(message.refused(reason)));
                     }
                     return Ok(Some(message));

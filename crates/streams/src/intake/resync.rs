@@ -37,8 +37,8 @@ pub struct ConsumedMessages {
     by_fingerprint: HashMap<u64, u32>,
     /// These are known by their offsets and contents, because the partition has them under other times.
     retimed_copies: HashSet<RetimedCopy>,
-    /// This is set if the chain leads on into the journal's archive, where the search cannot follow it.
-    archive: Option<ArchiveBoundary>,
+    /// This is set if the chain leads on before the journal's base, where the search cannot follow it.
+    before_base: Option<BaseBoundary>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -47,8 +47,8 @@ struct RetimedCopy {
     content_hash: u64,
 }
 
-/// Messages up to this offset and before this time may have been consumed by records that are now archived.
-struct ArchiveBoundary {
+/// Messages up to this offset and before this time may have been consumed by records before the journal's base.
+struct BaseBoundary {
     last_offset: i64,
     time: Time,
 }
@@ -64,9 +64,9 @@ impl ConsumedMessages {
         self.retimed_copies.contains(&RetimedCopy { offset: message.mark.offset, content_hash: message.content_hash })
     }
 
-    /// Whether only the journal's archive could tell if the message has been consumed.
-    pub fn may_be_in_archive(&self, message: &IntakeMessage) -> bool {
-        self.archive
+    /// Whether only the journal that this one was made from could tell if the message has been consumed.
+    pub fn may_be_before_base(&self, message: &IntakeMessage) -> bool {
+        self.before_base
             .as_ref()
             .is_some_and(|boundary| message.mark.offset <= boundary.last_offset && message.time < boundary.time)
     }
@@ -133,7 +133,7 @@ impl JournalSearch<'_> {
                     return Ok(ResumePoint { offset: next.through.offset + 1, consumed });
                 }
                 let last_offset = if next.ahead == 0 { next.through.offset } else { i64::MAX };
-                consumed.archive = Some(ArchiveBoundary { last_offset, time: searched_since });
+                consumed.before_base = Some(BaseBoundary { last_offset, time: searched_since });
                 break;
             }
             let span_start = searched_after.saturating_sub(span_records).max(self.journal.base());

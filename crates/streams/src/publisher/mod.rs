@@ -234,7 +234,9 @@ impl Publisher {
         };
         if !self.tail.can_read(replay.state()) {
             let pruned = replay.state().progress.pruned_through;
-            tracing::warn!("the events up to position {pruned} are in the journal's archive, and are not published");
+            tracing::warn!(
+                "the events up to position {pruned} are from before the journal began, and are not published"
+            );
             self.tail = EventTail::new(TailPosition::after(pruned));
         } else if self.publish_from(replay.state(), settings, true)? {
             replay.end = log.end()?;

@@ -30,7 +30,8 @@ pub struct CopyArgs {
     to_kafka_config: Option<PathBuf>,
     /// Begin the copy with the state at this position, and leave out the records up to it.
     ///
-    /// The old journal can then be archived. It is needed only to look further back.
+    /// Whoever wants to look further back needs the old journal. To keep a log short and lose no history, give the
+    /// servers --archive and --log-retention instead.
     #[arg(long, value_name = "POSITION")]
     from: Option<u64>,
     /// Make a backup beside running servers.
@@ -61,13 +62,14 @@ impl CopyArgs {
         let is_source = self.to == self.source.log && (self.to != LogLocation::Embedded || *data == self.source.data);
         ensure!(!is_source, "--to names the source itself; name another prefix, or another directory with --to-data");
         if !self.live && !takes_lock {
-            check_unused(&*source)?;
+            let mut progress = ProgressDisplay::new("records read");
+            check_unused(&*source, |done, total| progress.set(done, total))?;
         }
 
         let may_be_behind = self.live || is_untouched_backup(&*source)?;
         let completeness = if may_be_behind { Completeness::MayBeBehind } else { Completeness::Whole };
         let destination = Destination { location: &self.to, data, settings: &settings, completeness };
-        let mut progress = ProgressDisplay::new("records");
+        let mut progress = ProgressDisplay::new("records copied, and then read back");
         let checkpoints = self.checkpoints.open()?;
         let on_progress = |done, total| progress.set(done, total);
         let copied = copy(&*source, self.from, checkpoints.as_ref(), &destination, on_progress)?;

@@ -1,16 +1,17 @@
-//! Opens a folder of files that is either a local directory or in an S3-compatible store. Checkpoints and the values of
-//! secrets are kept in such folders.
+//! Opens a folder of files that is either a local directory or in an S3-compatible store. The archive, checkpoints and
+//! the values of secrets are kept in such folders.
 
 use std::error::Error;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use muster_log::private;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path as Key;
 use object_store::{ObjectStore, RetryConfig};
+
+use crate::private;
 
 /// A folder in an object store, or a local directory that acts as one.
 #[derive(Clone)]
