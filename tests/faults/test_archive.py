@@ -154,18 +154,20 @@ def test_archiving_under_load_with_kills_and_then_dropping_changes_no_answer(tmp
         assert answers(server.storage, until, jobs[0]) == from_the_log
         assert set(jobs) <= {job["jobId"] for job in server.json("jobs", "--limit", 10_000)}
 
-        # A replica with neither a state nor a checkpoint has to fold what only the archive has.
+        # A replica without a state, an index or a checkpoint has to fold what only the archive has.
         before = server.status("--digest")
         server.stop()
-        shutil.rmtree(server.data / "state")
-        shutil.rmtree(tmp_path / "checkpoints")
+        for folder in [server.data / "state", server.data / "index", tmp_path / "checkpoints"]:
+            shutil.rmtree(folder)
         server.start()
+        assert server.json("history", "job", jobs[0], "--until", until) == from_the_log["job"]
         assert server.json("jobs", "--at", until) == listed
         assert server.replay("--at", before["position"])["digest"] == before["digest"]
 
 
 @on(("embedded", "folder"), ("kafka", "s3"))
-def test_a_cell_that_has_lost_its_whole_log_is_restored_from_the_archive(tmp_path, log, archive):
+def test_a_cell_that_has_lost_its_whole_log_is_restored_from_the_archive(tmp_path, log, archive, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with Server(tmp_path / "data", log, "--archive", archive, *OFTEN, *dropping(tmp_path)) as server:
         job = post(server).json()["jobResponseItems"][0]["jobId"]
         wait_until_dropped(server)
@@ -175,7 +177,7 @@ def test_a_cell_that_has_lost_its_whole_log_is_restored_from_the_archive(tmp_pat
         server.kill()
         lose_everything(server)
         assert "muster log restore --archive" in refusal(server)
-        assert answers(["--data", tmp_path / "nothing", "--archive", archive], archived, job) == before
+        assert answers(["--archive", archive], archived, job) == before
 
         done = muster("--output", "json", "log", "restore", *server.storage, "--archive", archive)
         restored = json.loads(done.stdout)["position"]

@@ -62,7 +62,8 @@ struct IsJournalNamed(bool);
 
 impl clap::FromArgMatches for IsJournalNamed {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(["data", "log"].iter().any(|flag| matches.value_source(flag) == Some(ValueSource::CommandLine))))
+        let is_given = |flag| matches.value_source(flag) == Some(ValueSource::CommandLine);
+        Ok(Self(["data", "log", "archive"].into_iter().any(is_given)))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -50,10 +50,17 @@ impl<'a> RepairPlan<'a> {
         let state = state.filter(|state| identity.is_none_or(|identity| identity == state.progress.identity));
         let identity = identity.or(state.map(|state| state.progress.identity));
 
-        let archive = archive.or(salvage.intact.archive_link().map(|link| &*link.location));
-        let mended =
-            archive.map(|archive| mend_from_archive(archive, &salvage, identity, intact_through)).transpose()?;
-        let (records, records_through) = match mended.flatten() {
+        let mend_from = |location: &str| mend_from_archive(location, &salvage, identity, intact_through);
+        let mended = match (archive, salvage.intact.archive_link()) {
+            (Some(location), _) => mend_from(location)?,
+            (None, Some(link)) => match mend_from(&link.location) {
+                // If the archive that the log names is lost too, a state may still serve.
+                Err(Error::Log(muster_log::Error::Absent(_))) => None,
+                mended => mended?,
+            },
+            (None, None) => None,
+        };
+        let (records, records_through) = match mended {
             Some(mended) => {
                 let end = mended.end()?;
                 (Arc::new(mended) as Arc<dyn Log>, end)
