@@ -5,9 +5,8 @@ from datetime import UTC, datetime
 
 from playwright.sync_api import expect
 
-from harness import ROOT, command_job, submit
-from manifests import JOBS
-from manifests import job as workload
+from harness import command_job, submit
+from page import tab
 from rig import eventually
 from steps import button, enter, job_ids, region, states, visit
 
@@ -90,38 +89,96 @@ def test_sorting_grouping_paging_and_live_updates(up, page):
     expect(job_ids(page)).to_have_text(ids[:30] + submit(up, teams[0]))
 
 
-def test_reprioritising_and_preempting_by_keyboard(up, page):
-    first, second = (
-        submit(up, command_job("sleep", "600", priorityClassName="armada-preemptible"), job_set=name)[0]
-        for name in ["set", "other"]
-    )
-    eventually(lambda: set(states(up).values()) == {"RUNNING"}, "both to run")
-    visit(page, up, "jobs")
-    page.get_by_label(f"Select job {second}").focus()
-    for key in ["Space", "ArrowDown", "Space"]:
-        page.keyboard.press(key)
-    button(page, "Reprioritise…").press("Enter")
-    page.keyboard.type("7\n")
-    expect(page.get_by_role("cell", name="7", exact=True)).to_have_count(2)
-
-    page.keyboard.type(f"/{first}\n")
-    expect(page.get_by_role("heading", level=1)).to_contain_text(first)
-    button(page, "Preempt…").press("Enter")
-    page.keyboard.type("room for another\n")
-    expect(region(page, "What happened")).to_contain_text("room for another")
-    assert states(up) == {first: "PREEMPTED", second: "RUNNING"}
-
-
-def test_a_waiting_job_a_gang_and_a_workload(up, page):
-    up.run("submit", "--wait", ROOT / "examples" / "gang.yaml")
-    members = list(states(up))
-    visit(page, up, f"jobs/{members[0]}")
-    expect(job_ids(region(page, "Gang pair"), "Members")).to_have_text(members)
-    expect(page.get_by_role("table", name="Jobs by Cluster")).to_contain_text("local2")
-
+def test_back_and_a_shared_address_give_the_same_order_page_and_place(up, page, browser):
     up.run("queue", "cordon", "default")
-    assert up.rest("POST", JOBS, workload("squares", completions=3, parallelism=3)).ok
-    members = eventually(lambda: [job["jobId"] for job in up.json("jobs", "--state", "queued")], "the members")
-    visit(page, up, f"jobs/{members[0]}")
-    expect(job_ids(region(page, "Workload Job/squares"), "Members")).to_have_count(3)
-    expect(region(page, "Why it waits")).to_contain_text("cordoned")
+    ids = submit(up, *[command_job("true")] * 290)
+    ids += submit(up, command_job("true"), job_set="alone")
+    visit(page, up, "jobs")
+    button(page, "Submitted").click()
+    for first in [0, 100]:
+        expect(job_ids(page).first).to_have_text(ids[first])
+        button(page, "Next").click()
+    expect(job_ids(page)).to_have_text(ids[200:])
+    job_ids(page).nth(70).scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    assert place > 1000
+    job_ids(page).nth(70).click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text(ids[270])
+    assert page.evaluate("scrollY") == 0
+    page.go_back()
+    with tab(browser) as colleague:
+        colleague.goto(page.url)
+        for each in [page, colleague]:
+            expect(job_ids(each)).to_have_text(ids[200:])
+            eventually(lambda each=each: each.evaluate("scrollY") == place, "the same place")
+            button(each, "Previous").click()
+            expect(job_ids(each)).to_have_text(ids[100:200])
+
+    page.get_by_label("Group by").select_option("Job set")
+    groups = page.get_by_role("table", name="Jobs by Job set").get_by_role("link")
+    expect(groups).to_have_text(["set", "alone"])
+    button(page, "Job set").click()
+    groups.get_by_text("alone").click()
+    expect(job_ids(page)).to_have_text(ids[290:])
+    page.go_back()
+    expect(groups).to_have_text(["alone", "set"])
+    page.reload()
+    expect(groups).to_have_text(["alone", "set"])
+
+
+def test_a_click_lands_on_what_was_pressed_although_the_list_refreshes(up, page):
+    (done,) = submit(up, command_job("true"), flags=["--wait"])
+    up.run("queue", "cordon", "default")
+    (waiting,) = submit(up, command_job("true"))
+    visit(page, up, "jobs")
+    expect(job_ids(page)).to_have_text([waiting, done])
+
+    # Leaving the field starts a new count between the press and the release.
+    page.get_by_label("Job set", exact=True).fill("set")
+    chip = page.get_by_role("button", name="Succeeded")
+    chip.get_by_text("1").click(delay=300)
+    expect(chip).to_have_attribute("aria-pressed", "true")
+    expect(job_ids(page)).to_have_text([done])
+    chip.click()
+
+    page.get_by_label(f"Select job {waiting}").hover()
+    with page.expect_response(lambda answer: "/jobs?" in answer.url and len(answer.json()["jobs"]) == 3):
+        page.mouse.down()
+        (newer,) = submit(up, command_job("true"))
+    page.wait_for_timeout(100)
+    page.mouse.up()
+    expect(job_ids(page)).to_have_text([newer, waiting, done])
+    expect(page.get_by_label(f"Select job {waiting}")).to_be_checked()
+
+
+def test_a_name_is_found_in_any_letter_case_and_with_spaces_around(up, page):
+    up.run("queue", "create", "Physics")
+    job = {**command_job("true"), "annotations": {"Team": "Rouge"}}
+    (wanted,) = submit(up, job, queue="Physics", job_set="Été-2", flags=["--wait"])
+    (summary,) = up.json("jobs")
+    up.run("queue", "cordon", "default")
+    twins = {name: submit(up, command_job("true"), job_set=name) for name in ["twin", "Twin"]}
+    visit(page, up, "jobs")
+    for label, typed, true in [
+        ("Queue", "physics ", "Physics"),
+        ("Job set", " éTÉ-2", "Été-2"),
+        ("Annotation", "team = rouge", "Team=Rouge"),
+        ("Owner", summary["owner"].upper(), summary["owner"]),
+        ("Cluster", summary["executor"].upper(), summary["executor"]),
+        ("Node", summary["node"].swapcase() + " ", summary["node"]),
+    ]:
+        enter(page, label, typed)
+        expect(page.get_by_label(label, exact=True)).to_have_value(true)
+        expect(job_ids(page)).to_have_text([wanted])
+    button(page, "Select all that match").click()
+    button(page, "Cancel…").click()
+    expect(page.get_by_role("dialog")).to_have_accessible_name("There is no job to cancel")
+    visit(page, up, "jobs?queue=PHYSICS+&state=SUCCEEDED")
+    expect(job_ids(page)).to_have_text([wanted])
+
+    # Names that differ only in case stay apart, since an action must not take one for the other.
+    visit(page, up, "jobs?jobSet=twin")
+    expect(job_ids(page)).to_have_text(twins["twin"])
+    enter(page, "Job set", "TWIN")
+    page.get_by_role("link", name="Twin", exact=True).and_(page.locator(".choices a")).click()
+    expect(job_ids(page)).to_have_text(twins["Twin"])

@@ -401,6 +401,10 @@ def test_utilisation_comes_from_the_metrics_api(cluster, server, node):
     event = server.wait_for(job_id, "utilisation")
     assert event["MaxResourcesForPeriod"] == event["AvgResourcesForPeriod"] == {"cpu": "500m", "memory": "2Mi"}
     assert event["totalCumulativeUsage"]["cpu"]
+    node.succeed(job_id)
+    server.wait_for(job_id, "succeeded")
+    (ended,) = server.json("jobs")
+    assert ended["peakMemoryBytes"] == 2 << 20 and ended["cpuSeconds"] >= 0.05
 
 
 def test_it_backs_off_while_the_api_server_throttles_it(cluster, server, node):

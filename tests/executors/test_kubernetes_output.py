@@ -2,9 +2,13 @@
 
 import subprocess
 
+from playwright.sync_api import expect
+
 from harness import submit
 from kubelet import another, exited, job, now, running
+from page import chromium, tab
 from rig import eventually
+from steps import button, region, visit
 
 
 def stamp(nanoseconds):
@@ -82,3 +86,23 @@ def test_a_reader_gets_the_bytes_as_written_and_is_told_what_is_missing(server, 
     server.wait_for(job_id, "failed")
     node.answers["main"] = "unable to retrieve container logs for containerd://1"
     assert read("The kubelet has removed the output of container main") == ""
+
+
+def test_the_web_page_has_each_line_once_although_offsets_are_nanoseconds(server, node):
+    # These times are closer than a JavaScript number can tell apart, and the lines fill more than one piece.
+    early = [f"early {number} {'x' * 1000}" for number in range(1200)]
+    node.logs["main"] = [(stamp(time), line) for time, line in enumerate([*early, "10%\r100%"], 1)]
+    job_id, _ = start(server, node)
+    with chromium() as browser, tab(browser) as page:
+        visit(page, server, f"jobs/{job_id}")
+        log = page.get_by_role("log")
+        expect(log).to_contain_text("100%")
+        node.logs["main"].append((stamp(1202), "the end"))
+        expect(log).to_contain_text("the end")
+        node.succeed(job_id)
+        expect(page.get_by_role("main")).to_contain_text("Succeeded")
+        assert log.text_content().splitlines()[-4:] == [*early[-2:], "100%", "the end"]
+        expect(region(page, "Output").locator("p")).to_have_count(0)
+        with page.expect_download() as download:
+            button(page, "Download all").click()
+        assert download.value.path().read_bytes().decode() == "".join(f"{line}\n" for _, line in node.logs["main"])

@@ -21,7 +21,9 @@ FROM_SECRET = {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "db", "ke
 ENVIRONMENT = {"env": [*variable("PASSWORD", VARIABLE)["env"], FROM_SECRET]}
 
 # Those that the manual names.
-SHOW_VARIABLES = "GetJobSetEvents Watch GetJobDetails DescribeJob GetObject ListObjects kubernetes".split()
+SHOW_VARIABLES = (
+    "GetJobSetEvents Watch GetJobDetails DescribeJob DescribeWorkload GetObject ListObjects kubernetes".split()
+)
 SHOW_SECRETS = "GetObject ListObjects kubernetes".split()
 DESTRUCTIVE = r".*/(Cancel|Preempt|Rerun|Delete|Cordon|Refill).*"
 

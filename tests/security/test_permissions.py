@@ -165,6 +165,9 @@ def table(job, run):
             "GetOverview": ({}, VIEWERS | WATCHERS, QUEUE),
             "GetTrends": ({}, VIEWERS | WATCHERS, QUEUE),
             "DescribeJob": ({"jobId": job}, READERS),
+            "ListWorkloads": ({}, READERS, QUEUE),
+            "ListSecrets": ({}, WATCHERS, QUEUE),
+            "DescribeWorkload": (key, READERS),
         },
         "muster.v1.JobSets": {
             "CloseJobSet": ({"queue": QUEUE, "jobSetId": "closed"}, holders("cancel") | holders("submit"))
@@ -181,6 +184,7 @@ def table(job, run):
         "muster.v1.Query": {
             "ListJobs": ({}, WATCHERS, job),
             "CountJobs": ({}, WATCHERS, "total"),
+            "FindSpellings": ({"queue": QUEUE.upper()}, WATCHERS, QUEUE),
             "GroupJobs": ({}, WATCHERS, QUEUE),
             "ListJobSets": ({}, WATCHERS, QUEUE),
             "CountJobSets": ({}, WATCHERS, "total"),
@@ -200,6 +204,7 @@ def table(job, run):
             "ResolveJobs": ({"ids": [job]}, READERS),
             "GetProgress": ({"ids": [job]}, READERS),
             "WaitForJobs": ({"ids": [job], "timeoutSeconds": 0}, READERS),
+            "PlanChange": ({"action": "CANCEL"}, WATCHERS, job),
             "Reprioritize": ({"ids": [job]}, holders("reprioritize") | {"submit"}),
             "Hold": ({"ids": [job]}, holders("reprioritize") | {"submit"}),
             "Release": ({"ids": [job]}, holders("reprioritize") | {"submit"}),
@@ -264,6 +269,8 @@ def test_every_rpc_and_route_lets_in_exactly_those_who_may(guarded):
         return guarded.rest("POST", JOBS, held(name), headers=signed("submit"))
 
     assert create("held").ok and create("doomed").ok
+    shared = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "shared", "labels": {"muster/queue": QUEUE}}}
+    assert guarded.rest("POST", "/api/v1/namespaces/default/secrets", shared, headers=signed("admin")).ok
     eventually(lambda: QUEUE in guarded.rest("GET", "/v1/muster/trends", headers=signed("admin")).text, "a trend")
     assert set(rows) == {rpc for rpc in call.methods if not re.fullmatch(OPEN, rpc)}
     assert set(wire.RPCS) <= set(rows)

@@ -1,12 +1,14 @@
 // The page's entry point. Start reading at shell/App.tsx: `views/` has a folder for each view, `parts/` the components
 // that they share, and `api/` the calls to the server.
 
-import { QueryClient, QueryClientProvider } from "@tanstack/react-query";
+import { notifyManager, QueryClient, QueryClientProvider } from "@tanstack/react-query";
 import { createRoot } from "react-dom/client";
 import "uplot/dist/uPlot.min.css";
 import "./styles/base.css";
 import "./styles/parts.css";
 import "./styles/views.css";
+import "./styles/jobs.css";
+import { afterPress } from "./press";
 import { App } from "./shell/App";
 import { finishOpenIdSignIn } from "./shell/openId";
 
@@ -18,6 +20,8 @@ const queries = new QueryClient({
     mutations: { networkMode: "always" },
   },
 });
+
+notifyManager.setScheduler((update) => setTimeout(afterPress, 0, update));
 
 const signInFailure = await finishOpenIdSignIn();
 createRoot(document.getElementById("root") as HTMLElement).render(

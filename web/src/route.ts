@@ -1,6 +1,7 @@
 // The address bar holds the view, after the #, so that the server needs one route.
 
-import { useMemo, useSyncExternalStore } from "react";
+import { useSyncExternalStore } from "react";
+import { afterPress } from "./press";
 
 export type Changes = Record<string, string | undefined>;
 
@@ -9,19 +10,37 @@ export interface Route {
   params: URLSearchParams;
 }
 
+/** The parameter that scroll.ts keeps. It is no part of a route, so no link inherits it. */
+export const SCROLL = "scroll";
+
 function parse(hash: string): Route {
   const [path = "", ...query] = hash.slice(1).split("?");
-  return { path: path || "/", params: new URLSearchParams(query.join("?")) };
+  const params = new URLSearchParams(query.join("?"));
+  params.delete(SCROLL);
+  return { path: path || "/", params };
 }
+
+let shown: Route | undefined;
+const listeners = new Set<() => void>();
+
+addEventListener("hashchange", () =>
+  afterPress(() => {
+    shown = parse(location.hash);
+    for (const notify of listeners) notify();
+  }),
+);
 
 function subscribe(notify: () => void) {
-  addEventListener("hashchange", notify);
-  return () => removeEventListener("hashchange", notify);
+  listeners.add(notify);
+  return () => listeners.delete(notify);
 }
 
+/** The route is the same object until the user goes somewhere. */
 export function useRoute(): Route {
-  const hash = useSyncExternalStore(subscribe, () => location.hash);
-  return useMemo(() => parse(hash), [hash]);
+  return useSyncExternalStore(subscribe, () => {
+    shown ??= parse(location.hash);
+    return shown;
+  });
 }
 
 function spell(path: string, params: Changes): string {
@@ -37,6 +56,8 @@ export function linkTo(path: string, params: Changes = {}): string {
 /** Returns a link to this view with some parameters changed. An empty value removes one. */
 export function linkWith(changes: Changes): string {
   const { path, params } = parse(location.hash);
+  // The first page has no earlier ones.
+  if (changes.page === "") params.delete("pages");
   return spell(path, { ...Object.fromEntries(params), ...changes });
 }
 

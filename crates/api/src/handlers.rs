@@ -177,6 +177,7 @@ impl HandlerFactory {
         InsightHandler {
             access: self.access.clone(),
             reader: self.reader.clone(),
+            objects: self.object_reader(),
             overviews: self.state.overviews.clone(),
             trends: self.state.trends.clone(),
         }

@@ -142,6 +142,9 @@ const SERVICES: &[(&str, MethodRows)] = &[
         ("GetOverview", InMethod, Any),
         ("GetTrends", InMethod, Present),
         ("DescribeJob", InMethod, Any),
+        ("ListWorkloads", InMethod, Any),
+        ("ListSecrets", InMethod, Any),
+        ("DescribeWorkload", InMethod, Any),
     ]),
     ("muster.v1.JobSets", &[
         ("CloseJobSet", InMethod, Present),
@@ -150,6 +153,7 @@ const SERVICES: &[(&str, MethodRows)] = &[
         ("ResolveJobs", InMethod, Any),
         ("GetProgress", InMethod, Any),
         ("WaitForJobs", InMethod, Present),
+        ("PlanChange", InMethod, Present),
         ("Cancel", InMethod, Present),
         ("Reprioritize", InMethod, Present),
         ("Preempt", InMethod, Present),
@@ -169,6 +173,7 @@ const SERVICES: &[(&str, MethodRows)] = &[
     ("muster.v1.Query", &[
         ("ListJobs", InMethod, Any),
         ("CountJobs", InMethod, Any),
+        ("FindSpellings", InMethod, Any),
         ("GroupJobs", InMethod, Any),
         ("ListJobSets", InMethod, Any),
         ("CountJobSets", InMethod, Any),

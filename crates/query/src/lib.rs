@@ -19,6 +19,7 @@
 //! - [`history`] says who did what to a job, a job set, a queue or a node, with [`diff`] to describe changed settings.
 //! - [`past`] has usage reports and exports, and what they share with histories.
 
+pub mod change_plan;
 pub mod client_ids;
 pub mod diff;
 pub mod events;

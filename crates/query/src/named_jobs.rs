@@ -1,11 +1,11 @@
-//! One job, one array or one job set, as a call names it: which jobs it has, and how far they have come.
+//! One job, one range of jobs, one array or one job set, as a call names it: which jobs it has, and how far they have come.
 
 use std::ops::ControlFlow;
 
 use muster_ingester::{Error, IndexTerm, JobCounts, ListedJob, Snapshot};
 use muster_model::job::JobState;
 use muster_model::job_reference::JobOrArray;
-use muster_model::{Name, Position};
+use muster_model::{ArrayId, JobId, Name, Position, array, require};
 use muster_proto::v1::{JobsProgress, TargetProgress};
 
 use crate::listing::{JobReader, summarize, to_proto_counts};
@@ -15,7 +15,10 @@ pub const UNFINISHED: [JobState; 4] = [JobState::Queued, JobState::Leased, JobSt
 pub const UNSUCCESSFUL: [JobState; 4] =
     [JobState::Failed, JobState::Cancelled, JobState::Preempted, JobState::Rejected];
 
-/// A job, the tasks of an array, or the jobs of a job set.
+/// A range is read so many jobs at a time.
+const JOBS_PER_READ: u32 = 1024;
+
+/// A job, a range of jobs, the tasks of an array, or the jobs of a job set.
 #[derive(Clone)]
 pub struct NamedJobs {
     /// `None` stands for the whole job set.
@@ -24,16 +27,18 @@ pub struct NamedJobs {
     pub job_set: Name,
     /// None of the jobs was submitted before this position.
     position: Position,
+    /// How many consecutive jobs an `id` of a job stands for. Only a range has more than one.
+    length: u32,
 }
 
 impl NamedJobs {
     pub fn job_set(queue: &str, job_set: &str) -> Self {
-        Self { id: None, queue: queue.into(), job_set: job_set.into(), position: 0 }
+        Self { id: None, queue: queue.into(), job_set: job_set.into(), position: 0, length: 1 }
     }
 
     /// `first` is the job itself, or the array's first task.
     pub fn new(id: JobOrArray, first: ListedJob) -> Self {
-        Self { id: Some(id), queue: first.queue, job_set: first.job_set, position: first.position }
+        Self { id: Some(id), queue: first.queue, job_set: first.job_set, position: first.position, length: 1 }
     }
 
     /// Returns `None` if there is no such job or array.
@@ -43,19 +48,45 @@ impl NamedJobs {
         Ok(exists.then(|| Self::new(id, first)))
     }
 
+    /// Returns `None` if there is no job `first`. A range that is all of an array becomes that array, which is cheaper
+    /// to hold and to count.
+    pub fn find_range(state: &Snapshot, first: JobId, length: u32) -> Result<Option<Self>, Error> {
+        let Some(listed) = state.job(first)? else { return Ok(None) };
+        let submission = state.submission(first)?;
+        let submitted = array::job_count(&submission.submit);
+        let room = submitted.saturating_sub(first.index());
+        require!((1..=room).contains(&length), "a range from job {first} has 1 to {room} jobs, and not {length}");
+        if length == submitted && submission.submit.array.is_some() {
+            return Ok(Some(Self::new(JobOrArray::Array(ArrayId::of(first)), listed)));
+        }
+        Ok(Some(Self { length, ..Self::new(JobOrArray::Job(first), listed) }))
+    }
+
     pub fn is_one_job(&self) -> bool {
+        self.names_each_job() && self.length == 1
+    }
+
+    /// Whether this is a job or a range, and so not an array or a job set as a whole.
+    pub fn names_each_job(&self) -> bool {
         matches!(self.id, Some(JobOrArray::Job(_)))
     }
 
-    /// Counts the jobs without reading them all. Returns `None` if they do not exist, or have been pruned.
+    /// Counts the jobs, and reads them all only for a range. Returns `None` if they do not exist, or have been pruned.
     pub fn counts(&self, state: &Snapshot) -> Result<Option<JobCounts>, Error> {
         let Some(id) = self.id else { return Ok(state.job_set(&self.queue, &self.job_set)?.map(|set| set.jobs)) };
         let Some(first) = state.job(id.first_job())? else { return Ok(None) };
-        if !self.is_one_job() {
+        if !self.names_each_job() {
             return state.array_counts(first.id.record()).map(Some);
         }
         let mut counts = JobCounts::default();
-        counts.enter(first.job.state);
+        if self.is_one_job() {
+            counts.enter(first.job.state);
+        } else {
+            self.for_each(state, &JobState::ALL, |listed| {
+                counts.enter(listed.job.state);
+                Ok(())
+            })?;
+        }
         Ok(Some(counts))
     }
 
@@ -88,8 +119,17 @@ impl NamedJobs {
         mut visit: impl FnMut(ListedJob) -> Result<ControlFlow<()>, Error>,
     ) -> Result<(), Error> {
         let is_wanted = |listed: &ListedJob| states.contains(&listed.job.state) && listed.id.index() >= first_task;
-        if let Some(JobOrArray::Job(id)) = self.id {
-            return state.job(id)?.filter(is_wanted).map_or(Ok(()), |listed| visit(listed).map(drop));
+        if let Some(JobOrArray::Job(first)) = self.id {
+            let end = first.index() + self.length;
+            for start in (first.index()..end).step_by(JOBS_PER_READ as usize) {
+                let ids = (start..end.min(start + JOBS_PER_READ)).map(|index| first.record().job(index));
+                for listed in state.jobs(ids.collect())? {
+                    if is_wanted(&listed) && visit(listed)?.is_break() {
+                        return Ok(());
+                    }
+                }
+            }
+            return Ok(());
         }
         let in_set = vec![IndexTerm::QueueAndJobSet(&self.queue, &self.job_set)];
         let query = [in_set, states.iter().copied().map(IndexTerm::State).collect()];

@@ -35,7 +35,7 @@ pub fn plan(
     let mut checked_shapes = HashSet::default();
     for named in targets {
         named.for_each(state, &UNSUCCESSFUL, |listed| {
-            if let Some(reason) = reason_to_leave(state, &listed, takes_cancelled || named.is_one_job())? {
+            if let Some(reason) = reason_to_leave(state, &listed, takes_cancelled || named.names_each_job())? {
                 *plan.left.entry(reason).or_default() += 1;
                 return Ok(());
             }
@@ -61,7 +61,11 @@ pub fn plan(
     Ok(plan)
 }
 
-fn reason_to_leave(state: &Snapshot, listed: &ListedJob, takes_cancelled: bool) -> Result<Option<&'static str>, Error> {
+pub(crate) fn reason_to_leave(
+    state: &Snapshot,
+    listed: &ListedJob,
+    takes_cancelled: bool,
+) -> Result<Option<&'static str>, Error> {
     let job = &listed.job;
     let has_requestor = job.ending.as_ref().is_some_and(|ending| !ending.requestor.is_empty());
     Ok(if state.submission(listed.id)?.spec(listed.id).membership.is_some() {

@@ -42,7 +42,7 @@ export interface Options {
 const unreachable = () => new CallError("The server cannot be reached.", 0);
 const cutShort = () => new CallError("The server's answer was cut short.", 0);
 
-async function send(path: string, { params = {}, body, at, signal, authorization }: Options): Promise<Response> {
+export async function send(path: string, { params = {}, body, at, signal, authorization }: Options): Promise<Response> {
   const query = new URLSearchParams();
   for (const [name, value] of Object.entries(params)) {
     for (const each of [value].flat()) if (each) query.append(name, String(each));

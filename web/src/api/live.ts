@@ -18,6 +18,8 @@ export const IdentityContext = createContext<Identity>({ name: "" });
 
 export const useMayViewCluster = () => use(IdentityContext).permissions?.includes("view_cluster") ?? false;
 
+export const useMayWatchEverything = () => use(IdentityContext).permissions?.includes("watch_all_events") ?? false;
+
 const SHORTEST_PAUSE = 2000;
 /** A read is repeated only after this multiple of its duration, so an open page takes little of the server. */
 const PAUSE_FACTOR = 20;

@@ -35,9 +35,37 @@ export type JobPage = Message<Schema.MusterV1ListJobsResponse, never, { jobs?: J
 
 export type Counts = Schema.MusterV1JobCounts;
 
-export type Group = Message<Schema.MusterV1JobGroup, "jobs">;
+export type Group = Message<Schema.MusterV1JobGroup, "jobs", { example?: Job }>;
 
 export type Groups = Message<Schema.MusterV1GroupJobsResponse, never, { groups?: Group[] }>;
+
+export type Spellings = Schema.MusterV1Spellings;
+
+export type ChangePlan = Schema.MusterV1ChangePlan;
+
+export type JobsChanged = Schema.MusterV1JobsChanged;
+
+export type Submitted = Message<Schema.MusterV1RunCommandsResponse, "commands">;
+
+export type HistoryLine = Message<Schema.MusterV1HistoryLine, "action" | "time">;
+
+export type HistoryPage = Message<Schema.MusterV1HistoryPage, never, { lines?: HistoryLine[] }>;
+
+export type ObjectKey = Required<Schema.MusterV1ObjectKey>;
+
+export type ObjectSummary = Message<
+  Schema.MusterV1ObjectSummary,
+  "kind" | "uid",
+  { key: ObjectKey; details?: Required<Schema.MusterV1ObjectSummaryDetail>[] }
+>;
+
+export type ObjectSummaries = Message<Schema.MusterV1ObjectSummaries, never, { objects?: ObjectSummary[] }>;
+
+export type WorkloadDescription = Message<
+  Schema.MusterV1WorkloadDescription,
+  "json",
+  { summary: ObjectSummary; members?: Job[]; clusters?: Group[]; children?: ObjectSummary[] }
+>;
 
 export type Cluster = Message<Schema.MusterV1ClusterUse, "pool" | "executor" | "nodes">;
 
@@ -69,7 +97,7 @@ type Gang = Message<Schema.MusterV1Unit, "key" | "phase" | "minimum" | "cardinal
 export type Description = Message<
   Schema.MusterV1JobDescription,
   "spec",
-  { summary: Job; runs?: Run[]; gang?: Gang; members?: Job[]; clusters?: Group[] }
+  { summary: Job; runs?: Run[]; gang?: Gang; workloadKey?: ObjectKey; members?: Job[]; clusters?: Group[] }
 >;
 
 type Reason = Message<Schema.MusterV1Reason, "code" | "text">;

@@ -7,8 +7,8 @@ import { Problem } from "./Notices";
 
 interface Props {
   title: string;
-  /** The text of the button that goes ahead. */
-  confirmation: string;
+  /** The text of the button that goes ahead. Without it, there is nothing to go ahead with. */
+  confirmation?: string;
   isDestructive?: boolean;
   act: (values: Values) => Promise<void>;
   onClose: () => void;
@@ -25,17 +25,23 @@ export function Dialog({ title, confirmation, isDestructive, act, onClose, child
   const action = useMutation({ mutationFn: act, onSuccess: close, onSettled: () => void queries.invalidateQueries() });
   return (
     <dialog ref={dialog} aria-labelledby={heading} onClose={onClose}>
-      <form onSubmit={onSubmit((values) => action.mutate(values))}>
-        <h2 id={heading}>{title}</h2>
+      <form onSubmit={onSubmit((values) => confirmation && !action.isPending && action.mutate(values))}>
+        <h2 id={heading} aria-live="polite">
+          {title}
+        </h2>
         {children}
         {action.error && <Problem>{action.error.message}</Problem>}
         <div className="buttons">
           <button type="button" onClick={close}>
-            Go back
+            {/* Closing does not take back what has been sent. */}
+            {action.isIdle ? "Go back" : "Close"}
           </button>
-          <button type="submit" className={isDestructive ? "danger" : "primary"} disabled={action.isPending}>
-            {confirmation}
-          </button>
+          {confirmation && (
+            // A disabled button would lose the focus, which a second try needs.
+            <button type="submit" className={isDestructive ? "danger" : "primary"} aria-disabled={action.isPending}>
+              {confirmation}
+            </button>
+          )}
         </div>
       </form>
     </dialog>

@@ -6,11 +6,11 @@ import {
   functionalUpdate,
   type RowData,
   rowSortingFeature,
-  type SortingState,
   tableFeatures,
   useTable,
 } from "@tanstack/react-table";
-import { type KeyboardEvent, type ReactNode, useMemo, useState } from "react";
+import { type KeyboardEvent, type ReactNode, useMemo } from "react";
+import { change, useRoute } from "../route";
 
 const features = tableFeatures({ rowSortingFeature, sortedRowModel: createSortedRowModel() });
 const collator = new Intl.Collator(undefined, { numeric: true });
@@ -39,6 +39,8 @@ interface Props<Row> {
   /** This is set for rows that come sorted from the server. */
   order?: Order;
   onOrder?: (order: Order) => void;
+  /** For other rows, this parameter of the address holds the order. A view with two tables needs two names. */
+  sortParam?: string;
 }
 
 function define<Row extends RowData>({ id, value, kind }: Column<Row>): ColumnDef<typeof features, Row> {
@@ -61,13 +63,17 @@ function moveVertically(event: KeyboardEvent) {
   const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
   if (!cell || !step) return;
   const row = cell.closest("tbody")?.rows[(cell.parentElement as HTMLTableRowElement).sectionRowIndex + step];
-  row?.cells[cell.cellIndex]?.querySelector<HTMLElement>("a, input")?.focus();
+  row?.cells[cell.cellIndex]?.querySelector<HTMLElement>("a, input, button")?.focus();
   event.preventDefault();
 }
 
-export function Table<Row extends RowData>({ label, columns, rows, rowId, isMarked, order, onOrder }: Props<Row>) {
-  const [ownSorting, setOwnSorting] = useState<SortingState>([]);
-  const sorting = useMemo(() => (order ? [order] : ownSorting), [order, ownSorting]);
+export function Table<Row extends RowData>(props: Props<Row>) {
+  const { label, columns, rows, rowId, isMarked, order, onOrder, sortParam = "order" } = props;
+  // A minus sign before the column's id means descending.
+  const asked = useRoute().params.get(sortParam) ?? "";
+  const sortedBy = order?.id ?? columns.find(({ id, value }) => value && id === asked.replace(/^-/, ""))?.id;
+  const desc = order?.desc ?? asked.startsWith("-");
+  const sorting = useMemo(() => (sortedBy ? [{ id: sortedBy, desc }] : []), [sortedBy, desc]);
   const table = useTable({
     features,
     columns: useMemo(() => columns.map(define), [columns]),
@@ -78,13 +84,14 @@ export function Table<Row extends RowData>({ label, columns, rows, rowId, isMark
     enableSortingRemoval: false,
     state: { sorting },
     onSortingChange: (update) => {
-      const next = functionalUpdate(update, sorting);
-      if (onOrder && next[0]) onOrder(next[0]);
-      else setOwnSorting(next);
+      const [next] = functionalUpdate(update, sorting);
+      if (next && onOrder) onOrder(next);
+      else if (next) change({ [sortParam]: `${next.desc ? "-" : ""}${next.id}` });
     },
   });
   return (
-    <div className="table">
+    // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it
+    <div className="table" tabIndex={0}>
       <table aria-label={label} onKeyDown={moveVertically}>
         <thead>
           <tr>
@@ -109,7 +116,7 @@ export function Table<Row extends RowData>({ label, columns, rows, rowId, isMark
           {table.getRowModel().rows.map((row) => (
             <tr key={row.id} className={isMarked?.(row.original) ? "marked" : undefined}>
               {columns.map(({ id, cell, kind }) => (
-                <td key={id} className={kind}>
+                <td key={id} className={kind} data-column={id}>
                   {cell(row.original)}
                 </td>
               ))}

@@ -3,11 +3,14 @@
 import { useEffect, useRef } from "react";
 import { Boundary, Empty } from "../parts/Notices";
 import { linkTo, useRoute } from "../route";
+import { useScrollInAddress } from "../scroll";
 import { JobView } from "../views/job/JobView";
 import { JobsView } from "../views/jobs/JobsView";
 import { NodesView } from "../views/nodes/NodesView";
 import { OverviewView } from "../views/overview/OverviewView";
 import { UsageView } from "../views/usage/UsageView";
+import { SecretsView, WorkloadsView } from "../views/workloads/ObjectLists";
+import { WorkloadView } from "../views/workloads/WorkloadView";
 import { AccessNotice } from "./AccessNotice";
 import { StaleBanner } from "./Connection";
 import { Header } from "./Header";
@@ -26,8 +29,8 @@ function Frame({ onSignIn }: { onSignIn: () => void }) {
     if (lastPath.current === path) return;
     lastPath.current = path;
     main.current?.focus({ preventScroll: true });
-    scrollTo(0, 0);
   }, [path]);
+  useScrollInAddress();
   return (
     <>
       <button type="button" className="skip" onClick={() => main.current?.focus()}>
@@ -52,6 +55,10 @@ function Frame({ onSignIn }: { onSignIn: () => void }) {
 function View({ path }: { path: string }) {
   const job = /^\/jobs\/(\w+)$/.exec(path)?.[1];
   if (job) return <JobView id={job} />;
+  const workload = /^\/workloads\/(\w+\/\w[\w.-]*\/\w[\w.-]*)$/.exec(path)?.[1];
+  if (workload) return <WorkloadView path={workload} />;
+  if (path === "/workloads") return <WorkloadsView />;
+  if (path === "/secrets") return <SecretsView />;
   if (path === "/jobs") return <JobsView />;
   if (path === "/nodes") return <NodesView />;
   if (path === "/usage") return <UsageView />;

@@ -13,6 +13,8 @@ import { switchTheme, useTheme } from "./theme";
 const SECTIONS = [
   { path: "/", label: "Overview" },
   { path: "/jobs", label: "Jobs" },
+  { path: "/workloads", label: "Workloads" },
+  { path: "/secrets", label: "Secrets" },
   { path: "/nodes", label: "Nodes" },
   { path: "/usage", label: "Usage" },
 ];

@@ -168,6 +168,7 @@ impl From<JobFilterArgs> for JobFilter {
             submitted_before: args.submitted_before.map(Into::into),
             labels: args.labels,
             annotations: args.annotations,
+            ..Default::default()
         }
     }
 }

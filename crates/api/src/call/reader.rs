@@ -103,6 +103,15 @@ impl StateReader {
         .await
     }
 
+    /// Does a [`Self::scan`] if the read `may_scan`, and otherwise a [`Self::read`], which need not wait for its turn.
+    pub async fn read_or_scan<T: Send + 'static>(
+        &self,
+        may_scan: bool,
+        read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        if may_scan { self.scan(read).await } else { self.read(read).await }
+    }
+
     /// Like [`Self::read`], for a read that may take seconds because it goes through every job or builds a scheduler's
     /// view. Only a few of these run at once, and the others wait.
     pub async fn scan<T: Send + 'static>(

@@ -1,21 +1,26 @@
-//! `muster.v1.Insight`, which has what the web page shows: the overview, its trends, and one job in full.
+//! `muster.v1.Insight`, which has what the web page shows: the overview, its trends, one job in full, workloads
+//! and the names of secrets.
 
 use std::sync::Arc;
 
 use muster_auth::Permission;
 use muster_proto::v1::insight_server::Insight;
-use muster_proto::v1::{DescribeJobRequest, GetOverviewRequest, GetTrendsRequest, JobDescription, Overview, Trends};
+use muster_proto::v1::*;
+use muster_workloads::kinds::KindFamily;
 use tonic::{Request, Status};
 
 use super::job_description::describe_job;
+use super::object_summaries::{self, describe_workload, is_listed_workload};
 use crate::call::{AccessControl, Reply, StateReader, job_not_found, reply, to_status};
 use crate::monitoring::{OverviewCache, TrendRecorder, compute_overview};
+use crate::objects::ObjectReader;
 use crate::operations::references::resolve_job;
 
 /// Serves `muster.v1.Insight` for one call.
 pub struct InsightHandler {
     pub access: AccessControl,
     pub reader: StateReader,
+    pub objects: ObjectReader,
     pub overviews: OverviewCache,
     pub trends: Arc<TrendRecorder>,
 }
@@ -60,8 +65,21 @@ impl Insight for InsightHandler {
         let queue = self.access.readable_job(id).await?.queue;
         let caller = self.access.caller().clone();
         // A job's owner may read the job without being allowed to watch its queue.
-        let visibility = self.access.visibility(&queue).await.ok();
-        let found = self.reader.read(move |snapshot| describe_job(snapshot, id, &caller, visibility)).await?;
+        let may_watch_queue = self.access.visibility(&queue).await.is_ok();
+        let found = self.reader.read(move |snapshot| describe_job(snapshot, id, &caller, may_watch_queue)).await?;
         reply(found.ok_or_else(|| job_not_found(id))?)
+    }
+
+    async fn list_workloads(&self, request: Request<ListSummariesRequest>) -> Reply<ObjectSummaries> {
+        reply(object_summaries::list(&self.objects, is_listed_workload, request.into_inner()).await?)
+    }
+
+    async fn list_secrets(&self, request: Request<ListSummariesRequest>) -> Reply<ObjectSummaries> {
+        let request = request.into_inner();
+        reply(object_summaries::list(&self.objects, |kind| kind.family == KindFamily::Secret, request).await?)
+    }
+
+    async fn describe_workload(&self, request: Request<ObjectKey>) -> Reply<WorkloadDescription> {
+        reply(describe_workload(&self.objects, request.into_inner()).await?)
     }
 }

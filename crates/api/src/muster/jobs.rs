@@ -13,6 +13,7 @@ use muster_model::action::JobAction;
 use muster_model::resources;
 use muster_proto::v1::jobs_server::Jobs;
 use muster_proto::v1::*;
+use muster_query::change_plan;
 use muster_query::named_jobs::{NamedJobs, describe_progress};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Status};
@@ -22,7 +23,7 @@ use crate::call::{
     AccessControl, JobScope, RecordWriter, Reply, StateReader, StreamLimit, invalid_argument, reply, run_blocking,
     to_status,
 };
-use crate::operations::references::{not_found, require_reading, resolve};
+use crate::operations::references::{not_found, require_reading, resolve, resolve_ranges};
 
 /// After a look at its jobs, a wait rests so many times as long as that took. So a wait for thousands of jobs in a busy
 /// job set uses only a small part of a core.
@@ -50,8 +51,20 @@ impl NamedJobsHandler {
         }
     }
 
-    async fn changer(&self, ids: &[String], queue: String, job_set: String) -> Result<JobChanger<'_>, Status> {
-        let targets = self.targets(ids, queue, job_set).await?;
+    async fn changer(
+        &self,
+        ids: &[String],
+        queue: String,
+        job_set: String,
+        ranges: Vec<JobRange>,
+    ) -> Result<JobChanger<'_>, Status> {
+        let targets = if ranges.is_empty() {
+            self.targets(ids, queue, job_set).await?
+        } else if ids.is_empty() && queue.is_empty() && job_set.is_empty() {
+            resolve_ranges(&self.reader, ranges).await?
+        } else {
+            return Err(Status::invalid_argument("ranges take the place of ids, a queue and a job set"));
+        };
         JobChanger::new(&self.access, &self.reader, &self.writer, targets).await
     }
 
@@ -146,36 +159,60 @@ impl Jobs for NamedJobsHandler {
         reply(self.progress(state, targets).await?)
     }
 
+    async fn plan_change(&self, request: Request<PlanChangeRequest>) -> Reply<ChangePlan> {
+        let request = request.into_inner();
+        if request.ids.is_empty() {
+            let visibility = self.access.visibility(&request.queue).await?;
+            return reply(
+                self.reader.scan(move |state| change_plan::for_selection(state, &visibility, &request)).await?,
+            );
+        }
+        let action = request.action();
+        if !request.states.is_empty() || request.filter.is_some() {
+            return Err(Status::invalid_argument("ids take the place of states and a filter"));
+        }
+        let targets = self.targets(&request.ids, request.queue, request.job_set).await?;
+        require_reading(&self.access, &self.reader, &targets).await?;
+        let may_scan = !targets.iter().all(NamedJobs::is_one_job);
+        reply(
+            self.reader
+                .read_or_scan(may_scan, move |state| change_plan::for_named_jobs(state, action, &targets))
+                .await?,
+        )
+    }
+
     async fn cancel(&self, request: Request<StopJobsRequest>) -> Reply<JobsChanged> {
-        let StopJobsRequest { ids, queue, job_set, reason } = request.into_inner();
-        reply(self.changer(&ids, queue, job_set).await?.act(JobAction::cancel(reason)).await?)
+        let StopJobsRequest { ids, queue, job_set, reason, ranges } = request.into_inner();
+        reply(self.changer(&ids, queue, job_set, ranges).await?.act(JobAction::cancel(reason)).await?)
     }
 
     async fn reprioritize(&self, request: Request<ReprioritizeJobsRequest>) -> Reply<JobsChanged> {
-        let ReprioritizeJobsRequest { ids, queue, job_set, priority } = request.into_inner();
+        let ReprioritizeJobsRequest { ids, queue, job_set, priority, ranges } = request.into_inner();
         let action = JobAction::reprioritize(priority).map_err(invalid_argument)?;
-        reply(self.changer(&ids, queue, job_set).await?.act(action).await?)
+        reply(self.changer(&ids, queue, job_set, ranges).await?.act(action).await?)
     }
 
     async fn preempt(&self, request: Request<StopJobsRequest>) -> Reply<JobsChanged> {
-        let StopJobsRequest { ids, queue, job_set, reason } = request.into_inner();
-        reply(self.changer(&ids, queue, job_set).await?.act(JobAction::preempt(reason)).await?)
+        let StopJobsRequest { ids, queue, job_set, reason, ranges } = request.into_inner();
+        reply(self.changer(&ids, queue, job_set, ranges).await?.act(JobAction::preempt(reason)).await?)
     }
 
     async fn hold(&self, request: Request<HoldJobsRequest>) -> Reply<JobsChanged> {
-        let HoldJobsRequest { ids, queue, job_set } = request.into_inner();
-        reply(self.changer(&ids, queue, job_set).await?.hold(false).await?)
+        let HoldJobsRequest { ids, queue, job_set, ranges } = request.into_inner();
+        reply(self.changer(&ids, queue, job_set, ranges).await?.hold(false).await?)
     }
 
     async fn release(&self, request: Request<HoldJobsRequest>) -> Reply<JobsChanged> {
-        let HoldJobsRequest { ids, queue, job_set } = request.into_inner();
-        reply(self.changer(&ids, queue, job_set).await?.hold(true).await?)
+        let HoldJobsRequest { ids, queue, job_set, ranges } = request.into_inner();
+        reply(self.changer(&ids, queue, job_set, ranges).await?.hold(true).await?)
     }
 
     async fn rerun(&self, request: Request<RerunJobsRequest>) -> Reply<JobsChanged> {
-        let RerunJobsRequest { ids, queue, job_set, resources, deadline_seconds, cancelled } = request.into_inner();
+        let RerunJobsRequest { ids, queue, job_set, resources, deadline_seconds, cancelled, ranges } =
+            request.into_inner();
+        let cancelled = cancelled || !ranges.is_empty();
         let quantities = resources.into_iter().map(|(name, amount)| (name, amount.as_str().into())).collect();
         let requests = resources::requests_from(&quantities).map_err(invalid_argument)?;
-        reply(self.changer(&ids, queue, job_set).await?.rerun(requests, deadline_seconds, cancelled).await?)
+        reply(self.changer(&ids, queue, job_set, ranges).await?.rerun(requests, deadline_seconds, cancelled).await?)
     }
 }

@@ -3,7 +3,8 @@
 //!
 //! - `query` answers questions about jobs, job sets and nodes. `dry_run` and `job_set_status` are two of its answers.
 //! - `jobs` follows jobs, arrays and job sets by the names that people give them, and makes `job_changes`.
-//! - `insight` gives the web page its overview and trends, and a `job_description`.
+//! - `insight` gives the web page its overview and trends, a `job_description` and `object_summaries`, both with
+//!   their `members`.
 //! - `history` answers questions about the past.
 //! - `commands` submits commands, as `muster run` does.
 //! - `objects` reads and writes workloads and settings.
@@ -21,6 +22,8 @@ mod job_description;
 mod job_set_status;
 mod job_sets;
 mod jobs;
+mod members;
+mod object_summaries;
 mod objects;
 mod query;
 mod upgrade;

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 use muster_auth::Verb;
 use muster_executor_api::OutputRouter;
-use muster_ingester::{Error, Snapshot};
+use muster_ingester::Error;
 use muster_model::RunId;
 use muster_proto::api::JobSubmitRequest;
 use muster_proto::v1::query_server::Query;
@@ -44,15 +44,6 @@ impl QueryHandler {
         listing::check_scope(queue, job_set).map_err(to_status)?;
         self.access.visibility(queue).await
     }
-
-    /// Runs a read. One that `may_scan` every job has to wait for its turn.
-    async fn read_jobs<T: Send + 'static>(
-        &self,
-        may_scan: bool,
-        read: impl FnOnce(&Snapshot) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Status> {
-        if may_scan { self.reader.scan(read).await } else { self.reader.read(read).await }
-    }
 }
 
 #[tonic::async_trait]
@@ -69,21 +60,42 @@ impl Query for QueryHandler {
         }
         let visibility = self.visibility(&request.queue, "").await?;
         let may_scan = listing::sorting_reads_every_job(request.order());
-        reply(self.read_jobs(may_scan, move |snapshot| listing::list_jobs(snapshot, &visibility, &request)).await?)
+        reply(
+            self.reader
+                .read_or_scan(may_scan, move |snapshot| listing::list_jobs(snapshot, &visibility, &request))
+                .await?,
+        )
     }
 
     async fn count_jobs(&self, request: Request<CountJobsRequest>) -> Reply<JobCounts> {
         let request = request.into_inner();
         let visibility = self.visibility(&request.queue, "").await?;
         let may_scan = listing::grouping_reads_jobs(JobField::Queue, &request.filter);
-        reply(self.read_jobs(may_scan, move |snapshot| listing::count_jobs(snapshot, &visibility, &request)).await?)
+        reply(
+            self.reader
+                .read_or_scan(may_scan, move |snapshot| listing::count_jobs(snapshot, &visibility, &request))
+                .await?,
+        )
     }
 
     async fn group_jobs(&self, request: Request<GroupJobsRequest>) -> Reply<GroupJobsResponse> {
         let request = request.into_inner();
         let visibility = self.visibility(&request.queue, "").await?;
         let may_scan = listing::grouping_reads_jobs(request.by(), &request.filter);
-        reply(self.read_jobs(may_scan, move |snapshot| listing::group_jobs(snapshot, &visibility, &request)).await?)
+        reply(
+            self.reader
+                .read_or_scan(may_scan, move |snapshot| listing::group_jobs(snapshot, &visibility, &request))
+                .await?,
+        )
+    }
+
+    async fn find_spellings(&self, request: Request<FindSpellingsRequest>) -> Reply<Spellings> {
+        let request = request.into_inner();
+        let visibility = self.visibility("", "").await?;
+        let may_scan = request.filter.as_ref().is_some_and(listing::spelling_reads_jobs);
+        let find =
+            self.reader.read_or_scan(may_scan, move |state| listing::find_spellings(state, &visibility, &request));
+        reply(find.await?)
     }
 
     async fn list_job_sets(&self, request: Request<ListJobSetsRequest>) -> Reply<ListJobSetsResponse> {
@@ -191,7 +203,7 @@ impl Query for QueryHandler {
 
     /// Gives a piece of the output of the named run, or else of the job's latest run.
     async fn get_output(&self, request: Request<GetOutputRequest>) -> Reply<GetOutputResponse> {
-        let GetOutputRequest { job_id, offset, run_id, follow, attached } = request.get_ref();
+        let GetOutputRequest { job_id, offset, run_id, follow, attached, last_bytes } = request.get_ref();
         let id = resolve_job(&self.access, &self.reader, job_id).await?;
         let job = if *attached { self.access.own_job(id).await? } else { self.access.readable_job(id).await? }.job;
         let wanted: RunId =
@@ -207,9 +219,10 @@ impl Query for QueryHandler {
             offset: *offset,
             follow: *follow,
             attached: *attached,
+            last_bytes: *last_bytes,
             ..Default::default()
         };
-        let OutputReply { data, next_offset, dropped_bytes, may_grow, gaps, stderr_ranges, .. } =
+        let OutputReply { data, next_offset, dropped_bytes, skipped_bytes, may_grow, gaps, stderr_ranges, .. } =
             fetch_output(&self.outputs, self.reader.journal(), request.metadata(), run, query).await?;
         reply(GetOutputResponse {
             data,
@@ -217,6 +230,7 @@ impl Query for QueryHandler {
             finished: run.ended.is_some() && !may_grow,
             next_offset,
             dropped_bytes,
+            skipped_bytes,
             gaps,
             stderr_ranges,
         })

@@ -45,7 +45,7 @@ impl HoldPlan {
                 }
                 let plan = plans.entry(listed.queue.clone()).or_default();
                 let record = listed.id.record();
-                if !named.is_one_job() && state.submission(listed.id)?.submit.array.is_some() {
+                if !named.names_each_job() && state.submission(listed.id)?.submit.array.is_some() {
                     *plan.arrays.entry(record).or_default() += 1;
                     return Ok(());
                 }

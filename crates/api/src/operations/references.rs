@@ -4,12 +4,13 @@ use muster_auth::Verb;
 use muster_ingester::{Error, Snapshot, Submission};
 use muster_model::job_reference::{JobOrArray, JobReference};
 use muster_model::{JobId, excerpt};
+use muster_proto::v1::JobRange;
 use muster_query::named_jobs::NamedJobs;
 use muster_query::permissions::is_allowed_in;
 use muster_query::references;
 use tonic::Status;
 
-use crate::call::{AccessControl, StateReader, invalid_argument, job_set_not_found, to_status};
+use crate::call::{AccessControl, StateReader, invalid_argument, job_not_found, job_set_not_found, to_status};
 
 const MAX_REFERENCES: usize = 10_000;
 
@@ -30,9 +31,30 @@ pub async fn resolve(access: &AccessControl, reader: &StateReader, ids: &[String
         };
         parsed.iter().map(|reference| references::resolve(state, reference, may_see)).collect::<Result<Vec<_>, Error>>()
     };
-    let found = if may_scan { reader.scan(look_up).await? } else { reader.read(look_up).await? };
+    let found = reader.read_or_scan(may_scan, look_up).await?;
     let not_found = |id: &str| Status::not_found(format!("could not find job {}", excerpt(id)));
     found.into_iter().zip(ids).map(|(named, id)| named.ok_or_else(|| not_found(id))).collect()
+}
+
+/// Like [`resolve`], for the ranges of a plan. They must not overlap.
+pub async fn resolve_ranges(reader: &StateReader, ranges: Vec<JobRange>) -> Result<Vec<NamedJobs>, Status> {
+    if ranges.len() > MAX_REFERENCES {
+        let message = format!("the call has {} ranges; the limit is {MAX_REFERENCES}", ranges.len());
+        return Err(Status::invalid_argument(message));
+    }
+    let mut parsed = Vec::new();
+    for JobRange { first, count } in ranges {
+        parsed.push((first.parse::<JobId>().map_err(invalid_argument)?, count));
+    }
+    parsed.sort_unstable();
+    if let Some(pair) = parsed.windows(2).find(|pair| pair[1].0.0 - pair[0].0.0 < u128::from(pair[0].1)) {
+        return Err(Status::invalid_argument(format!("job {} is in two of the ranges", pair[1].0)));
+    }
+    let look_up = move |state: &Snapshot| {
+        let find = |(first, count)| Ok((first, NamedJobs::find_range(state, first, count)?));
+        parsed.into_iter().map(find).collect::<Result<Vec<_>, Error>>()
+    };
+    reader.read(look_up).await?.into_iter().map(|(first, named)| named.ok_or_else(|| job_not_found(first))).collect()
 }
 
 /// Looks up one job or array, and requires the right to read it.

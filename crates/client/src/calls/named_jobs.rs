@@ -80,13 +80,21 @@ impl Client {
     /// Cancels those of the jobs that have not ended. The `reason` may be empty, and appears in their events.
     pub async fn cancel(&self, jobs: &JobChoice, reason: &str) -> Result<JobsChanged, Error> {
         let (ids, queue, job_set) = jobs.fields();
-        call!(self, JobsClient::cancel, StopJobsRequest { ids, queue, job_set, reason: reason.into() })
+        call!(
+            self,
+            JobsClient::cancel,
+            StopJobsRequest { ids, queue, job_set, reason: reason.into(), ranges: Vec::new() }
+        )
     }
 
     /// Takes their nodes away from those of the jobs that have one and are of a preemptible priority class.
     pub async fn preempt(&self, jobs: &JobChoice, reason: &str) -> Result<JobsChanged, Error> {
         let (ids, queue, job_set) = jobs.fields();
-        call!(self, JobsClient::preempt, StopJobsRequest { ids, queue, job_set, reason: reason.into() })
+        call!(
+            self,
+            JobsClient::preempt,
+            StopJobsRequest { ids, queue, job_set, reason: reason.into(), ranges: Vec::new() }
+        )
     }
 
     /// Changes the jobs' priority. Within a queue, a lower number goes first.
@@ -95,20 +103,20 @@ impl Client {
         call!(
             self,
             JobsClient::reprioritize,
-            ReprioritizeJobsRequest { ids, queue, job_set, priority: priority as f64 }
+            ReprioritizeJobsRequest { ids, queue, job_set, priority: priority as f64, ranges: Vec::new() }
         )
     }
 
     /// Keeps those of the jobs that are queued from starting, until they are [released](Self::release).
     pub async fn hold(&self, jobs: &JobChoice) -> Result<JobsChanged, Error> {
         let (ids, queue, job_set) = jobs.fields();
-        call!(self, JobsClient::hold, HoldJobsRequest { ids, queue, job_set })
+        call!(self, JobsClient::hold, HoldJobsRequest { ids, queue, job_set, ranges: Vec::new() })
     }
 
     /// Lets jobs that are on hold start.
     pub async fn release(&self, jobs: &JobChoice) -> Result<JobsChanged, Error> {
         let (ids, queue, job_set) = jobs.fields();
-        call!(self, JobsClient::release, HoldJobsRequest { ids, queue, job_set })
+        call!(self, JobsClient::release, HoldJobsRequest { ids, queue, job_set, ranges: Vec::new() })
     }
 
     /// Queues those of the jobs again that have ended without success. `changes` has the rest of the request. The call

@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use kube::Client;
+use muster_model::RunId;
+use muster_proto::v1::RunUsage;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -26,6 +29,9 @@ pub struct SharedCluster {
     pub runs: RunTable,
     pub retained_pods: RetainedPods,
     pub outputs: Arc<PodOutputs>,
+    /// What each run has used so far, going by the samples. An adopted run is not here, since its earlier samples are
+    /// lost.
+    pub run_totals: Mutex<HashMap<RunId, RunUsage>>,
     /// When this process began to watch the cluster.
     pub started: Instant,
     shutdown: CancellationToken,
@@ -43,6 +49,7 @@ impl SharedCluster {
             reporter,
             nodes: Mutex::default(),
             runs: RunTable::default(),
+            run_totals: Mutex::default(),
             started: Instant::now(),
             shutdown,
         }

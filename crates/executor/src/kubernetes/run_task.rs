@@ -46,6 +46,7 @@ pub fn spawn(cluster: &Arc<SharedCluster>, RunInbox { run, instructions, observa
         };
         task.carry_out().await;
         shared.outputs.forget(run);
+        shared.run_totals.lock().remove(&run);
         shared.runs.forget(run);
     });
 }
@@ -66,7 +67,10 @@ struct RunTask<'a> {
 impl<'a> RunTask<'a> {
     async fn carry_out(mut self) {
         let early_ending = match self.first_instruction().await {
-            RunInstruction::Create(lease) => self.create_pod(&lease).await.err(),
+            RunInstruction::Create(lease) => {
+                self.cluster.run_totals.lock().insert(self.run, Default::default());
+                self.create_pod(&lease).await.err()
+            }
             _ => None,
         };
         let mut instructions = self.instructions.clone();
@@ -222,9 +226,13 @@ impl<'a> RunTask<'a> {
 
     async fn report_ending(&mut self, ending: RunEnding) {
         self.has_ended_badly = !matches!(ending, RunEnding::Succeeded);
+        // A run that ends before its first sample has no figures.
+        let usage = self.cluster.run_totals.lock().remove(&self.run).filter(|usage| usage.peak_memory_bytes > 0);
         match ending {
-            RunEnding::Succeeded => self.report(Kind::Succeeded, None),
-            RunEnding::Failed(detail) => self.report(Kind::Failed, Some(detail)),
+            RunEnding::Succeeded => {
+                self.report(Kind::Succeeded, usage.map(|_| RunDetail { usage, ..Default::default() }))
+            }
+            RunEnding::Failed(detail) => self.report(Kind::Failed, Some(RunDetail { usage, ..detail })),
             RunEnding::Returned(detail) => self.return_lease(detail).await,
         }
     }

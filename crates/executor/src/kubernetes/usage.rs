@@ -1,7 +1,7 @@
 //! Reports how much CPU and memory each pod really uses, going by the cluster's metrics server.
 //!
 //! The pods are sampled several times in each period. At the end of a period, each run gets one report with its peak
-//! and its average.
+//! and its average. The totals go with the report of its end.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, ResourceExt};
-use muster_model::resources::{self, Amounts, CPU};
+use muster_model::resources::{self, Amounts, CPU, MEMORY};
 use muster_model::{RunId, quantity};
 use muster_proto::v1::RunDetail;
 use muster_proto::v1::run_report::Kind;
@@ -36,7 +36,13 @@ pub async fn report_forever(cluster: Arc<SharedCluster>) {
             match sample_pods(&cluster.api, &cluster.settings.name).await {
                 Ok(samples) => {
                     for (run, amounts) in samples {
-                        usages.entry(run).or_default().add_sample(amounts, sample_interval);
+                        let memory_bytes = (resources::amount(&amounts, MEMORY) / quantity::UNIT) as u64;
+                        let usage = usages.entry(run).or_default();
+                        usage.add_sample(amounts, sample_interval);
+                        if let Some(total) = cluster.run_totals.lock().get_mut(&run) {
+                            total.cpu_milliseconds = usage.cpu_milliseconds as u64;
+                            total.peak_memory_bytes = total.peak_memory_bytes.max(memory_bytes);
+                        }
                     }
                 }
                 Err(error) if !has_logged_failure => {

@@ -172,7 +172,8 @@ impl Runner for LocalRunner {
         }
         let shared = self.shared.clone();
         Box::pin(async move {
-            let joined = spawn_blocking(move || shared.outputs.read(run, query.offset, query.max_bytes)).await;
+            let OutputQuery { offset, last_bytes, max_bytes, .. } = query;
+            let joined = spawn_blocking(move || shared.outputs.read_near_end(run, offset, last_bytes, max_bytes)).await;
             let reply = joined.unwrap_or_else(|error| Err(error.into()));
             reply.map_err(|error| format!("the executor cannot read the output of run {run}: {error}"))
         })

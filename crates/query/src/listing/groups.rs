@@ -5,14 +5,17 @@
 use std::ops::ControlFlow;
 
 use foldhash::HashMap;
-use muster_ingester::{Error, JobCounts, Snapshot};
+use muster_ingester::{Error, JobCounts, ListedJob, Snapshot};
 use muster_model::require;
 use muster_proto::v1::{self, CountJobsRequest, GroupJobsRequest, GroupJobsResponse, JobField, JobFilter, JobGroup};
 
+use super::cause::failure_cause;
 use super::counts::counts_in_states;
 use super::reader::{JobReader, current_place};
 use super::selection::JobSelection;
+use super::summary::summarize;
 use super::visibility::QueueVisibility;
+use crate::named_jobs::{NamedJobs, UNSUCCESSFUL};
 
 /// Only the largest groups are listed. The answer says how many others there are.
 const MAX_GROUPS: usize = 1000;
@@ -30,7 +33,13 @@ pub fn count_jobs(
 ) -> Result<v1::JobCounts, Error> {
     let selection = JobSelection::new(visibility, &request.queue, &request.job_set, &request.states, &request.filter)?;
     let mut jobs = JobCounts::default();
-    if selection.has_filter() {
+    let has_only_array = selection.filter == JobFilter { array: selection.filter.array.clone(), ..Default::default() };
+    if let Some(array) = selection.array.filter(|_| has_only_array) {
+        let found = NamedJobs::find(snapshot, array)?;
+        if let Some(array) = found.filter(|array| selection.includes_job_set(&array.queue, &array.job_set)) {
+            jobs = array.counts(snapshot)?.unwrap_or_default();
+        }
+    } else if selection.has_filter() {
         JobReader::new(snapshot).for_each(&selection, |_, listed| {
             jobs.enter(listed.job.state);
             Ok(())
@@ -49,14 +58,19 @@ pub fn group_jobs(
     visibility: &QueueVisibility,
     request: &GroupJobsRequest,
 ) -> Result<GroupJobsResponse, Error> {
-    let selection = JobSelection::new(visibility, &request.queue, &request.job_set, &request.states, &request.filter)?;
+    let mut selection =
+        JobSelection::new(visibility, &request.queue, &request.job_set, &request.states, &request.filter)?;
     let by = request.by();
     require!(
         !matches!(by, JobField::Submitted | JobField::Priority | JobField::Changed),
-        "jobs can be grouped by queue, job set, state, owner, node or annotation"
+        "jobs can be grouped by queue, job set, state, owner, node, annotation or cause"
     );
     require!(by != JobField::Annotation || !request.annotation.is_empty(), "name the annotation to group by");
-    let by_name = count_by_name(snapshot, &selection, request)?;
+    if by == JobField::Cause {
+        selection.keep_states(&UNSUCCESSFUL);
+    }
+    let mut examples = HashMap::default();
+    let by_name = count_by_name(snapshot, &selection, request, &mut examples)?;
 
     let mut groups = Vec::new();
     if by == JobField::State {
@@ -65,11 +79,11 @@ pub fn group_jobs(
             all.add(jobs);
         }
         for &state in &selection.states {
-            groups.push(JobGroup { name: state.name(), jobs: Some(counts_in_states(&all, &[state])) });
+            groups.push(JobGroup { name: state.name(), jobs: Some(counts_in_states(&all, &[state])), example: None });
         }
     } else {
         for (name, jobs) in by_name {
-            groups.push(JobGroup { name, jobs: Some(counts_in_states(&jobs, &selection.states)) });
+            groups.push(JobGroup { name, jobs: Some(counts_in_states(&jobs, &selection.states)), example: None });
         }
     }
     let size = |group: &JobGroup| group.jobs.as_ref().map_or(0, |jobs| jobs.total);
@@ -77,15 +91,20 @@ pub fn group_jobs(
     groups.sort_unstable_by(|left, right| size(right).cmp(&size(left)).then_with(|| left.name.cmp(&right.name)));
     let other_groups = groups.len().saturating_sub(MAX_GROUPS) as u64;
     groups.truncate(MAX_GROUPS);
+    let mut reader = JobReader::new(snapshot);
+    for group in &mut groups {
+        group.example = examples.get(&group.name).map(|listed| summarize(&mut reader, listed, "")).transpose()?;
+    }
     Ok(GroupJobsResponse { groups, other_groups })
 }
 
 /// Counts the jobs by the name of their group. Every count is split by state already, so for groups by state this
-/// counts by queue.
+/// counts by queue. `examples` gets the latest job of each group by cause.
 fn count_by_name(
     snapshot: &Snapshot,
     selection: &JobSelection,
     request: &GroupJobsRequest,
+    examples: &mut HashMap<String, ListedJob>,
 ) -> Result<HashMap<String, JobCounts>, Error> {
     let by = request.by();
     let mut by_name = HashMap::<String, JobCounts>::default();
@@ -96,9 +115,14 @@ fn count_by_name(
                 JobField::Owner => reader.owner(&listed)?,
                 JobField::Node => current_place(&listed).map_or("", |place| &place.node).into(),
                 JobField::Annotation => reader.annotation(&listed, &request.annotation)?,
+                JobField::Cause => failure_cause(&listed.job),
                 _ => listed.queue.to_string(),
             };
-            by_name.entry(name).or_default().enter(listed.job.state);
+            let state = listed.job.state;
+            if by == JobField::Cause && !examples.contains_key(&name) {
+                examples.insert(name.clone(), listed);
+            }
+            by_name.entry(name).or_default().enter(state);
             Ok(())
         })?;
     } else {

@@ -80,6 +80,7 @@ fn find_page(
     let after = decode_token::<SortKey>(&request.page_token)?;
     require!(after.as_ref().is_none_or(SortKey::is_valid), "{INVALID_TOKEN}");
     require!(field != JobField::Annotation || !request.annotation.is_empty(), "name the annotation to sort by");
+    require!(field != JobField::Cause, "jobs can be grouped by cause, but not sorted by it");
     let direction = if request.descending { SearchDirection::Descending } else { SearchDirection::Ascending };
     let order = JobOrder { field, annotation: &request.annotation, direction };
     order.page(reader, &selection, after, page_size(request.page_size))

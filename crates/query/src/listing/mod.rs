@@ -5,6 +5,7 @@
 //!
 //! **To add a field to the job list**, add it to `JobSummary` in the `.proto` file and fill it in `summary.rs`.
 
+mod cause;
 mod command_line;
 mod counts;
 pub mod demand;
@@ -15,6 +16,7 @@ mod order;
 pub mod paging;
 mod reader;
 mod selection;
+mod spellings;
 mod summary;
 mod visibility;
 
@@ -23,6 +25,8 @@ pub use groups::{count_jobs, group_jobs, grouping_reads_jobs};
 pub use jobs::{list_jobs, list_named_jobs, list_units};
 pub use order::sorting_reads_every_job;
 pub use reader::{JobReader, current_place};
+pub(crate) use selection::JobSelection;
 pub use selection::check_scope;
+pub use spellings::{find_spellings, spelling_reads_jobs};
 pub use summary::summarize;
 pub use visibility::QueueVisibility;

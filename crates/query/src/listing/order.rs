@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::paging::MAX_ROWS_EXAMINED;
 use super::reader::{JobReader, current_place};
 use super::selection::{IndexQuery, JobSelection};
-use crate::search::{IndexedNames, SearchDirection, next_names, search};
+use crate::search::{IndexedNames, SearchDirection, next_names};
 
 /// If the selected jobs lie in at most so many of the state's pages of jobs, sorting them is quicker than searching
 /// section after section.
@@ -142,7 +142,8 @@ impl JobOrder<'_> {
         if self.field == JobField::Submitted {
             return Ok(false);
         }
-        let has_many = search(reader.snapshot, &selection.index_query(), SearchDirection::Descending)?
+        let has_many = reader
+            .search(selection, &selection.index_query(), SearchDirection::Descending)?
             .has_more_pages_than(FEW_PAGES)?;
         Ok(!has_many)
     }
@@ -161,7 +162,7 @@ impl JobOrder<'_> {
             JobField::Owner => SortSection::named(reader.owner(listed)?),
             JobField::Node => SortSection::named_or_blank(current_place(listed).map_or("", |place| &place.node).into()),
             JobField::Annotation => SortSection::named_or_blank(reader.annotation(listed, self.annotation)?),
-            JobField::Submitted => SortSection::default(),
+            JobField::Submitted | JobField::Cause => SortSection::default(),
             JobField::Priority => SortSection::ranked(listed.job.priority),
             JobField::Changed => SortSection::ranked(listed.job.changed.0),
         })
@@ -265,7 +266,7 @@ impl JobOrder<'_> {
         size: usize,
     ) -> Result<(), Error> {
         let Some(query) = self.section_query(selection, section) else { return Ok(()) };
-        let mut search = search(reader.snapshot, &query, self.direction)?;
+        let mut search = reader.search(selection, &query, self.direction)?;
         let after = after.map(|key| (key.position, key.index));
         if let Some((position, index)) = after {
             search = search.starting_at(position, index);

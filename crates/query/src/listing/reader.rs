@@ -8,9 +8,10 @@ use muster_model::job::{JobState, NodeLocation, ShapeId};
 use muster_model::{RecordId, Time};
 use muster_proto::v1::Shape;
 
+use super::cause::failure_cause;
 use super::command_line::command_line;
-use super::selection::{JobSelection, is_empty_or_equal};
-use crate::search::{SearchDirection, search};
+use super::selection::{IndexQuery, JobSelection, is_empty_or_equal};
+use crate::search::{JobSearch, SearchDirection, search};
 
 /// Returns where the job's latest run was placed, unless the job is queued again or has never run.
 pub fn current_place(listed: &ListedJob) -> Option<&NodeLocation> {
@@ -58,6 +59,8 @@ impl<'a> JobReader<'a> {
         let is_candidate = selection.states.contains(&listed.job.state)
             && is_empty_or_equal(&filter.executor, place.map_or("", |place| &place.executor))
             && is_empty_or_equal(&filter.node, place.map_or("", |place| &place.node))
+            && selection.array.is_none_or(|array| array.first_job().record() == listed.id.record())
+            && (filter.cause.is_empty() || filter.cause == failure_cause(&listed.job))
             && selection.includes_job_set(&listed.queue, &listed.job_set);
         if !is_candidate || !selection.has_filter() {
             return Ok(is_candidate);
@@ -69,17 +72,31 @@ impl<'a> JobReader<'a> {
             && is_empty_or_equal(&filter.priority_class, &shape.priority_class)
             && filter.submitted_since.is_none_or(|since| submission.time >= Time::from(since))
             && filter.submitted_before.is_none_or(|before| submission.time < Time::from(before))
+            && is_empty_or_equal(&filter.workload_uid, spec.membership.as_ref().map_or("", |member| &member.uid))
             && filter.labels.iter().all(|test| has_entry(&spec.labels, test))
             && filter.annotations.iter().all(|test| has_entry(&spec.annotations, test)))
     }
 
-    /// Visits every selected job.
+    /// Starts a search of the index. If the selection is of one array, the search keeps to that.
+    pub fn search(
+        &self,
+        selection: &JobSelection,
+        query: &IndexQuery,
+        direction: SearchDirection,
+    ) -> Result<JobSearch<'a>, Error> {
+        let everywhere = search(self.snapshot, query, direction)?;
+        let Some(array) = selection.array else { return Ok(everywhere) };
+        // No submission has the position 0.
+        Ok(everywhere.within(self.snapshot.job(array.first_job())?.map_or(0, |first| first.position)))
+    }
+
+    /// Visits every selected job, from the last submitted to the first.
     pub fn for_each(
         &mut self,
         selection: &JobSelection,
         mut visit: impl FnMut(&Self, ListedJob) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let mut candidates = search(self.snapshot, &selection.index_query(), SearchDirection::Descending)?;
+        let mut candidates = self.search(selection, &selection.index_query(), SearchDirection::Descending)?;
         while let Some(jobs) = candidates.next_jobs()? {
             for listed in jobs {
                 if self.is_selected(&listed, selection)? {

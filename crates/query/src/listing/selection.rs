@@ -2,7 +2,8 @@
 
 use muster_ingester::{Error, IndexTerm};
 use muster_model::job::JobState;
-use muster_model::{check_name, require};
+use muster_model::job_reference::{JobOrArray, JobReference};
+use muster_model::{check_name, excerpt, require};
 use muster_proto::api;
 use muster_proto::v1::JobFilter;
 
@@ -20,6 +21,8 @@ pub struct JobSelection {
     pub job_set: String,
     pub states: Vec<JobState>,
     pub filter: JobFilter,
+    /// The array that the filter names.
+    pub array: Option<JobOrArray>,
     /// Sorted by name. `None` if nothing has to be hidden.
     visible_queues: Option<Vec<String>>,
 }
@@ -41,12 +44,17 @@ impl JobSelection {
                 check_name(what, name)?;
             }
         }
+        let array = filter.array.parse::<JobReference>().ok().filter(|reference| reference.index().is_none());
+        let array = array.and_then(|reference| reference.full_id());
+        let is_array = filter.array.is_empty() || matches!(array, Some(JobOrArray::Array(_)));
+        require!(is_array, "{:?} is not the full id of an array", excerpt(&filter.array));
         let is_wanted = |state: &JobState| states.is_empty() || states.contains(&api::JobState::from(*state).into());
         Ok(Self {
             queue: queue.into(),
             job_set: job_set.into(),
             states: JobState::ALL.into_iter().filter(is_wanted).collect(),
             filter,
+            array,
             visible_queues: visibility.visible_queues()?,
         })
     }
@@ -54,6 +62,11 @@ impl JobSelection {
     /// Whether the selection depends on more than a job's queue, job set and state.
     pub fn has_filter(&self) -> bool {
         self.filter != JobFilter::default()
+    }
+
+    /// Narrows the selection to the jobs that are also in one of these states. It may be left with none.
+    pub fn keep_states(&mut self, states: &[JobState]) {
+        self.states.retain(|state| states.contains(state));
     }
 
     pub fn includes_job_set(&self, queue: &str, job_set: &str) -> bool {

@@ -22,6 +22,7 @@ pub fn summarize(reader: &mut JobReader, listed: &ListedJob, annotation: &str) -
     let array = submission.submit.array.as_ref();
     let task = listed.id.index();
     let run = job.runs_since_rerun().last().filter(|_| job.state != JobState::Queued);
+    let membership = submission.spec(listed.id).membership.as_ref();
     let usage = run.and_then(|run| run.usage);
     Ok(JobSummary {
         job_id: listed.id.text(),
@@ -49,5 +50,7 @@ pub fn summarize(reader: &mut JobReader, listed: &ListedJob, annotation: &str) -
         run_seconds: run.and_then(|run| Some((run.ended?.0.0 - run.started?.0) as f64 / 1e3)),
         peak_memory_bytes: usage.map(|usage| usage.peak_memory_bytes),
         cpu_seconds: usage.map(|usage| usage.cpu_milliseconds as f64 / 1e3),
+        role: membership.map(|member| member.role.clone()).unwrap_or_default(),
+        member_index: membership.map(|_| submission.job(listed.id).index),
     })
 }

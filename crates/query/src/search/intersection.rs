@@ -25,7 +25,7 @@ pub fn search<'a>(
     let requirements = if requirements.is_empty() { &everything[..] } else { requirements };
     let cursors = requirements.iter().map(|terms| RequirementCursor::new(snapshot, terms, direction));
     let requirements = cursors.collect::<Result<_, _>>()?;
-    Ok(JobSearch { snapshot, direction, requirements, next: Some(PageAddress::first(direction)) })
+    Ok(JobSearch { snapshot, direction, requirements, next: Some(PageAddress::first(direction)), only: None })
 }
 
 /// A search under way, which gives one page of jobs at a time.
@@ -35,12 +35,20 @@ pub struct JobSearch<'a> {
     requirements: Vec<RequirementCursor<'a>>,
     /// Where the search goes on, or `None` once it has ended.
     next: Option<PageAddress>,
+    /// The position of the one submission that the search keeps to, if it does.
+    only: Option<Position>,
 }
 
 impl JobSearch<'_> {
     /// Skips to the page of one job, which is given by its submission's position and its index in that submission.
     pub fn starting_at(self, position: Position, index: u32) -> Self {
         Self { next: Some(PageAddress { position, page: index / JobPage::JOBS }), ..self }
+    }
+
+    /// Keeps to the pages of the submission at this position.
+    pub fn within(self, position: Position) -> Self {
+        let start = PageAddress { position, ..PageAddress::first(self.direction) };
+        Self { next: Some(start), only: Some(position), ..self }
     }
 
     /// Returns all jobs of the next page in the search's direction, including those that do not meet the requirements.
@@ -73,6 +81,9 @@ impl JobSearch<'_> {
         let mut agreeing = 0;
         for turn in (0..self.requirements.len()).cycle() {
             let Some(found) = self.requirements[turn].seek(candidate, self.direction)? else { break };
+            if self.only.is_some_and(|position| found.address.position != position) {
+                break;
+            }
             if found.address == candidate {
                 agreeing += 1;
             } else {

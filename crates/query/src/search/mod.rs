@@ -14,5 +14,5 @@ mod pages;
 mod term_cursor;
 
 pub use intersection::{JobSearch, search};
-pub use names::{IndexedNames, next_names};
+pub use names::{IndexedNames, MAX_SPELLINGS, names_in_any_case, next_names};
 pub use pages::SearchDirection;

@@ -1,70 +1,116 @@
 // The view of one job. The other files of this folder are its sections.
 
-import { use, useMemo } from "react";
-import { stringify } from "yaml";
+import { use, useEffect } from "react";
 import { statusOf } from "../../api/client";
 import { MomentContext, useGet } from "../../api/live";
 import { type Description, type Explanation, hasEnded, type Job } from "../../api/types";
-import { number, requests, time } from "../../format";
-import { Card, Facts, State } from "../../parts/Figures";
-import { Answer, Empty } from "../../parts/Notices";
+import { counted, number, requests, time } from "../../format";
+import { Card, Facts } from "../../parts/Figures";
+import { Answer, Empty, useLastError } from "../../parts/Notices";
+import { Yaml } from "../../parts/Text";
 import { type Changes, linkTo } from "../../route";
-import { Actions } from "../jobs/Actions";
-import { JobLink } from "../jobs/columns";
+import { ActionButtons, ActionHost } from "../jobs/ActionButtons";
+import type { Action } from "../jobs/actions";
+import { JobStatus } from "../jobs/columns";
+import { linkToWorkload } from "../workloads/columns";
+import { History, useHistory } from "./History";
 import { Members } from "./Members";
 import { Output } from "./Output";
+import { Resources } from "./Resources";
+import { Sentence } from "./Sentence";
 import { Timeline } from "./Timeline";
 
 export function JobView({ id }: { id: string }) {
-  const query = useGet<Description>(`jobs/${id}/description`);
+  const isArray = /0array$/i.test(id);
+  useEffect(() => {
+    if (isArray) location.replace(linkTo("/jobs", { array: id }));
+  }, [id, isArray]);
+  const query = useGet<Description>(`jobs/${id}/description`, {}, { enabled: !isArray });
+  if (statusOf(useLastError(query)) === 404) return <AbsentJob id={id} />;
+  return (
+    <ActionHost>
+      <Answer query={query}>{(description) => <Sections {...description} />}</Answer>
+    </ActionHost>
+  );
+}
+
+/** A job that has been pruned still has its history. */
+function AbsentJob({ id }: { id: string }) {
   const isPast = use(MomentContext) !== undefined;
-  if (statusOf(query.error) === 404) {
+  const history = useHistory(id);
+  if (history.data?.lines.some(({ job }) => job)) {
     return (
-      <Empty title={isPast ? "There was no such job at that moment" : "There is no such job"}>
-        {isPast ? "Move the time forward to see it submitted." : "If it ended long ago, go back in time to see it."}
-      </Empty>
+      <>
+        <h1>
+          Job <span className="id">{id}</span>
+        </h1>
+        <p>It has ended and has been pruned. Go back in time to see more than its history.</p>
+        <History id={id} query={history} />
+      </>
     );
   }
+  if (!history.isFetched) return <p className="loading">Loading…</p>;
   return (
-    <Answer query={query}>
-      {(description) => {
-        const { summary: job, runs = [], spec } = description;
-        return (
-          <>
-            <section className="card">
-              <div className="heading">
-                <h1>
-                  Job <span className="id">{job.jobId}</span>
-                </h1>
-                <State name={job.state} />
-                {!isPast && <Actions jobs={hasEnded(job) ? [] : [job]} />}
-              </div>
-              <Summary job={job} namespace={spec.namespace} />
-            </section>
-            <div className="halves">
-              <Timeline job={job} runs={runs} />
-              <Reasons job={job} />
-            </div>
-            <Members {...description} />
-            <div className="halves">
-              <Output job={job} runs={runs} />
-              <Spec spec={spec} />
-            </div>
-          </>
-        );
-      }}
-    </Answer>
+    <Empty title={isPast ? "There was no such job at that moment" : "There is no such job"}>
+      {isPast && "Move the time forward to see it submitted."}
+    </Empty>
+  );
+}
+
+function actionsFor(job: Job): Action[] {
+  if (hasEnded(job)) return job.state === "SUCCEEDED" ? [] : ["rerun"];
+  return ["cancel", "reprioritize", job.state !== "QUEUED" ? "preempt" : job.held ? "release" : "hold"];
+}
+
+function Sections(description: Description) {
+  const { summary: job, runs = [], spec } = description;
+  const history = useHistory(job.jobId, [job.changed, job.priority, job.held].join());
+  return (
+    <>
+      <section className="card">
+        <div className="heading">
+          <h1>
+            Job <span className="id">{job.jobId}</span>
+          </h1>
+          <JobStatus job={job} />
+          <ActionButtons target={{ ids: [job.jobId] }} actions={actionsFor(job)} />
+        </div>
+        <Summary job={job} namespace={spec.namespace} />
+      </section>
+      <div className="thirds">
+        <Timeline job={job} runs={runs} />
+        <Reasons job={job} />
+        <Resources job={job} />
+      </div>
+      <Output job={job} runs={runs} />
+      <Peers {...description} />
+      <History id={job.jobId} query={history} />
+      <Card title="Spec">
+        <Yaml value={spec} />
+      </Card>
+    </>
   );
 }
 
 function Summary({ job, namespace }: { job: Job; namespace?: string }) {
-  const { queue, jobSet, owner, node, executor } = job;
+  const { queue, jobSet, owner, node, executor, arrayId } = job;
   const jobsWith = (filter: Changes, text?: string) => text && <a href={linkTo("/jobs", filter)}>{text}</a>;
   return (
     <Facts
       facts={[
+        [
+          "Command",
+          job.command && (
+            <code key="command" className="command">
+              {job.command}
+            </code>
+          ),
+        ],
         ["Queue", jobsWith({ queue }, queue)],
         ["Job set", jobsWith({ queue, jobSet }, jobSet)],
+        ["Array index", arrayId && jobsWith({ queue, jobSet, array: arrayId }, String(job.index ?? 0))],
+        ["Entry", job.entry],
+        ["Exit code", job.exitCode],
         ["Owner", jobsWith({ owner }, owner)],
         ["Namespace", namespace],
         ["Requests", requests(job.requests)],
@@ -104,25 +150,26 @@ function Reasons({ job }: { job: Job }) {
   );
 }
 
-/** Shows a reason with links for the jobs that it names, and with its times in the reader's zone. */
-function Sentence({ text, jobs }: { text: string; jobs: string[] }) {
-  const parts = text.split(/\b([0-9a-z]{26}|\d{4}-\d\d-\d\dT[\d:]{8}Z)\b/);
-  return parts.map((part, index) => {
-    const key = `${index} ${part}`;
-    const isMatch = index % 2 === 1;
-    if (isMatch && jobs.includes(part)) return <JobLink key={key} id={part} />;
-    return isMatch && part.endsWith("Z") && Date.parse(part) ? time(part) : part;
-  });
-}
-
-function Spec({ spec }: Pick<Description, "spec">) {
-  const text = useMemo(() => stringify(spec, { lineWidth: 0 }), [spec]);
+/** Shows the job's workload or gang, if it has one. */
+function Peers({ summary: job, gang, workload, workloadUid, workloadKey, members, clusters }: Description) {
+  if (!members) return null;
+  const { queue, jobSet } = job;
+  const gangName = gang?.key.slice(`PodGroupUnit/${queue}/`.length);
+  const aside = (
+    <span className="muted">
+      {gang && `${gang.phase}. ${number(gang.minimum)} of ${counted(gang.cardinality, "member")} must start together. `}
+      {workloadKey && <a href={linkToWorkload(workloadKey)}>Open the workload</a>}
+      {workload && !workloadKey && "It has been deleted."}
+    </span>
+  );
   return (
-    <Card title="Spec">
-      {/* biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it */}
-      <pre className="text" tabIndex={0}>
-        {text}
-      </pre>
+    <Card title={workload ? `Workload ${workload}` : `Gang ${gangName}`} aside={aside}>
+      <Members
+        members={members}
+        clusters={clusters}
+        filters={{ queue, jobSet, workload: workloadUid }}
+        marked={job.jobId}
+      />
     </Card>
   );
 }

@@ -1,64 +1,20 @@
-// The output of one of a job's runs, which is fetched in pieces as it grows.
+// The end of the output of one of a job's runs, with the ways to the rest.
 
-import { use, useEffect, useLayoutEffect, useRef, useState } from "react";
-import { call } from "../../api/client";
+import { useMutation } from "@tanstack/react-query";
+import { use, useLayoutEffect, useRef, useState } from "react";
 import { MomentContext } from "../../api/live";
-import { hasEnded, type Job, type OutputPiece, type Run } from "../../api/types";
+import { hasEnded, type Job, type Run } from "../../api/types";
+import { amount, MEMORY } from "../../format";
+import { download } from "../../parts/download";
 import { Choice } from "../../parts/Field";
 import { Card } from "../../parts/Figures";
 import { Empty, Problem } from "../../parts/Notices";
+import { TextBox } from "../../parts/Text";
 import { change, useRoute } from "../../route";
+import { readWhole, useOutput } from "./useOutput";
 
-const CHARACTERS_KEPT = 500_000;
-const PAUSE = 700;
-const PAUSE_AFTER_FAILURE = 5000;
-// biome-ignore lint/suspicious/noControlCharactersInRegex: a terminal's colours and moves start with one
-const TERMINAL_CODES = /\x1b\[[0-9;?]*[a-zA-Z]/g;
-
-interface Read {
-  text: string;
-  isCut: boolean;
-  /** The executor's sentences about output that is missing. */
-  gaps: string[];
-  isFinished: boolean;
-  failure?: string;
-}
-
-function useOutput(jobId: string, runId: string): Read {
-  const [read, setRead] = useState<Read>({ text: "", isCut: false, gaps: [], isFinished: false });
-  useEffect(() => {
-    const stop = new AbortController();
-    const decoder = new TextDecoder();
-    let timer: ReturnType<typeof setTimeout>;
-    const readFrom = async (offset: number) => {
-      try {
-        const options = { params: { runId, offset, follow: true }, signal: stop.signal };
-        const piece = await call<OutputPiece>(`v1/muster/jobs/${jobId}/output`, options);
-        const isFinished = !!piece.finished && !piece.data;
-        const bytes = Uint8Array.from(atob(piece.data ?? ""), (character) => character.charCodeAt(0));
-        const more = decoder.decode(bytes, { stream: !isFinished });
-        setRead(({ text, isCut, gaps }) => ({
-          text: (text + more).slice(-CHARACTERS_KEPT),
-          isCut: isCut || !!piece.droppedBytes || text.length + more.length > CHARACTERS_KEPT,
-          gaps: [...new Set([...gaps, ...(piece.gaps ?? [])])],
-          isFinished,
-        }));
-        const pause = bytes.length > 100_000 || piece.finished ? 0 : PAUSE;
-        if (!isFinished) timer = setTimeout(readFrom, pause, piece.nextOffset ?? offset);
-      } catch (error) {
-        if (stop.signal.aborted) return;
-        setRead((last) => ({ ...last, failure: (error as Error).message }));
-        timer = setTimeout(readFrom, PAUSE_AFTER_FAILURE, offset);
-      }
-    };
-    readFrom(0);
-    return () => {
-      stop.abort();
-      clearTimeout(timer);
-    };
-  }, [jobId, runId]);
-  return read;
-}
+/** "Show more" steps through these numbers of characters. With more than the last, a browser grows slow. */
+const SIZES = [100_000, 400_000, 1_600_000];
 
 export function Output({ job, runs }: { job: Job; runs: Run[] }) {
   const asked = Number(useRoute().params.get("run"));
@@ -84,39 +40,53 @@ export function Output({ job, runs }: { job: Job; runs: Run[] }) {
 }
 
 function RunOutput({ jobId, runId }: { jobId: string; runId: string }) {
-  const { text, isCut, gaps, isFinished, failure } = useOutput(jobId, runId);
+  const [step, setStep] = useState(0);
+  const { text, end, isCut, gaps, isCaughtUp, isFinished, failure } = useOutput(jobId, runId, SIZES[step] ?? 0);
   const isPast = use(MomentContext) !== undefined;
   const box = useRef<HTMLPreElement>(null);
   const follows = useRef(true);
   useLayoutEffect(() => {
     if (text && follows.current) box.current?.scrollTo(0, box.current.scrollHeight);
   }, [text]);
+  const saving = useMutation({
+    mutationFn: () => readWhole(jobId, runId, end),
+    onSuccess: ({ content }) => download(`${jobId}.log`, content),
+  });
   if (!text && failure) return <Empty title="The output cannot be read">{failure}</Empty>;
   const missing = gaps.map((gap) => `${gap}.`).join(" ");
-  if (!text && missing) return <Empty title="The output is not kept">{missing}</Empty>;
+  if (!text && (missing || isCut)) return <Empty title="The output is not kept">{missing}</Empty>;
+  if (!text && !isCaughtUp) return <p className="loading">Loading…</p>;
   if (!text) return <Empty title={isFinished ? "It wrote nothing" : "Nothing yet"} />;
+  const lostBytes = saving.data?.lostBytes ?? 0;
   return (
     <>
       {isPast && <p className="muted">Output does not go back in time. This is all that the run has written.</p>}
-      {isCut && (
-        <p className="muted">
-          The beginning is left out. <code>muster logs {jobId}</code> gives all that is kept.
-        </p>
-      )}
+      <div className="toolbar">
+        <span className="muted">{!isCaughtUp ? "Reading on to the end…" : isCut && "The beginning is left out."}</span>
+        <div className="actions">
+          {isCut && step + 1 < SIZES.length && (
+            <button type="button" onClick={() => setStep(step + 1)}>
+              Show more
+            </button>
+          )}
+          <button type="button" aria-disabled={saving.isPending} onClick={() => saving.isPending || saving.mutate()}>
+            Download all
+          </button>
+        </div>
+      </div>
       {missing && <p className="muted">{missing}</p>}
-      {failure && <Problem>{failure}</Problem>}
-      <pre
+      {lostBytes > 0 && <Problem>The file lacks {amount(MEMORY, lostBytes * 1000)} that are no longer kept.</Problem>}
+      {(failure || saving.error) && <Problem>{failure ?? saving.error?.message}</Problem>}
+      <TextBox
         ref={box}
-        className="text"
         role="log"
-        // biome-ignore lint/a11y/noNoninteractiveTabindex: the keyboard must be able to scroll it
-        tabIndex={0}
+        aria-label="What the run has written"
         onScroll={({ currentTarget: it }) => {
           follows.current = it.scrollHeight - it.scrollTop - it.clientHeight < 20;
         }}
       >
-        {text.replace(TERMINAL_CODES, "")}
-      </pre>
+        {text}
+      </TextBox>
     </>
   );
 }

@@ -1,6 +1,6 @@
 // A job's runs, drawn over time.
 
-import { use } from "react";
+import { use, useEffect, useState } from "react";
 import { MomentContext } from "../../api/live";
 import { hasEnded, type Job, type Run } from "../../api/types";
 import { duration, time } from "../../format";
@@ -37,8 +37,21 @@ function phasesOf(job: Job, runs: Run[], now: number): Phase[] {
   return phases;
 }
 
+/** A job that only goes on running changes in no way that would draw the page again, so this does that each second. */
+function useClock(isRunning: boolean) {
+  const [, setTicks] = useState(0);
+  useEffect(() => {
+    if (!isRunning) return;
+    const timer = setInterval(() => setTicks((ticks) => ticks + 1), 1000);
+    return () => clearInterval(timer);
+  }, [isRunning]);
+  return Date.now();
+}
+
 export function Timeline({ job, runs }: { job: Job; runs: Run[] }) {
-  const now = Math.max(use(MomentContext)?.time ?? Date.now(), Date.parse(job.changed));
+  const moment = use(MomentContext)?.time;
+  const present = useClock(moment === undefined && !hasEnded(job));
+  const now = Math.max(moment ?? present, Date.parse(job.changed));
   const phases = phasesOf(job, runs, now);
   const first = Date.parse(job.submitted);
   const length = Math.max(1, ...phases.map((phase) => phase.end - first));
@@ -72,7 +85,9 @@ export function Timeline({ job, runs }: { job: Job; runs: Run[] }) {
 function RunNotes({ run, state }: { run: Run; state: string }) {
   const { node, cluster, ingressAddresses = {} } = run.details;
   const notes = [
-    ...Object.entries(run.exitCodes ?? {}).map(([container, code]) => `Container ${container} exited with ${code}.`),
+    ...Object.entries(run.exitCodes ?? {})
+      .map(([container, code]) => `Container ${container} exited with code ${code}`)
+      .flatMap((exit) => (run.message?.includes(exit) ? [] : `${exit}.`)),
     ...Object.entries(ingressAddresses).map(([port, address]) => `Port ${port} is at ${address}.`),
     run.message ?? "",
   ];

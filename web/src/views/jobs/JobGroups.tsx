@@ -16,9 +16,10 @@ interface TableProps {
   linkOf: (name: string) => string;
   /** What to call the group that has no name. */
   blank: string;
+  sortParam?: string;
 }
 
-export function GroupTable({ label, groups, linkOf, blank }: TableProps) {
+export function GroupTable({ label, groups, linkOf, blank, sortParam }: TableProps) {
   const states = STATES.filter((state) => groups.some(({ jobs }) => jobs.byState?.[state]));
   const count = (id: string, header: string, value: (group: Group) => number | undefined): Column<Group> => ({
     id,
@@ -46,7 +47,8 @@ export function GroupTable({ label, groups, linkOf, blank }: TableProps) {
     { id: "states", header: "States", kind: "wide", cell: ({ jobs }) => <StateBar counts={jobs} /> },
     ...states.map((state) => count(state, capitalised(state), ({ jobs }) => jobs.byState?.[state])),
   ];
-  return <Table label={`Jobs by ${label}`} columns={columns} rows={groups} rowId={({ name }) => `-${name ?? ""}`} />;
+  const rowId = ({ name = "" }: Group) => `-${name}`;
+  return <Table label={`Jobs by ${label}`} columns={columns} rows={groups} rowId={rowId} sortParam={sortParam} />;
 }
 
 export function JobGroups({ by, nothing }: { by: keyof typeof GROUPINGS; nothing: ReactNode }) {
@@ -56,7 +58,8 @@ export function JobGroups({ by, nothing }: { by: keyof typeof GROUPINGS; nothing
   const enabled = !isByAnnotation || !!annotation;
   const query = useGet<Groups>("jobs/groups", { ...selectionOf(params), by: fieldNamed(by), annotation }, { enabled });
   if (!enabled) return <Empty title="Which annotation?">Give its name under "Column for an annotation".</Empty>;
-  const linkOf = (name: string) => linkWith({ group: "", [by]: isByAnnotation ? `${annotation}=${name}` : name });
+  const linkOf = (name: string) =>
+    linkWith({ group: "", order: "", [by]: isByAnnotation ? `${annotation}=${name}` : name });
   return (
     <Answer query={query}>
       {({ groups, otherGroups = 0 }) =>

@@ -10,13 +10,18 @@ export const GROUPINGS = {
   owner: "Owner",
   node: "Node",
   annotation: "Annotation",
+  cause: "Cause of failure",
 };
 
-export const FILTERS = [...Object.keys(GROUPINGS), "cluster"];
-export const ORDERS = [...Object.keys(GROUPINGS), "submitted", "priority", "changed"];
+export const FILTERS = [...Object.keys(GROUPINGS), "cluster", "array", "workload"];
+export const ORDERS = ["queue", "jobSet", "state", "owner", "node", "annotation", "submitted", "priority", "changed"];
 
 export const fieldNamed = (name: string) => `JOB_FIELD_${name.replace(/[A-Z]/, "_$&").toUpperCase()}`;
-export const statesOf = (params: URLSearchParams) => params.get("state")?.split(",") ?? [];
+export const statesOf = (params: URLSearchParams): string[] =>
+  params
+    .get("state")
+    ?.toLowerCase()
+    .match(/[^\s,]+/g) ?? [];
 
 /** The annotation that has a column: the chosen one, or else the one that is filtered by. */
 export const annotationOf = (params: URLSearchParams) =>
@@ -32,5 +37,8 @@ export function selectionOf(params: URLSearchParams): Params {
     "filter.node": get("node"),
     "filter.executor": get("cluster"),
     "filter.annotations": get("annotation"),
+    "filter.array": get("array")?.trim(),
+    "filter.cause": get("cause"),
+    "filter.workloadUid": get("workload"),
   };
 }

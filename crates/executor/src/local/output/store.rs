@@ -96,6 +96,13 @@ impl OutputStore {
         }
     }
 
+    /// Like [`Self::read`], but first skips ahead to `last_bytes` before the end, unless that is zero.
+    pub fn read_near_end(&self, run: RunId, offset: u64, last_bytes: u64, max_bytes: u32) -> io::Result<OutputReply> {
+        let newest = if last_bytes > 0 { self.open_segments(run)?.pop() } else { None };
+        let from = newest.map_or(0, |segment| segment.end.saturating_sub(last_bytes)).max(offset);
+        Ok(OutputReply { skipped_bytes: from - offset, ..self.read(run, from, max_bytes)? })
+    }
+
     /// Returns the run's segments, the older first.
     fn open_segments(&self, run: RunId) -> io::Result<Vec<OutputSegment>> {
         let open = |number| OutputSegment::open(&segment::path(&self.directory, run, number));
