@@ -46,6 +46,7 @@ fn main() -> Result<()> {
             .boxed(".api.EventMessage.events.submitted")
             .boxed(".api.EventMessage.events.updated")
             .boxed(".api.EventMessage.events.failed")
+            .boxed(".muster.v1.Record.basis")
             .boxed(".muster.v1.RunReport.detail")
             .boxed(".muster.state.Entry.kind.config")
             .boxed(".muster.state.Fact.cause")

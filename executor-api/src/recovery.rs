@@ -10,11 +10,10 @@ use muster_model::{RunId, retry};
 use muster_proto::api::JobState;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::recovery::Step;
-use muster_proto::v1::run_report::Kind;
-use muster_proto::v1::{EndRecovery, EndedJob, Findings, Id, Inventory, Recovery, Retry, RunDetail, RunReport};
+use muster_proto::v1::{EndRecovery, EndedJob, Findings, Id, Inventory, Recovery};
 use muster_query::recovery::needs_no_operator;
 
-use crate::registry::{ExecutorRegistry, SharedRegistry};
+use crate::registry::SharedRegistry;
 use crate::reports;
 use crate::writer::{ExecutorWriter, split_for_records};
 
@@ -34,8 +33,7 @@ pub async fn record_inventory(
         writer.write(findings_record(Findings { ended, ..Default::default() })).await?;
     }
     // Missing runs are returned first, because the held runs that are adopted below may need their room.
-    let returned = reports_for_missing_runs(&registry.lock(), executor, &inventory);
-    reports::append(writer, executor, returned).await?;
+    return_missing_runs(registry, writer, executor, &inventory).await?;
 
     let unknown_runs = count_unknown_runs(&state, &inventory)?;
     let mut parts = split_for_records(inventory.held);
@@ -59,16 +57,18 @@ pub async fn record_inventory(
 
 /// A run that the executor lacks may have ended in the lost records, so its lease must not be sent again. Its job goes
 /// back to the queue, where the operator sees it as in doubt.
-fn reports_for_missing_runs(registry: &ExecutorRegistry, executor: &str, inventory: &Inventory) -> Vec<RunReport> {
+fn return_missing_runs(
+    registry: &SharedRegistry,
+    writer: &ExecutorWriter,
+    executor: &str,
+    inventory: &Inventory,
+) -> impl Future<Output = Result<(), Error>> + use<> {
     let held: HashSet<_> = inventory.held.iter().filter_map(|held| held.run).map(RunId::from).collect();
+    let registry = registry.lock();
     let runs = registry.executors.get(executor).into_iter().flat_map(|entry| entry.runs.keys());
-    let detail = RunDetail {
-        message: "The journal was restored, and the executor no longer has the run".into(),
-        retry: Some(Retry::default()),
-        ..Default::default()
-    };
-    let returned = |run: &RunId| RunReport { detail: Some(detail.clone().into()), ..run.report(Kind::Returned) };
-    runs.filter(|run| !held.contains(run)).map(returned).collect()
+    let missing = runs.filter(|run| !held.contains(run));
+    let returned = missing.filter_map(|&run| retries::report_after_restore(&registry.snapshot, run)).collect();
+    reports::append(&writer.deciding_on(&registry.snapshot), executor, returned)
 }
 
 fn findings_record(findings: Findings) -> Body {

@@ -47,13 +47,21 @@ pub fn accept(
                 detail.usage = None;
             }
         }
-        if matches!(report.kind(), Kind::Failed | Kind::Returned) {
-            decide_retry(&registry.lock(), report)?;
-            let is_retried = report.detail.as_ref().is_some_and(|detail| detail.retry.is_some());
-            metrics::counter!("muster_retries_total").increment(is_retried.into());
-        }
     }
-    Ok(append(writer, executor, reports))
+    let needs_decision = |report: &RunReport| matches!(report.kind(), Kind::Failed | Kind::Returned);
+    if !reports.iter().any(needs_decision) {
+        return Ok(append(writer, executor, reports));
+    }
+    // The record names one state, so the lock is held until all are decided.
+    let registry = registry.lock();
+    for report in reports.iter_mut().filter(|report| needs_decision(report)) {
+        decide_retry(&registry, report)?;
+        let is_retried = report.detail.as_ref().is_some_and(|detail| detail.retry.is_some());
+        metrics::counter!("muster_retries_total").increment(is_retried.into());
+    }
+    let writer = writer.deciding_on(&registry.snapshot);
+    drop(registry);
+    Ok(append(&writer, executor, reports))
 }
 
 /// Appends the reports as they are. The append starts at once, so reports land in the order of the calls.

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use muster_auth::Caller;
-use muster_ingester::{Author, Error, Journal, RecordOutcome};
+use muster_control::basis_of;
+use muster_ingester::{Author, Error, Journal, RecordOutcome, Snapshot};
 use muster_model::{Position, RecordId};
+use muster_proto::v1::Basis;
 use muster_proto::v1::record::Body;
 use prost::Message;
 
@@ -13,11 +15,17 @@ use prost::Message;
 pub struct ExecutorWriter {
     journal: Journal,
     caller: Arc<Caller>,
+    basis: Option<Box<Basis>>,
 }
 
 impl ExecutorWriter {
     pub fn new(journal: Journal, caller: Arc<Caller>) -> Self {
-        Self { journal, caller }
+        Self { journal, caller, basis: None }
+    }
+
+    /// A writer for reports whose retries were decided on `state`.
+    pub fn deciding_on(&self, state: &Snapshot) -> Self {
+        Self { basis: Some(basis_of(state)), ..self.clone() }
     }
 
     /// Starts the append at once, so records land in the order of the calls. The future completes when this replica has
@@ -33,7 +41,8 @@ impl ExecutorWriter {
     }
 
     fn author(&self) -> Author {
-        Author::from(if self.caller.is_anonymous() { "" } else { self.caller.principal.as_str() })
+        let principal = if self.caller.is_anonymous() { "" } else { self.caller.principal.as_str() };
+        Author { basis: self.basis.clone(), ..principal.into() }
     }
 }
 

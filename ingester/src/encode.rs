@@ -4,7 +4,7 @@ use bytes::Bytes;
 use muster_model::quantity::UNIT;
 use muster_model::resources::PODS;
 use muster_model::{RecordId, Time, matching};
-use muster_proto::v1::{Record, Source, record::Body};
+use muster_proto::v1::{Basis, Record, Source, record::Body};
 use prost::Message;
 
 use crate::constants::NEWEST_LEVEL;
@@ -19,6 +19,8 @@ pub struct Author {
     pub source: Option<Source>,
     /// The record repeats one from a lost part of the journal, whose events and receipt are on the topics already.
     pub is_already_published: bool,
+    /// What the record was decided on, if it holds one of Muster's own decisions.
+    pub basis: Option<Box<Basis>>,
 }
 
 impl From<&str> for Author {
@@ -38,7 +40,7 @@ pub fn encode_record_at(time: Option<Time>, id: RecordId, seen: &Progress, autho
     if seen.level == 1 {
         keep_to_level_1(&mut body);
     }
-    let Author { principal, source, is_already_published } = author;
+    let Author { principal, source, is_already_published, basis } = author;
     let record = Record {
         level: seen.level,
         id: Some(id.into()),
@@ -49,6 +51,7 @@ pub fn encode_record_at(time: Option<Time>, id: RecordId, seen: &Progress, autho
         writer_level: NEWEST_LEVEL,
         writer_time: time.map(|time| time.0),
         already_published: is_already_published,
+        basis,
         body: Some(body),
     };
     record.encode_to_vec().into()

@@ -66,6 +66,6 @@ pub use round::round;
 pub use view::View;
 
 /// The version of the scheduling rules. Raise it if the same state and settings can lead to another decision than
-/// before, which a new setting that is off by default cannot. Each round's record states it, so that the audit knows
-/// which rounds it can decide again.
+/// before, which a new setting that is off by default cannot. It also covers the decisions of `muster_control`. Each
+/// decision's record states it, so that the audit knows which it can make again.
 pub const POLICY_VERSION: u32 = 2;

@@ -23,6 +23,7 @@ retryPolicy: {defaultPolicyName: again}
 executorTimeoutSeconds: 150
 leaseTimeoutSeconds: 300
 gangPatienceSeconds: 100
+finishedJobRetentionSeconds: 20
 ";
 
 /// Settings that each history has by chance.

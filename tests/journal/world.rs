@@ -7,9 +7,11 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use bytes::Bytes;
-use muster_control::{RecordAppender, RoundDriver, config_record, deadlines, retries, round_record, settle_sync};
+use muster_control::{
+    RecordAppender, RoundDriver, basis_of, config_record, deadlines, retention, retries, round_record, settle_sync,
+};
 use muster_ingester::{
-    Error, Fold, FoldedBatch, JobCounts, JobSetRow, RecordOutcome, Refusal, Snapshot, Store, encode_record,
+    Author, Error, Fold, FoldedBatch, JobCounts, JobSetRow, RecordOutcome, Refusal, Snapshot, Store, encode_record,
 };
 use muster_log::LogEntry;
 use muster_model::job::{Job, JobState};
@@ -147,6 +149,13 @@ impl World {
         settle_sync(self, |world| deadlines::next_action(world.state())).unwrap();
     }
 
+    /// Prunes what is past its retention, as a leader does. The audit refuses any other pruning.
+    pub fn prune(&mut self) {
+        if let Some(prune) = retention::due(self.state(), self.state().progress.time, false).unwrap() {
+            self.write(Body::Prune(prune)).unwrap();
+        }
+    }
+
     /// Reports on the job's latest run, as the executor API would.
     pub fn report(&mut self, job: JobId, kind: Kind, detail: v1::RunDetail) {
         let run = Some(job.run(self.job(job).attempts()).into());
@@ -190,6 +199,14 @@ impl World {
     pub fn write(&mut self, body: Body) -> Result<RecordOutcome, Refusal> {
         let (_, result) = self.append(self.encode(body)).unwrap().outcomes.remove(0);
         result.map(|(_, outcome)| outcome)
+    }
+
+    /// Writes a decision that this release would not make, in a way that the audit does not take for a forgery.
+    pub fn write_by_other_policy(&mut self, body: Body) {
+        let basis = v1::Basis { policy_version: 0, ..*basis_of(self.state()) };
+        let author = Author { basis: Some(basis.into()), .."tester".into() };
+        let bytes = encode_record(self.next_id(), &self.state().progress, author, body);
+        self.append(bytes).unwrap().outcomes.remove(0).1.unwrap();
     }
 
     pub fn put_queue(&mut self, yaml: &str) {
@@ -354,8 +371,10 @@ impl World {
 
 impl RecordAppender for World {
     async fn append_and_follow(&mut self, records: Vec<Body>) -> Result<(), Error> {
+        let author = Author { basis: Some(basis_of(self.state())), .."tester".into() };
         for record in records {
-            self.write(record)?;
+            let bytes = encode_record(self.next_id(), &self.state().progress, author.clone(), record);
+            self.append(bytes)?.outcomes.remove(0).1?;
         }
         Ok(())
     }

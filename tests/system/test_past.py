@@ -168,7 +168,7 @@ def test_an_audit_over_two_policies_is_incomplete_and_that_of_the_newer_span_pas
         done = muster("-o", "json", "audit", *server.storage, status=3)
         whole = json.loads(done.stdout)
         assert (whole["verdict"], whole["passed"], whole["roundsDecidedAgain"]) == ("incomplete", False, 1)
-        span = {"first": position, "last": position, "rounds": 1}
+        span = {"first": position, "last": position, "rounds": 1, "otherDecisions": 0}
         assert whole["notDecidedAgain"] == [{**span, "cause": "policy", "policyVersion": 99, "release": release}]
         assert f"Muster {release} with policy version 99 can decide that span again" in done.stderr
         assert re.match(r"verdict +incomplete\npassed +false", muster("audit", *server.storage, status=3).stdout)

@@ -1,6 +1,6 @@
 //! Checks these invariants on what the fold really did:
 //!
-//! - **Capacity.** No run starts on a node that has no room or no pod slot for it.
+//! - **Capacity.** No run starts on a node that has no room or no pod slot for it, which `capacity` checks.
 //! - **One live run.** No job has two runs at a time.
 //! - **Whole gang.** A gang, which is jobs that must run together, starts with at least its minimum of members, and is
 //!   preempted as a whole.
@@ -16,28 +16,26 @@ use muster_ingester::{FoldedBatch, Snapshot};
 use muster_model::change::{Change, LiveRun, NodeState};
 use muster_model::gang::{GangId, GangStatus};
 use muster_model::job::NodeId;
-use muster_model::resources::{GPU, PODS};
-use muster_model::{JobId, RunId};
+use muster_model::{JobId, Position, RunId};
 use muster_proto::api::Queue;
 use muster_proto::v1::decision::Action;
 use muster_proto::v1::{Round, lease};
 use muster_replay::Error;
 
+use crate::capacity::NodeAccounts;
 use crate::limits::{Allocations, LimitChecker, PoolCapacities};
 use crate::report::Discrepancy;
-use crate::sums::ResourceSums;
 use crate::user_holds;
-
-/// Amounts are in thousandths.
-const WHOLE_GPU: i64 = 1000;
 
 /// Follows the nodes and the live runs through a journal.
 #[derive(Default)]
 pub struct InvariantChecker {
-    nodes: HashMap<NodeId, AuditedNode>,
+    nodes: NodeAccounts,
     live_runs: HashMap<JobId, RunId>,
     gangs: HashMap<GangId, AuditedGang>,
     allocations: Allocations,
+    /// Most cells have no limits, so the allocations are counted only from the first round that has one.
+    counts_allocations: bool,
     queues_with_limits: HashSet<String>,
     /// Limit checkers share this, so it is copied only when a node changes between a round's reading and its landing.
     pool_capacities: Arc<PoolCapacities>,
@@ -69,18 +67,27 @@ impl InvariantChecker {
 
     /// Makes the checker for the rounds that were decided on `state`, which must be the current one. Returns `None` if
     /// nothing is limited.
-    pub fn limit_checker(&self, state: &Arc<Snapshot>) -> Option<LimitChecker> {
-        let config = state.config.as_ref()?;
+    pub fn limit_checker(&mut self, state: &Arc<Snapshot>) -> Result<Option<LimitChecker>, Error> {
+        let Some(config) = &state.config else { return Ok(None) };
         let has_limits = !self.queues_with_limits.is_empty()
             || !config.floating_resources.is_empty()
             || config.priority_classes.values().any(|class| !class.maximum_resource_fraction_per_queue.is_empty())
             || config.pools.iter().any(|pool| !pool.maximum_resource_fraction_per_queue.is_empty());
-        has_limits.then(|| LimitChecker::new(state.clone(), self.pool_capacities.clone()))
+        if has_limits && !self.counts_allocations {
+            self.counts_allocations = true;
+            state.live_runs()?.iter().for_each(|run| self.count_allocation(run, 1));
+        }
+        Ok(has_limits.then(|| LimitChecker::new(state.clone(), self.pool_capacities.clone())))
     }
 
     /// Takes in a batch of records, and returns the first invariant that it breaks. The batch has at most one round,
-    /// which is `round`. Pass an empty round if it has none.
-    pub fn check_batch(&mut self, folded: &FoldedBatch, round: &Round) -> Result<Option<Discrepancy>, Error> {
+    /// which is `round`. Pass an empty round if it has none. No job that was submitted after `holds_through` is held.
+    pub fn check_batch(
+        &mut self,
+        folded: &FoldedBatch,
+        round: &Round,
+        holds_through: Position,
+    ) -> Result<Option<Discrepancy>, Error> {
         let victims = victims_of(round);
         let mut started_by_gang = BTreeMap::<GangId, Vec<RunId>>::new();
         let mut victim_by_gang = BTreeMap::new();
@@ -125,16 +132,13 @@ impl InvariantChecker {
                 return Ok(Some(Discrepancy::for_job(runs[0].job(), "whole gang", cause)));
             }
         }
-        user_holds::check_started_runs(&folded.snapshot, &folded.changes)
+        user_holds::check_started_runs(&folded.snapshot, &folded.changes, holds_through)
     }
 
     fn apply(&mut self, change: &Change) -> Result<(), Discrepancy> {
         match change {
             Change::NodePut(state) => self.replace_node(state.place.id, Some(state)),
-            Change::NodeRemoved(place) => {
-                self.replace_node(place.id, None);
-                self.forget_node_if_gone(place.id);
-            }
+            Change::NodeRemoved(place) => self.replace_node(place.id, None),
             Change::QueuePut(queue) if has_limits(queue) => {
                 self.queues_with_limits.insert(queue.name.clone());
             }
@@ -152,21 +156,18 @@ impl InvariantChecker {
     }
 
     fn replace_node(&mut self, id: NodeId, new_state: Option<&NodeState>) {
-        let node = self.nodes.entry(id).or_default();
         let capacities = Arc::make_mut(&mut self.pool_capacities);
-        if let Some(old_state) = &node.state {
-            capacities.remove_node(old_state);
+        if let Some(old_state) = self.nodes.replace_node(id, new_state) {
+            capacities.remove_node(&old_state);
         }
         if let Some(new_state) = new_state {
             capacities.add_node(new_state);
         }
-        node.state = new_state.cloned();
     }
 
-    /// A node that was removed is remembered until its last run has ended.
-    fn forget_node_if_gone(&mut self, id: NodeId) {
-        if self.nodes.get(&id).is_some_and(|node| node.state.is_none() && node.run_count == 0) {
-            self.nodes.remove(&id);
+    fn count_allocation(&mut self, run: &LiveRun, sign: i128) {
+        if self.counts_allocations {
+            self.allocations.add(&run.place.pool, &run.queue, &run.shape, sign);
         }
     }
 
@@ -176,14 +177,13 @@ impl InvariantChecker {
         if let Some(gang) = run.gang {
             self.gangs.entry(gang).or_default().live_runs.insert(run.id);
         }
-        self.allocations.add(&run.place.pool, &run.queue, &run.shape, 1);
-        let node = self.nodes.entry(run.place.id).or_default();
-        node.count_run(run, 1);
+        self.count_allocation(run, 1);
+        let has_room = self.nodes.start_run(run);
         if let Some(earlier_run) = earlier_run {
             let cause = format!("it was leased while its run {} was live", earlier_run.attempt());
             return Err(Discrepancy::for_job(job, "one live run", cause));
         }
-        node.check_room_for(run).map_err(|cause| Discrepancy::for_job(job, "capacity", cause))
+        has_room.map_err(|cause| Discrepancy::for_job(job, "capacity", cause))
     }
 
     fn end_run(&mut self, run: &LiveRun) -> Result<(), Discrepancy> {
@@ -195,64 +195,8 @@ impl InvariantChecker {
         if let Some(gang) = run.gang.and_then(|id| self.gangs.get_mut(&id)) {
             gang.live_runs.remove(&run.id);
         }
-        self.allocations.add(&run.place.pool, &run.queue, &run.shape, -1);
-        self.nodes.entry(run.place.id).or_default().count_run(run, -1);
-        self.forget_node_if_gone(run.place.id);
-        Ok(())
-    }
-}
-
-/// A node, and what its live runs hold.
-#[derive(Default)]
-struct AuditedNode {
-    /// This is `None` once the node has been removed.
-    state: Option<NodeState>,
-    run_count: u64,
-    used: ResourceSums,
-    /// The thousandths in use of each GPU that runs share, numbered from 1. Number 0 stands for all the whole GPUs.
-    gpu_use: BTreeMap<u32, i64>,
-}
-
-impl AuditedNode {
-    /// `sign` is 1 for a run that starts, and -1 for one that ends.
-    fn count_run(&mut self, run: &LiveRun, sign: i64) {
-        self.run_count = self.run_count.saturating_add_signed(sign);
-        self.used.add(&run.shape.requests, sign.into());
-        if let Some(amount) = run.shape.requests.get(GPU) {
-            *self.gpu_use.entry(run.device).or_default() += sign * amount;
-            self.gpu_use.retain(|_, used| *used != 0);
-        }
-    }
-
-    fn capacity(&self, resource: &str) -> i64 {
-        self.state.as_ref().and_then(|state| state.node.capacity.get(resource)).copied().unwrap_or(0)
-    }
-
-    /// Says what is overfilled, if anything that the run asks for is. The run has been counted already.
-    fn check_room_for(&self, run: &LiveRun) -> Result<(), String> {
-        let name = &run.place.node;
-        for (resource, _) in run.shape.requests.iter().filter(|(_, amount)| **amount > 0) {
-            let used = self.used.get(resource);
-            let capacity = self.capacity(resource);
-            if used > capacity.into() {
-                return Err(format!("node {name:?} then holds {used} thousandths of {resource}, and has {capacity}"));
-            }
-        }
-
-        let slots = self.capacity(PODS);
-        if run.shape.needs_pod_slot && slots > 0 && i128::from(self.run_count) * 1000 > slots.into() {
-            return Err(format!("node {name:?} then has {} pods, and allows {}", self.run_count, slots / 1000));
-        }
-
-        let Some(&wanted) = run.shape.requests.get(GPU).filter(|amount| **amount > 0) else { return Ok(()) };
-        let is_on_shared_gpu = run.device > 0;
-        let is_fraction = wanted < WHOLE_GPU;
-        let is_gpu_overfilled = is_on_shared_gpu && self.gpu_use[&run.device] > WHOLE_GPU;
-        // A shared GPU is taken as a whole, however little of it is used.
-        let taken: i64 = self.gpu_use.iter().map(|(&device, &used)| if device == 0 { used } else { WHOLE_GPU }).sum();
-        if is_on_shared_gpu != is_fraction || is_gpu_overfilled || taken > self.capacity(GPU) {
-            return Err(format!("it does not fit the GPUs of node {name:?}, device by device"));
-        }
+        self.count_allocation(run, -1);
+        self.nodes.end_run(run);
         Ok(())
     }
 }
@@ -281,6 +225,7 @@ mod tests {
     use muster_ingester::{Fold, Store, encode_record};
     use muster_log::LogEntry;
     use muster_model::job::{NodeLocation, ShapeId};
+    use muster_model::resources::{GPU, PODS};
     use muster_model::{RecordId, Time, files};
     use muster_proto::v1::Shape;
     use muster_proto::v1::record::Body;
@@ -359,7 +304,7 @@ mod tests {
             let mut folded = write(Body::Round(round.clone()));
             let broken_invariant = |folded: &FoldedBatch| {
                 let mut checker = InvariantChecker::load(&before).unwrap();
-                checker.check_batch(folded, &round).unwrap().map(|discrepancy| discrepancy.field)
+                checker.check_batch(folded, &round, 0).unwrap().map(|discrepancy| discrepancy.field)
             };
             assert_eq!(broken_invariant(&folded), None);
 

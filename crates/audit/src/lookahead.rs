@@ -1,207 +1,193 @@
-//! Reads the journal ahead of the audit's fold.
+//! Reads the journal ahead of a span's fold, and cuts the fold's way into *legs*.
 //!
-//! It checks the hash chain and the anchors, so that the fold never goes into records that were tampered with. It also
-//! notes which position each round has read, so that the fold can stop there and decide the round again. The fold
-//! refuses a record whose writer was more than `REPEAT_WINDOW` records behind, so that is how far ahead it must read.
+//! A decision was made on an earlier state than the one that it lands on, since other records may come between. A leg
+//! ends at each state that a later record has read, and at each round. The fold refuses a record whose writer was more
+//! than `REPEAT_WINDOW` records behind, so that is how far ahead this must read. The hash chain is checked here too, so
+//! that the fold never goes into records that were tampered with.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::collections::{BTreeMap, VecDeque};
 
-use muster_ingester::chain::{ChainMismatch, ChainVerifier, to_hex};
 use muster_ingester::{Progress, REPEAT_WINDOW};
-use muster_log::{Log, LogEntry, LogReader};
+use muster_log::{LogEntry, LogReader};
 use muster_model::Position;
-use muster_proto::v1::Record;
 use muster_proto::v1::claim::Duty;
-use muster_proto::v1::record::Body;
 use muster_replay::Error;
 use muster_scheduler::POLICY_VERSION;
 use prost::Message;
 
-use crate::report::{Anchor, Check, Difference};
+use crate::chain_check::ChainCheck;
+use crate::kept_state::KeepPoint;
+use crate::outline::RecordOutline;
+use crate::plan::{AuditPlan, Span};
+
+const MAX_LEG_RECORDS: Position = 4096;
+
+/// Consecutive records that can be folded without a stop. A span's first leg is empty, and stands for its first state.
+#[derive(Default)]
+pub struct Leg {
+    /// The position of the last record.
+    pub through: Position,
+    /// The positions of the audited records that hold a decision. Only the last record can be a round.
+    pub decisions: Vec<Position>,
+    /// No job that was submitted after this position has been put on hold.
+    pub holds_through: Position,
+    /// The later records that have read the state after the leg.
+    pub readers: Option<StateReaders>,
+    /// Whether the records after the leg are checked, and not only folded.
+    pub starts_checks: bool,
+    /// Whether the state after the leg is the one to keep for the next audit.
+    pub keeps_state: bool,
+}
+
+/// The records that were decided on the state at one position.
+#[derive(Default)]
+pub struct StateReaders {
+    /// The position of the last of them.
+    pub last: Position,
+    pub has_round: bool,
+    /// Whether one is a round of this release's policy version, and so can be decided again.
+    pub has_round_of_this_policy: bool,
+}
 
 /// A second reader of the journal, which stays ahead of the fold.
-pub struct Lookahead {
+pub struct Lookahead<'a> {
+    plan: &'a AuditPlan<'a>,
+    span: Span,
     reader: Box<dyn LogReader>,
-    chain: ChainVerifier,
-    /// The position after which the journal's records begin. It is 0 unless earlier ones were archived.
-    journal_base: Position,
-    journal_end: Position,
-    /// The positions whose rounds are audited.
-    audited: RangeInclusive<Position>,
-    /// The anchors that have not been reached yet. The nearest is last.
-    anchors_ahead: Vec<Anchor>,
-    /// The position of the latest anchor that matched, or else the journal's base.
-    last_matched_anchor: Position,
-    rounds_by_position_read: BTreeMap<Position, ReadingRounds>,
+    pub chain: ChainCheck,
     /// The release of Muster that each scheduler ran, by its epoch, which is the position of its claim.
-    release_by_epoch: BTreeMap<Position, String>,
-    mismatch: Option<HashMismatch>,
+    pub release_by_epoch: BTreeMap<Position, String>,
+    origin: Position,
+    /// Where the latest leg has ended.
+    planned_through: Option<Position>,
+    /// The span's end, or the last record that has read one of its states if that is later.
+    needed_through: Position,
+    readers_by_position: BTreeMap<Position, StateReaders>,
+    decisions: VecDeque<Position>,
+    rounds: VecDeque<Position>,
+    holds_through: Position,
+    keep_point: KeepPoint,
 }
 
-/// The rounds that were decided on the state at one position.
-#[derive(Default)]
-pub struct ReadingRounds {
-    /// The position of the last of them.
-    pub last_round: Position,
-    /// Whether one of them has this release's policy version, and so can be decided again.
-    pub any_of_this_policy: bool,
-}
-
-/// A hash that is not what a later record or an anchor says.
-struct HashMismatch {
-    /// The last position that is still worth auditing.
-    audit_through: Position,
-    difference: Difference,
-}
-
-impl Lookahead {
-    /// `base` describes the state with which the journal begins.
-    pub fn new(
-        log: &dyn Log,
-        base: &Progress,
-        journal_end: Position,
-        audited: RangeInclusive<Position>,
-        anchors: &[Anchor],
-    ) -> Result<Self, Error> {
-        let mut anchors_ahead = anchors.to_vec();
-        anchors_ahead.sort();
-        anchors_ahead.reverse();
-        let mut lookahead = Self {
-            reader: log.read_after(base.position)?,
-            chain: ChainVerifier::after(base),
-            journal_base: base.position,
-            journal_end,
-            audited,
-            anchors_ahead,
-            last_matched_anchor: base.position,
-            rounds_by_position_read: BTreeMap::new(),
+impl<'a> Lookahead<'a> {
+    /// `origin` describes the state from which the span is folded.
+    pub fn new(plan: &'a AuditPlan<'a>, span: Span, origin: &Progress) -> Result<Self, Error> {
+        Ok(Self {
+            plan,
+            span,
+            reader: plan.log.read_after(origin.position)?,
+            chain: ChainCheck::new(plan, origin),
             release_by_epoch: BTreeMap::new(),
-            mismatch: None,
-        };
-        lookahead.check_anchors();
-        Ok(lookahead)
+            origin: origin.position,
+            planned_through: None,
+            needed_through: span.end,
+            readers_by_position: BTreeMap::new(),
+            decisions: VecDeque::new(),
+            rounds: VecDeque::new(),
+            holds_through: origin.position,
+            keep_point: KeepPoint::between(span.start, plan.last),
+        })
     }
 
-    /// Returns the rounds that were decided on the state at `position`, if there are any, and forgets them.
-    pub fn take_rounds_that_read(&mut self, position: Position) -> Result<Option<ReadingRounds>, Error> {
-        self.read_through(position + REPEAT_WINDOW)?;
-        Ok(self.rounds_by_position_read.remove(&position))
-    }
-
-    /// How far a fold at `position` may go without passing a state that a round has read, or a record in doubt.
-    pub fn next_stop(&mut self, position: Position) -> Result<Position, Error> {
-        let mut stop = (position + REPEAT_WINDOW).min(*self.audited.end());
-        self.read_through(stop + REPEAT_WINDOW)?;
-        if let Some(&next_read) = self.rounds_by_position_read.keys().next() {
-            stop = stop.min(next_read);
+    /// Returns `None` when the span is done, or when the next record is in doubt.
+    pub fn next_leg(&mut self) -> Result<Option<Leg>, Error> {
+        let furthest = self.planned_through.map_or(self.origin, |planned| planned + MAX_LEG_RECORDS);
+        self.read_through(furthest.min(self.span.end) + REPEAT_WINDOW)?;
+        let through = self.planned_through.map_or(furthest, |planned| self.next_stop(planned).min(furthest));
+        if self.planned_through.is_some_and(|planned| through <= planned) {
+            // An anchor beyond the audited records vouches for them too.
+            let last_anchor = self.chain.last_anchor_ahead().filter(|_| self.span.is_last);
+            return self.read_through(last_anchor.unwrap_or(0)).map(|()| None);
         }
-        if let Some(mismatch) = &self.mismatch {
-            stop = stop.min(mismatch.audit_through);
-        }
-        Ok(stop)
+        self.planned_through = Some(through);
+        self.rounds.pop_front_if(|round| *round == through);
+        let decision_count = self.decisions.partition_point(|&position| position <= through);
+        let readers = self.readers_by_position.remove(&through);
+        let is_before_audited = (self.span.start.max(self.plan.first - 1)..self.span.end).contains(&through);
+        Ok(Some(Leg {
+            through,
+            decisions: self.decisions.drain(..decision_count).collect(),
+            holds_through: self.holds_through,
+            starts_checks: readers.is_some() || is_before_audited,
+            readers,
+            keeps_state: self.keep_position() == Some(through),
+        }))
     }
 
-    /// Reads on past the audited records, since an anchor beyond them vouches for them too.
-    pub fn read_to_last_anchor(&mut self) -> Result<(), Error> {
-        self.read_through(self.anchors_ahead.first().map_or(0, |&(position, _)| position))
+    /// How far a fold at `position` may go without passing a state that is needed, or a record in doubt.
+    fn next_stop(&self, position: Position) -> Position {
+        let needed_states = [
+            self.readers_by_position.keys().next().copied(),
+            self.rounds.front().copied(),
+            self.keep_position(),
+            Some(self.span.start),
+            Some(self.span.end),
+            Some(self.plan.first - 1),
+        ];
+        let ahead = needed_states.into_iter().flatten().filter(|&stop| stop > position);
+        ahead.chain(self.chain.sound_through()).fold(self.needed_through, Position::min)
     }
 
-    /// The release of Muster that the scheduler of this epoch ran.
-    pub fn release_of(&self, epoch: Position) -> Option<&str> {
-        self.release_by_epoch.get(&epoch).map(String::as_str)
-    }
-
-    /// The last position whose hash a later record or an anchor has confirmed.
-    pub fn sealed_through(&self) -> Position {
-        self.chain.intact().max(self.last_matched_anchor)
-    }
-
-    /// Returns what was wrong with the chain or the anchors. Call this when there is nothing more to read.
-    pub fn into_difference(self) -> Option<Difference> {
-        if let Some(mismatch) = self.mismatch {
-            return Some(mismatch.difference);
-        }
-        let end = self.journal_end;
-        let &(missing, _) = self.anchors_ahead.iter().rfind(|(position, _)| *position > end)?;
-        let cause = format!("the journal was cut short, since it ends at position {end}");
-        Some(hash_difference(Check::Anchor, end + 1, missing, cause))
-    }
-
-    fn position(&self) -> Position {
-        let (position, _) = self.chain.head();
-        position
+    fn keep_position(&self) -> Option<Position> {
+        self.keep_point.position().filter(|&position| position < self.span.end || self.span.is_last)
     }
 
     fn read_through(&mut self, position: Position) -> Result<(), Error> {
-        while self.needs_more_records() && self.position() < position {
+        while self.chain.needs_more_records(self.plan.last) && self.chain.position() < position {
             for entry in self.reader.next_nonempty_batch()? {
-                if self.needs_more_records() {
-                    self.check_entry(&entry);
+                if self.chain.needs_more_records(self.plan.last) && self.chain.add(&entry) {
+                    self.note(&entry);
                 }
             }
         }
         Ok(())
     }
 
-    /// Once the audited records are confirmed and every anchor is met, later records have no bearing on the result.
-    fn needs_more_records(&self) -> bool {
-        let is_undecided = self.chain.intact() < *self.audited.end() || !self.anchors_ahead.is_empty();
-        is_undecided && self.mismatch.is_none() && self.position() < self.journal_end
-    }
+    fn note(&mut self, entry: &LogEntry) {
+        let position = entry.position;
+        // The fold refuses what does not decode.
+        let mut outline = RecordOutline::decode(&entry.bytes[..]).unwrap_or_default();
+        self.keep_point.note(entry, &outline);
+        if outline.may_hold() {
+            self.holds_through = position;
+        }
+        if let Some(claim) = outline.claim.take().filter(|claim| claim.duty() == Duty::Scheduler)
+            && !claim.release.is_empty()
+        {
+            self.release_by_epoch.insert(position, claim.release);
+        }
 
-    fn check_entry(&mut self, entry: &LogEntry) {
-        if let Err(ChainMismatch { intact, seen, reported_at: reporter }) = self.chain.add(entry) {
-            let cause = format!(
-                "one was changed, dropped, added or moved, since the writer of record {reporter} had seen another \
-                 journal up to position {seen}"
-            );
-            // The record that shows the mismatch may itself be what was changed, so it is among those in doubt.
-            let difference = hash_difference(Check::Chain, intact + 1, reporter, cause);
-            self.mismatch = Some(HashMismatch { audit_through: intact, difference });
+        let read_by_other = outline.read_by_decision();
+        let is_audited = position > self.span.start && (self.plan.first..=self.plan.last).contains(&position);
+        if !is_audited || outline.round.is_none() && read_by_other.is_none() {
             return;
         }
-        self.index_round_or_claim(entry);
-        self.check_anchors();
-    }
-
-    fn index_round_or_claim(&mut self, entry: &LogEntry) {
-        let kind = Record::kind_of(&entry.bytes);
-        let is_audited_round = kind == "round" && self.audited.contains(&entry.position);
-        if kind != "claim" && !is_audited_round {
-            return;
+        self.decisions.push_back(position);
+        if let Some(read) = read_by_other {
+            self.add_reader(read, position);
         }
-        let readable = self.journal_base.max(entry.position.saturating_sub(REPEAT_WINDOW))..entry.position;
-        match Record::decode(&entry.bytes[..]).ok().and_then(|record| record.body) {
-            Some(Body::Round(round)) if readable.contains(&round.position_read) => {
-                let rounds = self.rounds_by_position_read.entry(round.position_read).or_default();
-                rounds.last_round = entry.position;
-                rounds.any_of_this_policy |= round.policy_version == POLICY_VERSION;
+        if let Some(round) = outline.round {
+            self.rounds.push_back(position);
+            if let Some(readers) = self.add_reader(round.position_read, position) {
+                readers.has_round = true;
+                readers.has_round_of_this_policy |= round.policy_version == POLICY_VERSION;
             }
-            Some(Body::Claim(claim)) if claim.duty() == Duty::Scheduler && !claim.release.is_empty() => {
-                self.release_by_epoch.insert(entry.position, claim.release);
-            }
-            _ => {}
         }
     }
 
-    /// Checks the anchors at the position that has just been read.
-    fn check_anchors(&mut self) {
-        let (position, hash) = self.chain.head();
-        while let Some((_, expected)) = self.anchors_ahead.pop_if(|(anchored, _)| *anchored == position) {
-            if expected != hash {
-                let cause =
-                    format!("at position {position} it is {}, and {} was expected", to_hex(&hash), to_hex(&expected));
-                let difference = hash_difference(Check::Anchor, self.last_matched_anchor + 1, position, cause);
-                self.mismatch = Some(HashMismatch { audit_through: position, difference });
-                return;
-            }
-            self.last_matched_anchor = position;
+    /// Notes that the record at `position` has read a state, if that state is one of the span's.
+    fn add_reader(&mut self, read: Position, position: Position) -> Option<&mut StateReaders> {
+        if !self.span.has_state(read) || !could_have_read(position, read) {
+            return None;
         }
+        self.needed_through = self.needed_through.max(position);
+        let readers = self.readers_by_position.entry(read).or_default();
+        readers.last = position;
+        Some(readers)
     }
 }
 
-/// A wrong hash, whose cause lies in one of the records from `first` to `last`.
-fn hash_difference(check: Check, first: Position, last: Position, cause: String) -> Difference {
-    Difference { check, first: first.min(last), last, job: None, field: "hash", cause }
+/// Whether the writer of the record at `position` can have read the state at `read`.
+pub fn could_have_read(position: Position, read: Position) -> bool {
+    read < position && position - read <= REPEAT_WINDOW
 }

@@ -1,22 +1,42 @@
 //! What an audit did and found.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
 use muster_ingester::chain;
 use muster_model::{JobId, Position, Time};
 
+use crate::kept_state::KeptState;
+use crate::skipped::SkippedRounds;
+
 /// A position of the journal, and the hash of all records up to it. Somebody who keeps an anchor can prove later that
 /// those records were not changed.
 pub type Anchor = (Position, chain::Hash);
+
+/// Writes an anchor as `POSITION:HASH`.
+pub fn format_anchor((position, hash): Anchor) -> String {
+    format!("{position}:{}", chain::to_hex(&hash))
+}
+
+pub fn parse_anchor(text: &str) -> Option<Anchor> {
+    let (position, hash) = text.trim().split_once(':')?;
+    position.parse().ok().zip(chain::from_hex(hash))
+}
 
 /// The outcome of an audit that could be carried out, whether or not the journal passed.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct AuditReport {
-    /// The positions of the records that were to be audited.
+    /// The hash that tells this journal from others.
+    pub journal: chain::Hash,
+    /// The positions of the records that the result is about.
     pub span: RangeInclusive<Position>,
-    /// If the journal's past was archived, it begins with a checkpoint, which the audit has to trust. This is that
+    /// The first record that this audit has checked. An earlier audit's statement covers the span up to there.
+    pub checked_since: Position,
+    /// The first record that this audit has read and folded.
+    pub folded_since: Position,
+    /// A shortened copy of a journal begins with a checkpoint, which the audit has to trust. This is that
     /// checkpoint's position and hash, and the digest of its state.
     pub beginning: Option<(Anchor, chain::Hash)>,
     /// How far the audit came. Without a difference, that is the end of the span.
@@ -27,10 +47,34 @@ pub struct AuditReport {
     pub sealed_through: Position,
     /// How many rounds were decided again, with the recorded result.
     pub rounds_decided: u64,
-    /// The rounds that could not be decided again, in order. They were checked for the invariants only.
+    /// The same for the records of retries, expiries, pruning and workloads' steps.
+    pub others_decided: u64,
+    /// How many decisions of either kind were made again by earlier audits, as their statements say.
+    pub decided_earlier: u64,
+    /// How many of the other decisions of release 0.1.0 did not come out as recorded. Those records do not say what they
+    /// were decided on, so no release can tell whether they are right.
+    pub taken_on_trust: u64,
+    /// The decisions that could not be made again, in order. They were checked for the invariants only.
     pub skipped_rounds: Vec<SkippedRounds>,
+    /// How many checkpoints were found to hold the state that the records lead to.
+    pub checkpoints_verified: u64,
+    /// The positions of the checkpoints that no server would use, because they are damaged or of another history.
+    pub checkpoints_passed_over: Vec<Position>,
+    /// The state that was put into the request's folder, for the next audit.
+    pub kept_state: Option<KeptState>,
+    /// Further lines for the statement, by their first word.
+    pub extensions: BTreeMap<String, String>,
     /// The first thing that was found wrong.
     pub difference: Option<Difference>,
+}
+
+/// How many decisions of one span were made again. See the fields of [`AuditReport`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct DecisionCounts {
+    pub rounds: u64,
+    pub others: u64,
+    pub earlier: u64,
+    pub on_trust: u64,
 }
 
 impl AuditReport {
@@ -48,38 +92,25 @@ impl AuditReport {
 /// An audit's outcome in one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AuditResult {
-    /// Every check held, and every round of the span was decided again.
+    /// Every check held, and no decision of the span was left for another release or journal.
     Passed,
     /// A difference was found.
     Failed,
-    /// No difference was found, but some rounds could not be decided again.
+    /// No difference was found, but some decisions could not be made again.
     Incomplete,
 }
 
-/// Consecutive rounds that were not decided again, all for one reason.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SkippedRounds {
-    /// The position of the first of these rounds.
-    pub first: Position,
-    /// The position of the last of these rounds.
-    pub last: Position,
-    /// How many there are.
-    pub rounds: u64,
-    pub reason: SkipReason,
-    /// The version of the scheduling policy that decided them.
-    pub policy_version: u32,
-    /// The release of Muster that decided them, if the journal has the record in which their leader claimed the lead.
-    pub release: Option<String>,
-}
+impl AuditResult {
+    pub const ALL: [Self; 3] = [Self::Passed, Self::Failed, Self::Incomplete];
 
-/// Why a round could not be decided again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SkipReason {
-    /// The round was decided by another version of the scheduling policy than this release has.
-    OtherPolicy,
-    /// The round read a state from before the journal's beginning.
-    Archived,
+    /// The word for it in reports and statements.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Incomplete => "incomplete",
+        }
+    }
 }
 
 /// The check that found a difference.
@@ -90,10 +121,12 @@ pub enum Check {
     Chain,
     /// The journal must have each anchor's hash at that anchor's position.
     Anchor,
-    /// Deciding a round again must give what was recorded.
+    /// Deciding again must give what was recorded.
     Decision,
     /// Capacities, limits, whole gangs and one live run for a job must hold.
     Invariant,
+    /// A checkpoint must hold the state that the records before it lead to.
+    Checkpoint,
 }
 
 /// Something that is wrong with a journal.
@@ -124,6 +157,13 @@ impl fmt::Display for Difference {
         }
         write!(formatter, ", {}: {}", self.field, self.cause)
     }
+}
+
+/// A [`Difference`] with its place among those that other spans may have found.
+pub(crate) struct OrderedDifference {
+    /// The last position that is still worth auditing.
+    pub sound_through: Position,
+    pub difference: Difference,
 }
 
 /// A [`Difference`] as a checker returns it. The auditor adds the check and the record's position.

@@ -4,17 +4,25 @@
 //! - **Rerun.** The job has never succeeded, however often it was queued again.
 
 use muster_ingester::{ListedJob, Snapshot};
-use muster_model::change::Change;
+use muster_model::Position;
+use muster_model::change::{Change, LiveRun};
 use muster_model::job::{Job, RunEnd};
 use muster_proto::v1::lease;
 use muster_replay::Error;
 
 use crate::report::Discrepancy;
 
-/// `state` is the one right after the round, which is the last record of the batch that has made the `changes`.
-pub fn check_started_runs(state: &Snapshot, changes: &[Change]) -> Result<Option<Discrepancy>, Error> {
+/// `state` is the one right after the round, which is the last record of the batch that has made the `changes`. No job
+/// that was submitted after `holds_through` has been put on hold.
+pub fn check_started_runs(
+    state: &Snapshot,
+    changes: &[Change],
+    holds_through: Position,
+) -> Result<Option<Discrepancy>, Error> {
+    // Reading a job costs more than all other checks of its run, and most first runs cannot break either invariant.
+    let is_in_doubt = |run: &LiveRun| run.id.attempt() > 1 || run.submitted <= holds_through;
     let started = changes.iter().filter_map(|change| match change {
-        Change::RunStarted(run) if run.reason != lease::Reason::Adopted => Some(run.id.job()),
+        Change::RunStarted(run) if run.reason != lease::Reason::Adopted && is_in_doubt(run) => Some(run.id.job()),
         _ => None,
     });
     for together in state.jobs(started.collect())?.chunk_by(|job, next| job.id.record() == next.id.record()) {

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use muster_ingester::{ChangeFeed, Commit, Error, Journal};
-use muster_model::{Position, Time};
+use muster_model::{Position, RecordId, Time};
 use muster_proto::v1::Tick;
 use muster_proto::v1::record::Body;
 use tokio::sync::broadcast::error::RecvError;
 
+use crate::basis::leader_on;
 use crate::control_loop::{LeaderAction, RecordAppender, settle};
 use crate::leader::Leader;
 use crate::retention;
@@ -39,9 +40,17 @@ async fn prune_periodically(journal: &Journal, awaits_publisher: bool) -> Result
     loop {
         let pause = retention::interval(&journal.snapshot());
         tokio::time::sleep(pause).await;
-        let next_prune = || retention::due(&journal.snapshot(), journal.now(), awaits_publisher);
-        while let Some(prune) = next_prune()? {
-            journal.write(Body::Prune(prune)).await?;
+        // Pruning goes by the state's time, which an audit can check. In an idle cell that has to be moved on first.
+        let state = journal.snapshot();
+        let is_due_at = |time| retention::due(&state, time, awaits_publisher).map(|prune| prune.is_some());
+        if !is_due_at(state.progress.time)? && is_due_at(journal.now())? {
+            journal.write(Body::Tick(Tick::default())).await?;
+        }
+        drop(state);
+        while let state = journal.snapshot()
+            && let Some(prune) = retention::due(&state, state.progress.time, awaits_publisher)?
+        {
+            journal.write_as(RecordId::generate(), leader_on(&state), Body::Prune(prune)).await?;
         }
     }
 }
@@ -124,7 +133,9 @@ impl<'a> SchedulingCycle<'a> {
 
 impl RecordAppender for SchedulingCycle<'_> {
     async fn append_and_follow(&mut self, records: Vec<Body>) -> Result<(), Error> {
-        try_join_all(records.into_iter().map(|record| self.journal.write(record))).await?;
+        let write = |record| self.journal.write_as(RecordId::generate(), leader_on(self.leader.snapshot()), record);
+        let writes = try_join_all(records.into_iter().map(write));
+        writes.await?;
         // A write returns only once its commit is in the feed, so this takes in what was just written.
         self.drain_feed().await
     }

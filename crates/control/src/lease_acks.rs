@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use muster_ingester::{Error, ExecutorRow, Snapshot};
 use muster_model::change::Change;
-use muster_model::job::JobState;
+use muster_model::job::{JobState, Run};
 use muster_model::{Name, Position, RunId, Time};
 use muster_proto::v1::record::Body;
 use muster_proto::v1::run_report::Kind;
@@ -69,27 +69,14 @@ impl UnacknowledgedLeases {
 
     /// The records that take back the leases which are overdue at the state's time, one for each executor.
     pub fn due_records(&mut self, snapshot: &Snapshot, epoch: Position) -> Result<Vec<Body>, Error> {
-        let progress = &snapshot.progress;
         let mut records = Vec::new();
         for (executor, runs) in self.pop_unacknowledged(snapshot)? {
-            let Some(ExecutorRow { last_seen, .. }) = snapshot.executor(&executor)? else { continue };
-            let silent_since = last_seen.max(progress.serving_since);
-            if progress.level == 1 {
-                // At format level 1 the journal does not show whether a lease was acknowledged.
-                self.check_later(progress.time, runs);
-            } else if silent_since.plus_seconds(LEASE_ACK_SECONDS) > progress.time {
-                self.check_later(silent_since, runs);
-            } else {
-                records.push(Body::Silence(Silence {
-                    epoch,
-                    executor: executor.to_string(),
-                    last_seen: last_seen.0,
-                    unanswered: runs.iter().copied().map(take_back_report).collect(),
-                    ..Default::default()
-                }));
-                // The fold ignores the record if the executor is heard from first, so the leases are checked again.
-                self.check_later(progress.time, runs);
-            }
+            let Some(row) = snapshot.executor(&executor)? else { continue };
+            let silence = take_back_leases(snapshot, epoch, &executor, &runs)?;
+            // The fold ignores the record if the executor is heard from first, so the leases are checked again.
+            let is_in_time = snapshot.progress.level > 1 && !is_late(snapshot, &row);
+            self.check_later(if is_in_time { silent_since(snapshot, &row) } else { snapshot.progress.time }, runs);
+            records.extend(silence.map(Body::Silence));
         }
         Ok(records)
     }
@@ -104,17 +91,55 @@ impl UnacknowledgedLeases {
         let left_over = due.get().len().saturating_sub(MAX_LEASES_PER_CHECK);
         let mut runs = if left_over == 0 { due.remove() } else { due.get_mut().split_off(left_over) };
         runs.sort_unstable();
-        for listed in snapshot.jobs(runs.iter().map(|run| run.job()).collect())? {
-            let latest_run = listed.id.run(listed.job.attempts());
-            if let Some(lease) = listed.job.unanswered_lease()
-                && latest_run.attempt() < RunId::MAX_ATTEMPT
-                && runs.binary_search(&latest_run).is_ok()
-            {
-                by_executor.entry(lease.place.executor.clone()).or_default().push(latest_run);
-            }
+        for (run, lease) in unacknowledged(snapshot, &runs)? {
+            by_executor.entry(lease.place.executor.clone()).or_default().push(run);
         }
         Ok(by_executor)
     }
+}
+
+/// The record that takes back those of the executor's `runs` whose leases are overdue, if any is. The runs are sorted.
+pub fn take_back_leases(
+    snapshot: &Snapshot,
+    epoch: Position,
+    executor: &str,
+    runs: &[RunId],
+) -> Result<Option<Silence>, Error> {
+    // At format level 1 the journal does not show whether a lease was acknowledged.
+    let row = snapshot.executor(executor)?.filter(|row| snapshot.progress.level > 1 && is_late(snapshot, row));
+    let Some(ExecutorRow { last_seen, .. }) = row else { return Ok(None) };
+    let is_overdue = |lease: &Run| {
+        *lease.place.executor == *executor && lease.leased.plus_seconds(LEASE_ACK_SECONDS) <= snapshot.progress.time
+    };
+    let overdue = unacknowledged(snapshot, runs)?.into_iter().filter(|(_, lease)| is_overdue(lease));
+    let unanswered: Vec<_> = overdue.map(|(run, _)| take_back_report(run)).collect();
+    let silence =
+        Silence { epoch, executor: executor.into(), last_seen: last_seen.0, unanswered, ..Default::default() };
+    Ok(Some(silence).filter(|silence| !silence.unanswered.is_empty()))
+}
+
+/// Those of the sorted `runs` that are leases without an acknowledgement, and whose jobs can have another run.
+fn unacknowledged(snapshot: &Snapshot, runs: &[RunId]) -> Result<Vec<(RunId, Run)>, Error> {
+    let mut found = Vec::new();
+    for listed in snapshot.jobs(runs.iter().map(|run| run.job()).collect())? {
+        let latest_run = listed.id.run(listed.job.attempts());
+        if let Some(lease) = listed.job.unanswered_lease()
+            && latest_run.attempt() < RunId::MAX_ATTEMPT
+            && runs.binary_search(&latest_run).is_ok()
+        {
+            found.push((latest_run, lease.clone()));
+        }
+    }
+    found.sort_unstable_by_key(|(run, _)| *run);
+    Ok(found)
+}
+
+fn silent_since(snapshot: &Snapshot, executor: &ExecutorRow) -> Time {
+    executor.last_seen.max(snapshot.progress.serving_since)
+}
+
+fn is_late(snapshot: &Snapshot, executor: &ExecutorRow) -> bool {
+    silent_since(snapshot, executor).plus_seconds(LEASE_ACK_SECONDS) <= snapshot.progress.time
 }
 
 /// Returns the lease at no cost to the job: no retry is counted, there is no back-off, and `failFast` does not apply.

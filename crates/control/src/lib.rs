@@ -15,7 +15,11 @@
 //! The other modules stand by themselves. [`duty`] keeps a role running while this replica leads it, [`retries`] says
 //! whether a job runs again, [`retention`] says when finished jobs are pruned, [`workloads`] reconciles
 //! Kubernetes-style objects, and [`quota_statuses`] keeps the statuses of quota objects up to date.
+//!
+//! Every decision is a function of the state, and its record names that state (see [`basis_of`]). The audit decides it
+//! again with this code, so a change that can give another record needs a new `POLICY_VERSION`.
 
+mod basis;
 mod config_record;
 mod control_loop;
 pub mod cycle;
@@ -30,8 +34,9 @@ mod rounds;
 mod timers;
 pub mod workloads;
 
+pub use basis::{basis_of, leader_on};
 pub use config_record::config_record;
 pub use control_loop::{LeaderAction, RecordAppender, settle, settle_sync};
 pub use leader::Leader;
-pub use lease_acks::LEASE_ACK_SECONDS;
+pub use lease_acks::{LEASE_ACK_SECONDS, take_back_leases};
 pub use rounds::{RoundDriver, RoundPolicy, round_record};

@@ -101,6 +101,18 @@ pub(crate) fn expiry_report(snapshot: &Snapshot, run: RunId) -> Result<RunReport
     Ok(report)
 }
 
+/// The report that queues a job again, at no cost, whose executor lacks its run after the journal was restored. There is
+/// none once the recovery has ended.
+pub fn report_after_restore(snapshot: &Snapshot, run: RunId) -> Option<RunReport> {
+    snapshot.progress.recovery.as_ref()?;
+    let detail = RunDetail {
+        message: "The journal was restored, and the executor no longer has the run".into(),
+        retry: Some(Retry::default()),
+        ..Default::default()
+    };
+    Some(RunReport { detail: Some(detail.into()), ..run.report(Kind::Returned) })
+}
+
 /// Whether the queue's jobs may run again after their lease expires. Members of a gang never do.
 pub fn is_retried_on_expiry(snapshot: &Snapshot, queue: &str) -> Result<bool, Error> {
     is_retried_on_expiry_under(snapshot, queue_policy_name(snapshot, queue)?.as_deref())

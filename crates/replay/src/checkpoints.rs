@@ -171,7 +171,7 @@ impl CheckpointStore {
     }
 
     /// Lists the checkpoints whose names say that they are of this journal and within `until`, the newest first.
-    pub(crate) fn candidates(&self, log: &dyn Log, until: Until) -> Result<Vec<CheckpointFile>, Error> {
+    pub fn candidates(&self, log: &dyn Log, until: Until) -> Result<Vec<CheckpointFile>, Error> {
         let Some(identity) = chain::identity(log)? else { return Ok(Vec::new()) };
         let mut files = self.list()?;
         files.retain(|file| {

@@ -18,6 +18,7 @@ pub mod dump;
 mod error;
 mod past;
 mod period;
+mod record_source;
 pub mod repair;
 mod replayer;
 mod until;

@@ -7,23 +7,24 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::Arc;
 
-use muster_ingester::chain::{ChainVerifier, Hash};
+use muster_ingester::chain::Hash;
 use muster_ingester::{Checkpoint, Fold, FoldedBatch, JournalClock, Progress, RecordOutcome, Snapshot, Store};
-use muster_log::{Log, LogEntry, LogReader};
+use muster_log::{Log, LogEntry};
 use muster_model::Position;
 use muster_proto::v1::Record;
+use muster_proto::v1::record::Body;
 
 use crate::checkpoints::CheckpointStore;
 use crate::error::Error;
+use crate::record_source::{DecodedEntry, RecordSource};
 use crate::until::Until;
 
 /// A state at some position of the journal, which can be moved forward batch by batch.
 pub struct Replayer {
     fold: Fold,
-    reader: Box<dyn LogReader>,
+    source: RecordSource,
     /// The records that have been read from the log and not yet applied.
-    pending: VecDeque<LogEntry>,
-    chain: ChainVerifier,
+    pending: VecDeque<DecodedEntry>,
     /// The replayer goes no further than this position. At first it is where the log ended when the replayer was made.
     pub end: Position,
 }
@@ -34,11 +35,13 @@ impl Replayer {
     pub fn near(log: &dyn Log, checkpoints: Option<&CheckpointStore>, until: Until) -> Result<Self, Error> {
         let directory = tempfile::tempdir()?;
         seed_state(&directory.path().join("state"), log, checkpoints, until)?;
-        let fold = Fold::open(Store::open_temporary(directory)?)?;
-        let start = &fold.snapshot().progress;
-        let reader = log.read_after(start.position)?;
-        let chain = ChainVerifier::after(start);
-        Ok(Self { fold, reader, pending: VecDeque::new(), chain, end: log.end()? })
+        Self::on(log, Fold::open(Store::open_temporary(directory)?)?)
+    }
+
+    /// Goes on from a state that has been folded from this log.
+    pub fn on(log: &dyn Log, fold: Fold) -> Result<Self, Error> {
+        let source = RecordSource::after(log, &fold.snapshot().progress)?;
+        Ok(Self { fold, source, pending: VecDeque::new(), end: log.end()? })
     }
 
     /// Replays up to exactly `until`. `on_progress` gets the position reached and the position to reach.
@@ -50,10 +53,23 @@ impl Replayer {
     ) -> Result<Self, Error> {
         let mut replayer = Self::near(log, checkpoints, until)?;
         let goal = replayer.goal(until)?;
+        replayer.read_ahead(goal);
+        replayer.fold.set_feeds_changes(false);
         while replayer.advance(until)?.is_some() {
             on_progress(replayer.position(), goal);
         }
+        replayer.fold.set_feeds_changes(true);
         Ok(replayer)
+    }
+
+    /// Has another thread read, verify and decode the records up to `through`, while this one folds them.
+    pub fn read_ahead(&mut self, through: Position) {
+        self.source.read_ahead(through.min(self.end));
+    }
+
+    /// The fold, for choosing what it writes. Only the replayer may give it records.
+    pub fn fold_mut(&mut self) -> &mut Fold {
+        &mut self.fold
     }
 
     /// Returns the furthest position that the replayer may have to go to for `until`. It is an error if `until` lies
@@ -102,22 +118,24 @@ impl Replayer {
         if position >= self.end || !until.includes(position + 1, clock.time) {
             return Ok(None);
         }
-        if self.pending.is_empty() {
-            self.pending = self.reader.next_nonempty_batch()?.into();
-        }
         let mut entries = Vec::<LogEntry>::new();
+        let mut records = Vec::new();
         let mut times = Vec::new();
         let mut hashes = Vec::new();
-        while let Some(next) = self.pending.front() {
+        if self.pending.is_empty() {
+            self.pending = self.source.next_batch()?.into();
+        }
+        while let Some(DecodedEntry { entry: next, record, .. }) = self.pending.front() {
             let clock_after = clock.after(next);
             // Pruning starts a new batch, since it might delete jobs that the records before it have touched.
-            let must_start_batch = !entries.is_empty() && Record::kind_of(&next.bytes) == "prune";
+            let must_start_batch =
+                !entries.is_empty() && matches!(record, Ok(Record { body: Some(Body::Prune(_)), .. }));
             if next.position > self.end || !until.includes(next.position, clock_after.time) || must_start_batch {
                 break;
             }
-            let entry = self.pending.pop_front().expect("it was just looked at");
-            self.chain.add(&entry)?;
-            hashes.push(self.chain.head().1);
+            let DecodedEntry { entry, hash, record } = self.pending.pop_front().expect("it was just looked at");
+            hashes.push(hash?);
+            records.push(record);
             clock = clock_after;
             times.push(clock.time);
             let is_last = ends_batch(&entry);
@@ -129,7 +147,7 @@ impl Replayer {
         if entries.is_empty() {
             return Ok(None);
         }
-        let folded = self.fold.apply_hashed(&entries, &hashes)?;
+        let folded = self.fold.apply_decoded(&entries, &hashes, records.into_iter())?;
         // The hash chain covers the log's own times, so they are replaced only after the fold has seen them.
         for (entry, time) in entries.iter_mut().zip(times) {
             entry.time = time.0;

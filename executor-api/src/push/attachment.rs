@@ -20,6 +20,13 @@ use tonic::Status;
 use crate::lease::OutgoingLease;
 use crate::registry::{BlockedLease, ExecutorEntry, ExecutorRegistry, OpenStream, SharedRegistry, StreamSender};
 
+/// The reports that end the runs which an executor has come back without.
+pub struct LostRuns {
+    pub reports: Vec<RunReport>,
+    /// The state on which their retries were decided.
+    pub decided_on: Arc<Snapshot>,
+}
+
 /// Ties one push stream to its executor's entry in the registry, until it is dropped.
 ///
 /// An executor has one stream at a time. Once a newer stream has registered, the older attachment changes nothing more.
@@ -77,7 +84,7 @@ impl Attachment {
         mut held: HashSet<RunId>,
         runs_outlive_machine: bool,
         before_hello: &Snapshot,
-    ) -> Result<Vec<RunReport>, Error> {
+    ) -> Result<LostRuns, Error> {
         let mut registry = self.registry.lock();
         let snapshot = registry.snapshot.clone();
         let stopping = registry.gate.stopping_runs_of(&self.executor);
@@ -110,7 +117,7 @@ impl Attachment {
             _end_on_drop: self.replaced.clone().drop_guard(),
         });
         self.has_work.notify_one();
-        Ok(lost_runs)
+        Ok(LostRuns { reports: lost_runs, decided_on: snapshot })
     }
 
     pub async fn send(&self, message: Message) -> Result<(), Status> {

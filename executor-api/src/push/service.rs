@@ -134,6 +134,6 @@ impl PushService {
         }
         let held = hello.held.into_iter().map(RunId::from).collect();
         let lost_runs = attachment.register(held, hello.runs_outlive_machine, &before_hello)?;
-        reports::append(&self.writer, executor, lost_runs).await
+        reports::append(&self.writer.deciding_on(&lost_runs.decided_on), executor, lost_runs.reports).await
     }
 }

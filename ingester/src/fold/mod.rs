@@ -45,6 +45,7 @@ mod record;
 pub(crate) mod tables;
 mod transaction;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use muster_log::LogEntry;
@@ -82,6 +83,7 @@ use crate::error::Error;
 use crate::refusal::Refusal;
 use crate::state_directory::Store;
 use crate::store::Snapshot;
+use crate::store::keys::Table;
 
 /// What one batch of records did.
 pub struct FoldedBatch {
@@ -111,6 +113,7 @@ pub struct Fold {
     submissions: SubmissionTables,
     jobs: JobTables,
     gpu_mix: GpuMixCounter,
+    feeds_changes: bool,
     has_level_query: bool,
 }
 
@@ -128,6 +131,7 @@ impl Fold {
             submissions: SubmissionTables::default(),
             jobs: JobTables::load(&stored)?,
             gpu_mix: GpuMixCounter::load(&stored)?,
+            feeds_changes: true,
             has_level_query: false,
             tx: Transaction::begin(stored),
         })
@@ -141,6 +145,22 @@ impl Fold {
     /// From now on, each batch says what its records did.
     pub fn keep_effects(&mut self) {
         self.tx.effects.get_or_insert_default();
+    }
+
+    /// Chooses whether a batch has its changes, as it has at first. A caller who only wants the state is faster without.
+    pub fn set_feeds_changes(&mut self, feeds_changes: bool) {
+        self.feeds_changes = feeds_changes;
+    }
+
+    /// Stops writing the rows of events and of the index of jobs, which neither the fold nor any decision reads. The
+    /// state is then of no use to readers, and has another digest.
+    pub fn omit_reader_tables(&mut self) {
+        self.tx.batch.omit_tables(&[Table::Facts, Table::Mentions, Table::JobIndex]);
+    }
+
+    /// Makes `directory` a state at the current position, which shares its large files with this one if it can.
+    pub fn copy_state_to(&self, directory: &Path) -> Result<(), Error> {
+        self.tx.stored.database().copy_to(directory)
     }
 
     /// Folds the records that follow the current position. A refused record is no error: its refusal is among the
@@ -157,11 +177,20 @@ impl Fold {
 
     /// Like [`Self::apply`], for a caller who has verified the records, and so has the running hash after each.
     pub fn apply_hashed(&mut self, entries: &[LogEntry], hashes: &[Hash]) -> Result<FoldedBatch, Error> {
-        assert_eq!(entries.len(), hashes.len(), "each record has its hash");
+        self.apply_decoded(entries, hashes, entries.iter().map(|entry| Record::decode(&entry.bytes[..])))
+    }
+
+    /// Like [`Self::apply_hashed`], for a caller who has also decoded the records, perhaps on another thread.
+    pub fn apply_decoded(
+        &mut self,
+        entries: &[LogEntry],
+        hashes: &[Hash],
+        records: impl ExactSizeIterator<Item = Result<Record, DecodeError>>,
+    ) -> Result<FoldedBatch, Error> {
+        assert_eq!([hashes.len(), records.len()], [entries.len(); 2], "each entry has its hash and its record");
         let mut outcomes = Vec::with_capacity(entries.len());
         let mut effects = Vec::new();
-        for (entry, &hash) in entries.iter().zip(hashes) {
-            let record = Record::decode(&entry.bytes[..]);
+        for ((entry, &hash), record) in entries.iter().zip(hashes).zip(records) {
             let body = record.as_ref().ok().and_then(|record| record.body.as_ref());
             let is_prune = matches!(body, Some(Body::Prune(_)));
             if body.is_some_and(|body| self.scans_the_store(body)) {
@@ -186,6 +215,9 @@ impl Fold {
             if let Some(id) = id {
                 outcomes.push((id, result));
             }
+            if !self.feeds_changes {
+                self.tx.changes.clear();
+            }
             // Later records must not find in the store what has been pruned.
             if is_prune {
                 self.commit()?;
@@ -194,7 +226,7 @@ impl Fold {
         self.commit()?;
         Ok(FoldedBatch {
             snapshot: self.tx.stored.clone(),
-            changes: std::mem::take(&mut self.tx.changes),
+            changes: self.tx.take_changes(),
             job_sets: self.jobs.facts.take_changed_job_sets(),
             outcomes,
             has_level_query: std::mem::take(&mut self.has_level_query),

@@ -16,6 +16,8 @@ use crate::store::keys::Table;
 use crate::store::rows::Progress;
 use crate::store::{RowBatch, Snapshot};
 
+const MAX_CHANGES_RESERVED: usize = 16_384;
+
 /// The open write to the store. Every handler gets it, as `tx`, beside the tables that the handler names.
 pub struct Transaction {
     /// The state as of the last commit. It shows nothing of `batch`, so the types in `tables` remember what they have
@@ -88,6 +90,12 @@ impl Transaction {
         effects.add_changes(&self.changes[first_change..]);
         let Progress { position, time, hash, .. } = self.progress;
         Some(RecordEffects { position, time, hash, bytes: entry.bytes.clone(), is_accepted, ..effects })
+    }
+
+    /// Hands over the changes so far. The next batch is likely to have as many, and growing the list would copy them.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        let room = (2 * self.changes.len()).min(MAX_CHANGES_RESERVED);
+        std::mem::replace(&mut self.changes, Vec::with_capacity(room))
     }
 
     /// Writes the batch atomically with the position that it has reached, and takes a snapshot of the result.

@@ -12,7 +12,7 @@ use rocksdb::perf::{PerfStatsLevel, set_perf_stats};
 use serde::Serialize;
 
 use super::database::{Database, write_options};
-use super::keys::{RowKey, column_family};
+use super::keys::{RowKey, Table, column_family};
 use crate::error::Error;
 
 /// The most bytes that RocksDB's batch adds to a row: its kind, its column family and two lengths.
@@ -33,6 +33,8 @@ pub(crate) struct RowBatch {
     bytes: Vec<u8>,
     /// Indexed by the table's byte, since within a table keys often come in order already.
     changes_by_table: Vec<Vec<RowChange>>,
+    /// A bit for each table whose changes are dropped, by the table's byte, which is ASCII.
+    omitted_tables: u128,
 }
 
 #[derive(Clone)]
@@ -57,7 +59,12 @@ enum RowOperation {
 
 impl RowBatch {
     pub fn new(database: Arc<Database>) -> Self {
-        Self { database, bytes: Vec::new(), changes_by_table: Vec::new() }
+        Self { database, bytes: Vec::new(), changes_by_table: Vec::new(), omitted_tables: 0 }
+    }
+
+    /// Drops all later changes of these tables.
+    pub fn omit_tables(&mut self, tables: &[Table]) {
+        tables.iter().for_each(|&table| self.omitted_tables |= 1 << table as u8);
     }
 
     /// The bytes of all pending keys and values.
@@ -91,6 +98,9 @@ impl RowBatch {
 
     fn add(&mut self, key: &[u8], append_value: impl FnOnce(&mut Vec<u8>) -> RowOperation) {
         let table = usize::from(key[0]);
+        if self.omitted_tables & (1 << table) != 0 {
+            return;
+        }
         let start = self.bytes.len();
         self.bytes.extend_from_slice(key);
         let mut sort_prefix = [0; 16];
@@ -143,7 +153,7 @@ impl RowBatch {
 
     /// Builds RocksDB's batch, with the rows in order of key.
     fn sorted(&mut self) -> WriteBatch {
-        let Self { database, bytes, changes_by_table } = self;
+        let Self { database, bytes, changes_by_table, .. } = self;
         let count: usize = changes_by_table.iter().map(Vec::len).sum();
         let mut sorted = WriteBatch::with_capacity_bytes(HEADER_BYTES + bytes.len() + count * ROW_OVERHEAD);
         let key = |change: &RowChange| &bytes[change.key.clone()];
@@ -174,7 +184,6 @@ mod tests {
     use super::*;
     use crate::state_directory::Store;
     use crate::store::Snapshot;
-    use crate::store::keys::Table;
 
     #[test]
     fn the_last_change_of_each_row_wins() {

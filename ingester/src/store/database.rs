@@ -31,6 +31,8 @@ pub struct DatabaseProfile {
     write_buffer_bytes: usize,
     block_cache_bytes: usize,
     submission_cache_bytes: u64,
+    /// How many flushed files start a compaction. More of them cost less work in all, and make reads slower.
+    files_per_compaction: i32,
     flushes_at_shutdown: bool,
 }
 
@@ -40,6 +42,7 @@ impl DatabaseProfile {
         write_buffer_bytes: 32 << 20,
         block_cache_bytes: 64 << 20,
         submission_cache_bytes: 128 << 20,
+        files_per_compaction: 4,
         flushes_at_shutdown: true,
     };
 
@@ -48,6 +51,7 @@ impl DatabaseProfile {
         write_buffer_bytes: 16 << 20,
         block_cache_bytes: 16 << 20,
         submission_cache_bytes: 16 << 20,
+        files_per_compaction: 12,
         flushes_at_shutdown: false,
     };
 
@@ -65,7 +69,10 @@ impl DatabaseProfile {
         options.set_compression_type(DBCompressionType::Lz4);
         options.set_write_buffer_size(self.write_buffer_bytes);
         options.set_max_write_buffer_number(3);
+        options.set_level_zero_file_num_compaction_trigger(self.files_per_compaction);
         options.set_max_open_files(descriptors::for_state());
+        // Starting RocksDB's usual 15 threads for each column family takes longer than opening its few files.
+        options.set_max_file_opening_threads(1);
         options.set_keep_log_file_num(2);
         // This makes a write buffer remember where each table's last row went.
         options = options.get_options_from_string("memtable_insert_with_hint_prefix_extractor=capped:1")?;
@@ -165,6 +172,11 @@ impl Database {
     pub fn flush(&self) -> Result<(), Error> {
         let families = COLUMN_FAMILIES.map(|name| self.column_family(name));
         Ok(self.rocksdb.flush_cfs_opt(&families, &FlushOptions::default())?)
+    }
+
+    /// Makes a new directory that opens as this database is now. Its table files are hard links where that is possible.
+    pub fn copy_to(&self, directory: &Path) -> Result<(), Error> {
+        Ok(rocksdb::checkpoint::Checkpoint::new(&self.rocksdb)?.create_checkpoint(directory)?)
     }
 
     /// Chooses whether a write to a full disk waits for room, or fails as it does at first.

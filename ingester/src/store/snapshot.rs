@@ -20,6 +20,9 @@ use crate::error::Error;
 /// A state whose files are no larger than this is read whole when a replica starts.
 const MAX_BYTES_CHECKED_AT_START: usize = 8 << 20;
 
+/// BLAKE3 is several times faster on large, aligned pieces than on single rows.
+const DIGEST_PIECE_BYTES: usize = 64 << 10;
+
 type RocksDbSnapshot<'a> = rocksdb::Snapshot<'a>;
 
 self_cell::self_cell! {
@@ -116,12 +119,18 @@ impl Snapshot {
     /// A hash of every row. It depends on the journal and the layout, but not on batching, restarts or RocksDB's files.
     pub fn digest(&self) -> Result<Hash, Error> {
         let mut digest = blake3::Hasher::new();
+        let mut pending = Vec::new();
         self.for_each_row(|key, row| {
             for part in [key, row] {
-                digest.update(&(part.len() as u64).to_be_bytes()).update(part);
+                pending.extend_from_slice(&(part.len() as u64).to_be_bytes());
+                pending.extend_from_slice(part);
+            }
+            let whole_pieces = pending.len() - pending.len() % DIGEST_PIECE_BYTES;
+            if whole_pieces > 0 {
+                digest.update(pending.drain(..whole_pieces).as_slice());
             }
         })?;
-        Ok(digest.finalize().into())
+        Ok(digest.update(&pending).finalize().into())
     }
 
     /// Visits each key and row as they are stored, for checks of the store itself.

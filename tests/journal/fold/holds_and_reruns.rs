@@ -211,7 +211,7 @@ fn random_holds_and_reruns_keep_every_count_pass_the_audit_and_come_back_from_a_
             history.world.round();
             if history.random.random_bool(0.05) {
                 let through = history.random.random_range(0..=history.world.state().progress.position);
-                history.world.write(Body::Prune(v1::Prune { through })).unwrap();
+                history.world.write_by_other_policy(Body::Prune(v1::Prune { through }));
             }
             check_arrays(&history.world, &mut seen);
             if step % 40 == 39 {

@@ -15,7 +15,7 @@ pub mod histories;
 mod holds_and_reruns;
 mod invariants;
 mod job_index;
-mod levels;
+pub mod levels;
 mod pruning;
 mod records;
 mod stopping_runs;

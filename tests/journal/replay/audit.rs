@@ -39,7 +39,7 @@ fn between(first: u64, last: u64) -> Period {
 }
 
 /// A random journal, in which some rounds are overtaken by other records and some jobs are pruned.
-fn random_journal(seed: u64) -> Vec<LogEntry> {
+pub fn random_journal(seed: u64) -> Vec<LogEntry> {
     let mut history = RandomHistory::new(seed);
     for _ in 0..50 {
         for _ in 0..history.pick(&[1, 3]) {
@@ -53,13 +53,13 @@ fn random_journal(seed: u64) -> Vec<LogEntry> {
         if !decisions.is_empty() {
             history.world.write(round).unwrap();
         } else if history.random.random_bool(0.2) {
-            history.world.write(Body::Prune(v1::Prune { through: history.world.state().progress.position })).unwrap();
+            history.world.prune();
         }
     }
     history.world.entries
 }
 
-fn round_in(entry: &LogEntry) -> Option<Round> {
+pub fn round_in(entry: &LogEntry) -> Option<Round> {
     if let Some(Body::Round(round)) = Record::decode(&entry.bytes[..]).unwrap().body { Some(round) } else { None }
 }
 
@@ -69,7 +69,7 @@ fn forge(entries: &[LogEntry], position: u64, change: impl Fn(&mut Round)) -> Ve
 }
 
 /// Like [`forge`], for every round at these positions.
-fn forge_all(entries: &[LogEntry], positions: RangeInclusive<u64>, change: impl Fn(&mut Round)) -> Vec<LogEntry> {
+pub fn forge_all(entries: &[LogEntry], positions: RangeInclusive<u64>, change: impl Fn(&mut Round)) -> Vec<LogEntry> {
     let mut hashes = vec![chain::START];
     let reseal = |entry: &LogEntry| {
         let mut record = Record::decode(&entry.bytes[..]).unwrap();

@@ -2,8 +2,11 @@
 
 mod audit;
 mod checkpoints;
+mod decisions;
 mod index;
 mod neighbours;
+mod spans;
+mod statements;
 mod usage_and_history;
 mod what_if;
 

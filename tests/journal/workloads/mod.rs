@@ -15,5 +15,5 @@ mod rig;
 mod train_jobs;
 mod training;
 
-pub use manifests::{CONTAINER, yaml};
+pub use manifests::{CONTAINER, job_set, replicated_job, yaml};
 pub use rig::Rig;

@@ -3,7 +3,7 @@
 //! A workload's pods are its *members*, and a *cluster* is an executor. Every method that changes something also
 //! reconciles and schedules until nothing is left to do.
 
-use muster_control::workloads;
+use muster_control::workloads::{self, StepRecord};
 use muster_ingester::encode_record;
 use muster_model::object::ObjectRef;
 use muster_model::{JobId, Time, files};
@@ -157,13 +157,11 @@ impl Rig {
                 continue;
             };
             wake = wake.min(decision.reconciliation.requeue_at);
-            if let Some(body) = decision.reconciliation.record {
-                let record = encode_record(id, &state.progress, &*decision.owner, body);
+            let time = self.world.clock;
+            let step = v1::WorkloadStep { key: Some(key.into()), id: Some(id.into()), time, is_owner_refused: false };
+            for StepRecord { author, body, .. } in decision.into_records(state, step, || id) {
+                let record = encode_record(self.world.next_id(), &self.world.state().progress, author, body);
                 self.world.append(record).unwrap().outcomes.remove(0).1.unwrap();
-                has_written = true;
-            }
-            for change in decision.reconciliation.child_changes {
-                self.world.write(Body::ChangeObject(change)).unwrap();
                 has_written = true;
             }
         }

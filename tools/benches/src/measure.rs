@@ -12,8 +12,8 @@ use serde_json::{Map, Value as Json};
 
 use crate::benchmarks::load::LoadDimension;
 use crate::benchmarks::{
-    arrays, backlog, burst, chain, failover, idle, kafka, kafka_latency, latency, listing, load, processes, replay,
-    rounds, soak, window,
+    arrays, audit_again, backlog, burst, chain, failover, idle, kafka, kafka_latency, latency, listing, load,
+    processes, replay, rounds, soak, window,
 };
 use crate::figures::{self, Figures};
 use crate::harness::jobs::JobMix;
@@ -48,6 +48,8 @@ pub enum Benchmark {
     /// A burst, and then muster replay and muster audit on its journal
     #[value(alias = "audit")]
     Replay,
+    /// A burst, an audit with a statement, a burst a hundredth as large, and the audit of what is new
+    AuditAgain,
     /// 10,000 jobs that run "true" on a local executor, beside xargs
     Processes,
     /// An array of 1,000,000 tasks: its acknowledgement beside one job's, and then its run
@@ -126,6 +128,7 @@ async fn run_once(benchmark: Benchmark, settings: &BenchSettings, config: &Confi
         Benchmark::KafkaLatency => kafka_latency::run(settings).await,
         Benchmark::Failover => failover::run(settings).await,
         Benchmark::Replay => replay::run(settings).await,
+        Benchmark::AuditAgain => audit_again::run(settings).await,
         Benchmark::Processes => processes::run(settings).await,
         Benchmark::Array => arrays::run(settings).await,
         Benchmark::Chain => chain::run(settings).await,

@@ -6,29 +6,37 @@
 use std::fmt;
 
 use anyhow::{Result, bail};
-use muster_audit::{Anchor, AuditReport, AuditResult, SkipReason, SkippedRounds, audit};
+use muster_audit::{
+    Anchor, AuditReport, AuditRequest, AuditResult, SkipReason, SkippedRounds, audit_with, format_anchor,
+};
 use muster_client::printable;
-use muster_ingester::chain::{from_hex, to_hex};
+use muster_ingester::chain::to_hex;
 use muster_log::AccessMode;
 use muster_scheduler::POLICY_VERSION;
 use serde_json::{Value as Json, json};
 
-use crate::args::{PeriodArgs, StorageArgs};
+use super::audit_statements::{EarlierAudits, StatementArgs};
+use crate::args::{CheckpointArgs, PeriodArgs, StorageArgs};
 use crate::output::{Printer, ProgressDisplay, print_note};
 
 /// Check that the journal is unaltered, and that every decision in it follows from the policy.
 ///
-/// The audit checks the hash chain and the invariants, and decides every scheduling round again. It starts from the
-/// journal's beginning and trusts no checkpoint, but decides only the rounds from --since to --until. It needs only to
-/// read the log, and works beside a running server.
+/// The audit checks the hash chain and the invariants, and makes every decision again: scheduling rounds, retries,
+/// expiries, pruning and the steps of workloads. It trusts no checkpoint. With --checkpoints it verifies them, and
+/// audits the spans between them side by side. With --statement it checks only what is new since the last audit. It
+/// needs only to read the log, and works beside a running server.
 ///
-/// The verdict is "incomplete", with exit status 3, if nothing was wrong but this release could not decide some rounds.
+/// The verdict is "incomplete", with exit status 3, if nothing was wrong but this release could not make some decisions.
 #[derive(clap::Args)]
 pub struct AuditArgs {
     #[command(flatten)]
     storage: StorageArgs,
     #[command(flatten)]
+    checkpoints: CheckpointArgs,
+    #[command(flatten)]
     period: PeriodArgs,
+    #[command(flatten)]
+    statements: StatementArgs,
     /// The head that an earlier audit printed, which the journal must still have.
     ///
     /// This catches a journal that was cut short or wholly rewritten.
@@ -42,27 +50,46 @@ pub struct AuditArgs {
 impl AuditArgs {
     pub fn run(self, printer: Printer) -> Result<()> {
         let log = self.storage.open_log(AccessMode::Read)?;
+        let checkpoints = self.checkpoints.open()?;
+        let EarlierAudits { statements, is_whole, output } = self.statements.open()?;
+        let request = AuditRequest {
+            period: self.period.to_period(),
+            anchors: &self.anchors,
+            checkpoints: checkpoints.as_ref(),
+            statements: &statements,
+            is_whole,
+            state_folder: output.as_ref().map(|output| &*output.state_folder),
+        };
         let mut progress = ProgressDisplay::new("records audited");
-        let report = audit(&*log, self.period.to_period(), &self.anchors, |done, total| progress.set(done, total))?;
+        let report = audit_with(&*log, &request, |done, total| progress.set(done, total))?;
         drop(progress);
 
         let mut summary = summarise(&report)?;
+        if checkpoints.is_some() {
+            summary["checkpointsVerified"] = report.checkpoints_verified.into();
+        }
+        if !report.checkpoints_passed_over.is_empty() {
+            summary["checkpointsPassedOver"] = json!(report.checkpoints_passed_over);
+        }
+        let written = output.as_ref().map_or(Ok(None), |output| output.write(&report, log.base()));
+        if let (Some(output), Ok(Some(path))) = (&output, &written) {
+            summary["statement"] = path.display().to_string().into();
+            summary["auditor"] = output.public_key().to_string().into();
+        }
         if !printer.is_json()
             && let Some(fields) = summary.as_object_mut()
         {
             // The notes below say the same in sentences.
             fields.shift_remove("notDecidedAgain");
         }
-        // A closed standard output must not turn a failed audit into a success, so its error comes last.
+        // A closed standard output or a full disk must not hide a failed audit, so their errors come last.
         let printed = printer.fields(&summary);
-        for skipped in &report.skipped_rounds {
-            print_note(describe_skipped_rounds(skipped));
-        }
+        print_gaps(&report);
         if let Some(difference) = &report.difference {
             bail!("{difference}");
         }
         let (head_position, _) = report.head;
-        if report.sealed_through < head_position {
+        if written?.is_none() && report.sealed_through < head_position {
             print_note(format_args!(
                 "No later record seals what follows position {}. \
                  Keep the head elsewhere, and give it to the next audit with --expect.",
@@ -77,7 +104,7 @@ impl AuditArgs {
     }
 }
 
-/// The error for an audit that found nothing wrong, but could not decide every round again.
+/// The error for an audit that found nothing wrong, but could not make every decision again.
 #[derive(Debug)]
 pub struct IncompleteAudit;
 
@@ -87,19 +114,15 @@ impl IncompleteAudit {
 
 impl fmt::Display for IncompleteAudit {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("the audit is incomplete, since some rounds were not decided again")
+        formatter.write_str("the audit is incomplete, since some decisions were not made again")
     }
 }
 
 impl std::error::Error for IncompleteAudit {}
 
 fn parse_anchor(text: &str) -> Result<Anchor, &'static str> {
-    let anchor = text.trim().split_once(':').and_then(|(position, hash)| position.parse().ok().zip(from_hex(hash)));
+    let anchor = muster_audit::parse_anchor(text);
     anchor.ok_or("expected a position, a colon and 64 hexadecimal digits, as an audit prints its head")
-}
-
-fn format_anchor((position, hash): Anchor) -> String {
-    format!("{position}:{}", to_hex(&hash))
 }
 
 /// Returns the fields that the command prints.
@@ -108,7 +131,7 @@ fn summarise(report: &AuditReport) -> Result<Json> {
     // A failed audit stops at the first difference, so its last hash is not one to keep for the next audit.
     let head_key = if report.difference.is_none() { "head" } else { "reached" };
     let mut summary = json!({
-        "verdict": format!("{:?}", report.result()).to_lowercase(),
+        "verdict": report.result().name(),
         "passed": report.result() == AuditResult::Passed,
         "since": report.span.start(),
         "until": report.span.end(),
@@ -117,9 +140,20 @@ fn summarise(report: &AuditReport) -> Result<Json> {
         "sealedThrough": report.sealed_through,
         "unsealedRecords": head_position - report.sealed_through,
         "roundsDecidedAgain": report.rounds_decided,
+        "otherDecisionsMadeAgain": report.others_decided,
         "roundsNotDecidedAgain": report.skipped_rounds.iter().map(|skipped| skipped.rounds).sum::<u64>(),
         "notDecidedAgain": report.skipped_rounds.iter().map(skipped_rounds_json).collect::<Vec<_>>(),
     });
+    if report.checked_since > *report.span.start() {
+        summary["checkedSince"] = report.checked_since.into();
+        summary["readSince"] = report.folded_since.into();
+    }
+    for (field, count) in [("decidedByEarlierAudits", report.decided_earlier), ("takenOnTrust", report.taken_on_trust)]
+    {
+        if count > 0 {
+            summary[field] = count.into();
+        }
+    }
     if let Some((base, digest)) = report.beginning {
         summary["beginsAfter"] = json!({"anchor": format_anchor(base), "digest": to_hex(&digest)});
     }
@@ -141,18 +175,35 @@ fn skipped_rounds_json(skipped: &SkippedRounds) -> Json {
         "first": skipped.first,
         "last": skipped.last,
         "rounds": skipped.rounds,
-        "cause": if skipped.reason == SkipReason::Archived { "archived" } else { "policy" },
+        "otherDecisions": skipped.other_decisions,
+        "cause": skipped.reason.name(),
         "policyVersion": skipped.policy_version,
         "release": skipped.release,
     })
 }
 
-/// Says which rounds were not decided again, and which release can do that.
+/// Says what the audit could not check.
+fn print_gaps(report: &AuditReport) {
+    for skipped in &report.skipped_rounds {
+        print_note(describe_skipped_rounds(skipped));
+    }
+    if report.taken_on_trust > 0 {
+        print_note(format_args!(
+            "Of the retries, expiries, prunings and workloads' steps of Muster 0.1.0, {} were taken on trust. That \
+             release did not record what it decided them on.",
+            report.taken_on_trust
+        ));
+    }
+}
+
+/// Says which decisions were not made again, and which release can do that.
 fn describe_skipped_rounds(skipped: &SkippedRounds) -> String {
-    let SkippedRounds { first, last, rounds, policy_version, .. } = skipped;
-    let which = match rounds {
-        1 => format!("The round at record {first} was"),
-        _ => format!("{rounds} rounds, from record {first} to {last}, were"),
+    let SkippedRounds { first, last, rounds, other_decisions, policy_version, .. } = skipped;
+    let which = match (rounds, other_decisions) {
+        (1, 0) => format!("The round at record {first} was"),
+        (0, 1) => format!("The decision at record {first} was"),
+        (_, 0) => format!("{rounds} rounds, from record {first} to {last}, were"),
+        _ => format!("{} decisions, from record {first} to {last}, were", rounds + other_decisions),
     };
     let release = skipped.release.as_ref().map_or("A release".into(), |name| format!("Muster {}", printable(name)));
     let remedy = match skipped.reason {
@@ -162,7 +213,7 @@ fn describe_skipped_rounds(skipped: &SkippedRounds) -> String {
         ),
         SkipReason::Archived => format!(
             "The state that was read lies before this journal's beginning. \
-             {release} with policy version {policy_version} can decide that span again on the archive"
+             {release} with policy version {policy_version} can decide that span again on the journal that this one was made from"
         ),
     };
     format!("{which} checked for the invariants only. {remedy}.")

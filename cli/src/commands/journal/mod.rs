@@ -5,6 +5,7 @@
 //! to a state. These files print what the crates `muster_replay`, `muster_query` and `muster_audit` work out.
 
 mod audit;
+mod audit_statements;
 mod export;
 mod export_columns;
 mod history;

@@ -11,16 +11,17 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use muster_auth::{Authenticator, Verb};
-use muster_ingester::{Author, Commit, Error, Journal, Refusal, Snapshot};
+use muster_ingester::{Commit, Error, Journal, Refusal, Snapshot};
 use muster_model::change::Change;
 use muster_model::object::{Object, ObjectRef};
 use muster_model::{Position, RecordId, Time};
 use muster_proto::api::Queue;
 use muster_proto::v1::claim::Duty;
 use muster_proto::v1::record::Body;
+use muster_proto::v1::{Tick, WorkloadStep};
 use tokio::sync::broadcast::error::RecvError;
 
-use super::decision::{WorkloadDecision, decide, silent_executors};
+use super::decision::{StepRecord, decide, latest_step_time, silent_executors};
 use super::watchers::ObjectWatchers;
 use super::work_queue::WorkQueue;
 
@@ -74,6 +75,8 @@ struct WorkloadController {
     /// The workloads that cannot go on until a queue, a quota, the configuration or a permission changes.
     held: BTreeSet<ObjectRef>,
     watchers: ObjectWatchers,
+    /// Whether a tick was written for the steps that are due, so that they need not wait for another.
+    has_ticked: bool,
 }
 
 impl WorkloadController {
@@ -87,6 +90,7 @@ impl WorkloadController {
             work_queue: WorkQueue::default(),
             held: BTreeSet::new(),
             watchers: ObjectWatchers::default(),
+            has_ticked: false,
         };
         controller.schedule_now(keys);
         Ok(controller)
@@ -147,23 +151,35 @@ impl WorkloadController {
 
     /// Decides the steps of the workloads that are due, and writes their records concurrently.
     async fn reconcile_due(&mut self, authenticator: &Authenticator) -> Result<(), Error> {
-        let now = self.journal.now();
+        let mut now = self.journal.now().max(self.snapshot.progress.time);
+        let due = self.work_queue.due(now, MAX_CONCURRENT_STEPS);
+        if due.is_empty() {
+            return Ok(());
+        }
+        // An audit believes no time that the journal has not nearly reached. So in an idle cell, a tick goes first.
+        let latest = latest_step_time(&self.snapshot);
+        if std::mem::take(&mut self.has_ticked) {
+            now = now.min(latest);
+        }
         let mut writes = Vec::new();
-        for key in self.work_queue.due(now, MAX_CONCURRENT_STEPS) {
-            let id = RecordId::generate();
-            match self.decide_and_reschedule(&key, authenticator, now, id) {
-                Ok(Some(WorkloadDecision { reconciliation: step, owner, .. })) => {
-                    let children =
-                        step.child_changes.into_iter().map(|change| (RecordId::generate(), Body::ChangeObject(change)));
-                    for (id, record) in step.record.map(|record| (id, record)).into_iter().chain(children) {
-                        let write = self.journal.write_as(id, Author::from(&*owner), record);
+        for key in due {
+            match self.decide_and_reschedule(&key, authenticator, now) {
+                Ok(records) if now > latest && !records.is_empty() => {
+                    self.has_ticked = true;
+                    self.schedule_now([key]);
+                }
+                Ok(records) => {
+                    for StepRecord { id, author, body } in records {
+                        let write = self.journal.write_as(id, author, body);
                         let key = key.clone();
                         writes.push(async move { (key, write.await) });
                     }
                 }
-                Ok(None) => {}
                 Err(error) => self.retry_later(key, error)?,
             }
+        }
+        if self.has_ticked {
+            self.journal.write(Body::Tick(Tick::default())).await?;
         }
         for (key, outcome) in join_all(writes).await {
             if let Err(error) = outcome {
@@ -179,8 +195,8 @@ impl WorkloadController {
         key: &ObjectRef,
         authenticator: &Authenticator,
         now: Time,
-        id: RecordId,
-    ) -> Result<Option<WorkloadDecision>, Error> {
+    ) -> Result<Vec<StepRecord>, Error> {
+        let id = RecordId::generate();
         self.work_queue.remove(key);
         self.held.remove(key);
         let was_owner_refused = Cell::new(false);
@@ -192,7 +208,7 @@ impl WorkloadController {
         };
         let Some(mut decision) = decide(&self.snapshot, key, &self.silent_executors, &may_submit, now, id)? else {
             self.watchers.set(key, Vec::new());
-            return Ok(None);
+            return Ok(Vec::new());
         };
         self.watchers.set(key, std::mem::take(&mut decision.watches));
 
@@ -206,7 +222,9 @@ impl WorkloadController {
             }
         }
         self.schedule_now(decision.pod_group.clone());
-        Ok(Some(decision))
+        let is_owner_refused = was_owner_refused.get();
+        let step = WorkloadStep { key: Some(key.clone().into()), id: Some(id.into()), time: now.0, is_owner_refused };
+        Ok(decision.into_records(&self.snapshot, step, RecordId::generate))
     }
 
     /// Queues a workload again whose step has failed, so that it does not hold up the others. An error that does not

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use muster_ingester::{Error, Liveness, Snapshot};
+use muster_ingester::{Author, Error, Liveness, Snapshot};
 use muster_model::object::{Object, ObjectRef};
 use muster_model::{RecordId, Time};
 use muster_proto::api::Queue;
 use muster_proto::v1::object_change::Precondition;
 use muster_proto::v1::record::Body;
-use muster_proto::v1::{self, ObjectChange, WorkloadMemory};
+use muster_proto::v1::{self, ObjectChange, WorkloadMemory, WorkloadStep};
 use muster_workloads::kinds::{CLUSTER_QUEUE, KUEUE_WORKLOAD};
 use muster_workloads::manifest::Manifest;
 use muster_workloads::quotas::{self, LocalQueue};
@@ -16,6 +16,7 @@ use muster_workloads::reconcile::{AdmissionBlock, GangSummary, ReconcileInput, R
 use muster_workloads::{ObjectKind, reconcile};
 
 use super::state_objects::{ObjectWatch, StateObjects};
+use crate::basis::basis_of;
 
 /// A workload's next step, with what the controller needs in order to write it.
 pub struct WorkloadDecision {
@@ -32,7 +33,30 @@ pub struct WorkloadDecision {
     pub watches: Vec<ObjectWatch>,
 }
 
+/// One record of a workload's step.
+pub struct StepRecord {
+    pub id: RecordId,
+    pub author: Author,
+    pub body: Body,
+}
+
 impl WorkloadDecision {
+    /// The records of a step that was decided on `state` and `step`. Those for its children get their ids from `new_id`.
+    pub fn into_records(
+        self,
+        state: &Snapshot,
+        step: WorkloadStep,
+        mut new_id: impl FnMut() -> RecordId,
+    ) -> Vec<StepRecord> {
+        let Reconciliation { record, child_changes, .. } = self.reconciliation;
+        let own = record.map(|body| (step.id.unwrap_or_default().into(), body));
+        let children = child_changes.into_iter().map(|change| (new_id(), Body::ChangeObject(change)));
+        let mut basis = basis_of(state);
+        basis.workload_step = Some(step);
+        let author = Author { principal: self.owner, basis: Some(basis), ..Default::default() };
+        own.into_iter().chain(children).map(|(id, body)| StepRecord { id, author: author.clone(), body }).collect()
+    }
+
     /// Returns a step that is at most one change, and that needs no other until something happens.
     fn only(change: Option<ObjectChange>, owner: &str) -> Self {
         let record = change.map(Body::ChangeObject);
@@ -40,6 +64,11 @@ impl WorkloadDecision {
             Reconciliation { record, child_changes: Vec::new(), requeue_at: Time::NEVER, is_held: false };
         Self { reconciliation, owner: owner.into(), pod_group: None, slot_count: 0, watches: Vec::new() }
     }
+}
+
+/// The latest time for which a step may be decided on `state`. The earliest is the state's own.
+pub fn latest_step_time(state: &Snapshot) -> Time {
+    state.progress.time.plus_seconds(1)
 }
 
 /// Says whether the owner of a workload may still submit to its queue.

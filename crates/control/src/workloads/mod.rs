@@ -9,5 +9,5 @@ mod state_objects;
 mod watchers;
 mod work_queue;
 
-pub use decision::{MaySubmit, WorkloadDecision, decide, silent_executors};
+pub use decision::{MaySubmit, StepRecord, WorkloadDecision, decide, latest_step_time, silent_executors};
 pub use state_objects::{ObjectWatch, StateObjects};

@@ -75,6 +75,8 @@ impl RecordStore {
         let mut options = database_options();
         // A secondary must hold every file open, or the writer could delete one under it.
         options.set_max_open_files(-1);
+        // RocksDB would otherwise start 15 threads twice whenever this reader catches up with the writer.
+        options.set_max_file_opening_threads(1);
         let database = DB::open_as_secondary(&options, directory, scratch.path()).map_err(from_failed_open)?;
         let store = Self { _scratch: Some(scratch), ..Self::new(directory, database) };
         for _ in 0..READER_CATCH_UP_ATTEMPTS {

@@ -151,7 +151,8 @@ impl DraftRecords {
             if bytes > origin.max_record_bytes {
                 body = refusal(LogError::TooLarge { bytes, limit: origin.max_record_bytes }.to_string());
             }
-            let author = Author { principal: origin.principal.into(), source: Some(source), is_already_published };
+            let author =
+                Author { principal: origin.principal.into(), source: Some(source), is_already_published, basis: None };
             records.push(IntakeRecord { id, author, body, max_bytes: bytes.min(origin.max_record_bytes), unfolded });
         }
     }

@@ -67,7 +67,16 @@ impl BurstResult {
 /// Puts a burst through a server that has been started, and checks it.
 pub async fn run_on(server: &ServerUnderTest<'_>, settings: &BenchSettings, mix: JobMix) -> Result<BurstResult> {
     let default_total = if server.executor_api.is_some() { 100_000 } else { 1_000_000 };
-    let total = settings.count.unwrap_or(default_total) as usize;
+    run_jobs_on(server, settings, mix, settings.count.unwrap_or(default_total) as usize).await
+}
+
+/// Like [`run_on`], with this many jobs.
+pub async fn run_jobs_on(
+    server: &ServerUnderTest<'_>,
+    settings: &BenchSettings,
+    mix: JobMix,
+    total: usize,
+) -> Result<BurstResult> {
     let client = server.client().await?;
     let (sets, fleet) = server.add_queues_and_fleet(&client, NODES).await?;
     let mut watchers = JoinSet::new();

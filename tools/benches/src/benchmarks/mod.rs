@@ -4,6 +4,7 @@
 //! [`burst`] first. Only [`rounds`] uses no server: it calls the scheduler directly.
 
 pub mod arrays;
+pub mod audit_again;
 pub mod backlog;
 pub mod burst;
 pub mod chain;

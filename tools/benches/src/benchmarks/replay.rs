@@ -1,8 +1,9 @@
 //! Measures the two commands that read a whole journal, on the journal that a burst of jobs has left.
 //!
-//! `muster replay` rebuilds the state from the journal. `muster audit` also makes the scheduler's decisions again. Each
+//! `muster replay` rebuilds the state from the journal. `muster audit` also makes every decision again. Each
 //! is compared with the time that the burst itself took.
 
+use std::ffi::OsString;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use anyhow::{Result, ensure};
 use muster_log::AccessMode;
 use serde_json::Value as Json;
 use tokio::process::Command;
-use tokio::time::sleep;
+use tokio::time::timeout;
 
 use super::burst;
 use crate::figures::Figures;
@@ -54,18 +55,27 @@ pub async fn measure_command(
     server: &ServerUnderTest<'_>,
     subcommand: &str,
 ) -> Result<MeasuredCommand> {
+    measure_command_with(settings, server, subcommand, &[]).await
+}
+
+/// Like [`measure_command`], with more flags.
+pub async fn measure_command_with(
+    settings: &BenchSettings,
+    server: &ServerUnderTest<'_>,
+    subcommand: &str,
+    flags: &[OsString],
+) -> Result<MeasuredCommand> {
     let mut command = Command::new(&settings.binary);
-    command.args([subcommand, "--output", "json", "--log", &server.log.to_string()]);
+    command.arg(subcommand).args(flags).args(["--output", "json", "--log", &server.log.to_string()]);
     command.arg("--data").arg(server.data_directory.path());
     let start = Instant::now();
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true).spawn()?;
     // A process's peak can be read only while it lives, so the last reading counts.
     let mut peak_memory_bytes = 0.0;
-    while child.try_wait()?.is_none() {
+    while timeout(Duration::from_millis(5), child.wait()).await.is_err() {
         if let Some(Ok(bytes)) = child.id().map(peak_resident_bytes) {
             peak_memory_bytes = bytes;
         }
-        sleep(Duration::from_millis(5)).await;
     }
     let seconds = start.elapsed().as_secs_f64();
     let ended = child.wait_with_output().await?;

@@ -166,6 +166,13 @@ impl<'a> ServerUnderTest<'a> {
         Ok(self.process.take().expect("the process has a pid").kill().await?)
     }
 
+    /// Has the server stop cleanly, and waits until it has. Its files stay.
+    pub async fn stop(&mut self) -> Result<()> {
+        kill_process(Pid::from_raw(self.pid()?.try_into()?).context("0 is no process")?, Signal::TERM)?;
+        self.process.take().expect("the process has a pid").wait().await?;
+        Ok(())
+    }
+
     /// A process that somebody else started is only killed, and is theirs to start again.
     pub async fn kill_and_restart(&mut self) -> Result<()> {
         if let Some(pid) = self.settings.kill {

@@ -234,8 +234,9 @@ impl SimulatedExecutor {
         }
         // The server decides on retries anew for each copy.
         let mut decided = reports.clone();
+        let nodes = state.nodes()?;
         for report in &mut decided {
-            retries::decide(state, report, None)?;
+            retries::decide(state, report, Some(&|test| nodes.iter().any(|state| test(&state.node))))?;
         }
         let body = Body::RunReports(RunReports { executor: self.name.clone(), reports: decided });
         self.reports_in_flight = Some(ReportsInFlight { sent: replicas[self.replica].write(env, body), reports });

@@ -67,7 +67,8 @@ impl SimulatedReplica {
 
     /// Writes a record for a client or an executor.
     pub fn write(&self, env: &mut Environment, body: Body) -> SentRecord {
-        self.journal.write(env, body)
+        let id = env.new_record_id();
+        self.journal.write_as(env, id, "client".into(), body)
     }
 
     /// Asks the replica that wrote the record what became of it.

@@ -68,7 +68,7 @@ impl SchedulerRole {
             LeaderAction::Write(records) => records,
             LeaderAction::Wait(Some(wake_at)) if wake_at <= env.now => vec![Body::Tick(Tick::default())],
             LeaderAction::Wait(_) if env.now.0 % PRUNE_INTERVAL == 0 => {
-                let Some(prune) = retention::due(state, env.now, true)? else { return Ok(()) };
+                let Some(prune) = retention::due(state, state.progress.time, true)? else { return Ok(()) };
                 env.count("prune");
                 vec![Body::Prune(prune)]
             }
