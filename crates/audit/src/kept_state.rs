@@ -1,8 +1,9 @@
 //! The state that an audit keeps, so that the next one need not fold the journal from its beginning.
 //!
 //! Restoring a checkpoint costs about as much for each job as auditing that job. So the state is kept as the files of
-//! its database, which open at once. The statement has a hash of those files, the *seal*, and so the auditor's signature
-//! covers them. The next audit works on hard links, and leaves the files as they are until it has a statement of its own.
+//! its database, which open at once. The statement has a hash of those files, the *seal*, and so the auditor's
+//! signature covers them. The next audit works on hard links, and leaves the files as they are until it has a statement
+//! of its own.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsString;

@@ -8,8 +8,8 @@
 //!   queue passes its limits, and no pod starts against its own or another's rules about its neighbours.
 //! - **The checkpoints.** Each must hold the state that the records before it lead to.
 //!
-//! Start with [`audit_with`], in `auditor.rs`. It makes a `plan`, cuts the journal into spans at the checkpoints, audits
-//! those side by side, and has them `merge`d in order. Each `span` is a pipeline of threads:
+//! Start with [`audit_with`], in `auditor.rs`. It makes a `plan`, cuts the journal into spans at the checkpoints,
+//! audits those side by side, and has them `merge`d in order. Each `span` is a pipeline of threads:
 //!
 //! ```text
 //! lookahead ── where to stop ──► fold ── batches and states ──► span_checker

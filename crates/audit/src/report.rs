@@ -51,8 +51,8 @@ pub struct AuditReport {
     pub others_decided: u64,
     /// How many decisions of either kind were made again by earlier audits, as their statements say.
     pub decided_earlier: u64,
-    /// How many of the other decisions of release 0.1.0 did not come out as recorded. Those records do not say what they
-    /// were decided on, so no release can tell whether they are right.
+    /// How many of the other decisions of release 0.1.0 did not come out as recorded. Those records do not say what
+    /// they were decided on, so no release can tell whether they are right.
     pub taken_on_trust: u64,
     /// The decisions that could not be made again, in order. They were checked for the invariants only.
     pub skipped_rounds: Vec<SkippedRounds>,

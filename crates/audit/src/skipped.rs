@@ -19,7 +19,8 @@ pub struct SkippedRounds {
     pub reason: SkipReason,
     /// The version of the policy that decided them.
     pub policy_version: u32,
-    /// The release of Muster that decided them, if the audit has read the record in which their leader claimed the lead.
+    /// The release of Muster that decided them, if the audit has read the record in which their leader claimed the
+    /// lead.
     pub release: Option<String>,
 }
 

@@ -28,8 +28,8 @@ pub struct SpanSetup {
     pub files: FileHashes,
 }
 
-/// The first span is given its `replayer`. Any other starts from its checkpoint, or from an earlier state if that cannot
-/// be read or is of another history, since no server would use it then.
+/// The first span is given its `replayer`. Any other starts from its checkpoint, or from an earlier state if that
+/// cannot be read or is of another history, since no server would use it then.
 pub fn audit_span(plan: &AuditPlan, setup: &SpanSetup, span: Span, replayer: Option<Replayer>) -> SpanFindings {
     let mut findings = SpanFindings::default();
     let replayer =

@@ -101,8 +101,8 @@ pub(crate) fn expiry_report(snapshot: &Snapshot, run: RunId) -> Result<RunReport
     Ok(report)
 }
 
-/// The report that queues a job again, at no cost, whose executor lacks its run after the journal was restored. There is
-/// none once the recovery has ended.
+/// The report that queues a job again, at no cost, whose executor lacks its run after the journal was restored. There
+/// is none once the recovery has ended.
 pub fn report_after_restore(snapshot: &Snapshot, run: RunId) -> Option<RunReport> {
     snapshot.progress.recovery.as_ref()?;
     let detail = RunDetail {

@@ -147,7 +147,8 @@ impl Fold {
         self.tx.effects.get_or_insert_default();
     }
 
-    /// Chooses whether a batch has its changes, as it has at first. A caller who only wants the state is faster without.
+    /// Chooses whether a batch has its changes, as it has at first. A caller who only wants the state is faster
+    /// without.
     pub fn set_feeds_changes(&mut self, feeds_changes: bool) {
         self.feeds_changes = feeds_changes;
     }

@@ -1,5 +1,5 @@
-//! The audit decides retries, expiries, pruning and workloads' steps again. Each test has an honest journal pass, and then
-//! forges one record of it, which the fold accepts and the audit must not.
+//! The audit decides retries, expiries, pruning and workloads' steps again. Each test has an honest journal pass, and
+//! then forges one record of it, which the fold accepts and the audit must not.
 
 use muster_audit::{AuditResult, Check, SkipReason};
 use muster_control::{LEASE_ACK_SECONDS, Leader, LeaderAction, basis_of, retries};

@@ -26,7 +26,8 @@ use crate::output::{Printer, ProgressDisplay, print_note};
 /// audits the spans between them side by side. With --statement it checks only what is new since the last audit. It
 /// needs only to read the log, and works beside a running server.
 ///
-/// The verdict is "incomplete", with exit status 3, if nothing was wrong but this release could not make some decisions.
+/// The verdict is "incomplete", with exit status 3, if nothing was wrong but this release could not make some
+/// decisions.
 #[derive(clap::Args)]
 pub struct AuditArgs {
     #[command(flatten)]
@@ -212,8 +213,8 @@ fn describe_skipped_rounds(skipped: &SkippedRounds) -> String {
              {release} with policy version {policy_version} can decide that span again"
         ),
         SkipReason::Archived => format!(
-            "The state that was read lies before this journal's beginning. \
-             {release} with policy version {policy_version} can decide that span again on the journal that this one was made from"
+            "The state that was read lies before this journal's beginning. {release} with policy version \
+             {policy_version} can decide that span again on the journal that this one was made from"
         ),
     };
     format!("{which} checked for the invariants only. {remedy}.")

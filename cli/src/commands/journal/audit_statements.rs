@@ -30,7 +30,7 @@ pub struct StatementArgs {
     /// The auditor's private key, which signs the statement. It is made if the file is absent.
     ///
     /// The default is ~/.config/muster/auditor.key.
-    #[arg(long, env = "MUSTER_SIGNING_KEY", value_name = "FILE")]
+    #[arg(long, env = "MUSTER_AUDITOR_KEY", value_name = "FILE")]
     signing_key: Option<PathBuf>,
     /// Another statement to rely on, such as an older release's or another auditor's. The flag may be repeated.
     #[arg(long = "trust", value_name = "FILE")]

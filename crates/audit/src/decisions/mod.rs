@@ -1,8 +1,8 @@
 //! Makes the decisions again that are not rounds, with the code of `muster_control` that their writers have used.
 //!
-//! `retries` has what becomes of a run that ended badly, `deadlines` what falls due with time, and `workloads` the steps
-//! of workloads. Each shows that a record follows from the state which it names. None shows that a record which was due
-//! has been written.
+//! `retries` has what becomes of a run that ended badly, `deadlines` what falls due with time, and `workloads` the
+//! steps of workloads. Each shows that a record follows from the state which it names. None shows that a record which
+//! was due has been written.
 
 mod deadlines;
 mod retries;

@@ -1,7 +1,7 @@
 //! Checks the records of workloads' steps, by reconciling the workload again.
 //!
-//! Besides the state, a step depends on the time, and on whether its owner may submit. The record has both. The time must
-//! be close to the state's. The right to submit comes from outside the journal, and is taken on trust.
+//! Besides the state, a step depends on the time, and on whether its owner may submit. The record has both. The time
+//! must be close to the state's. The right to submit comes from outside the journal, and is taken on trust.
 
 use muster_control::workloads::{self, StepRecord};
 use muster_ingester::{Error as StateError, Progress, Snapshot, encode_record};

@@ -41,7 +41,8 @@ pub struct StepRecord {
 }
 
 impl WorkloadDecision {
-    /// The records of a step that was decided on `state` and `step`. Those for its children get their ids from `new_id`.
+    /// The records of a step that was decided on `state` and `step`. Those for its children get their ids from
+    /// `new_id`.
     pub fn into_records(
         self,
         state: &Snapshot,
