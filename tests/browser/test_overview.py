@@ -71,3 +71,24 @@ def test_the_moment_stays_as_it_is_typed(server, page):
     expect(field).to_have_value("")
     page.go_back()
     expect(field).to_have_value("2019-11-11T10:10:10")
+
+
+def test_back_and_a_shared_address_give_the_same_overview(server, page):
+    for name in ["b", "a"]:
+        server.run("queue", "create", name)
+    page.set_viewport_size({"width": 1440, "height": 400})
+    visit(page, server)
+    button(region(page, "Queues"), "Queue").click()
+    expect(page).to_have_url(re.compile("order=queue"))
+    button(region(page, "Queues"), "Queue").click()
+    page.get_by_role("link", name="6h").click()
+    expect(page.get_by_role("link", name="6h")).to_have_attribute("aria-current", "true")
+    page.evaluate("scrollTo(0, 120)")
+    expect(page).to_have_url(re.compile("scroll=120"))
+    region(page, "Queues").get_by_role("link", name="default").click()
+    expect(page.get_by_label("Group by")).to_be_visible()
+    for arrive in [page.go_back, page.reload]:
+        arrive()
+        expect(region(page, "Queues").locator("td.name")).to_have_text(["default", "b", "a"])
+        expect(page.get_by_role("link", name="6h")).to_have_attribute("aria-current", "true")
+        expect(page.locator("html")).to_have_js_property("scrollTop", 120)

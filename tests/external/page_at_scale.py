@@ -20,18 +20,22 @@ from playwright.sync_api import Browser, Page
 
 import harness
 from harness import Server, command_job, count, web
+from manifests import JOBS
+from manifests import job as workload
 from page import chromium, tab
 from rig import eventually
 
 CLUSTERS = 4
 QUEUES = 20
+WORKLOADS = 200
 JOBS_IN_A_SET = 5000
-SECONDS_IN_A_VIEW = 20
+SECONDS_IN_A_VIEW = 10
 # The heap may wander by this much with what the views happen to hold.
 ALLOWED_GROWTH = 1.15
 
 # Resolves with the time at which the selector first matches, once the browser has drawn that.
-USABLE = """selector => new Promise(resolve => {
+USABLE = """selector => new Promise((resolve, reject) => {
+    setTimeout(() => reject(new Error(`the view never showed ${selector}`)), 60_000)
     const look = () => document.querySelector(selector) && !document.querySelector(".loading, [aria-busy=true]")
         ? requestAnimationFrame(() => setTimeout(() => resolve(performance.now())))
         : setTimeout(look, 10)
@@ -64,6 +68,8 @@ def fill(server: Server, folder: Path, nodes: int, jobs: int) -> str:
         ids = send(server, f"team-{index % QUEUES}", f"sweep-{index}", [job] * JOBS_IN_A_SET)
     eventually(lambda: count(server, states="RUNNING") >= 5 * nodes, "the nodes to fill")
     assert count(server) == jobs
+    for index in range(WORKLOADS):
+        assert server.rest("POST", JOBS, workload(f"training-{index}", "sleep", "86400")).ok
     return ids[-1]
 
 
@@ -78,6 +84,10 @@ def views_of(job: str) -> dict[str, str]:
         "jobs?group=jobSet": "td .bar",
         f"jobs/{job}": ".reasons li",
         "nodes": ".map canvas",
+        "workloads": "td a",
+        "workloads/jobs/default/training-0": "td a.id",
+        "secrets": ".empty",
+        "usage": ".bars li",
     }
 
 
@@ -113,7 +123,7 @@ def stay_open(page: Page, server: Server, views: dict[str, str], minutes: float)
             for _ in range(SECONDS_IN_A_VIEW // 5):
                 send(server, "team-0", f"trickle-{next(ticks) // 100}", [command_job("sleep", "5")] * 5)
                 page.wait_for_timeout(5000)
-        page.evaluate(USABLE, views[""])
+        page.locator(views[""]).first.wait_for()
         inspector.send("HeapProfiler.collectGarbage")
         heap = inspector.send("Runtime.getHeapUsage")["usedSize"] / 2**20
         counters = inspector.send("Memory.getDOMCounters")

@@ -1,4 +1,5 @@
-"""Pictures of every view, light and dark: with nothing loaded, and with Alibaba's GPU trace on simulated nodes.
+"""Pictures of every view, on a desk and on a phone: of an empty cell, of a small one that runs real jobs, and of
+Alibaba's GPU trace on simulated nodes.
 
     export PYTHONPATH=tests/support
     target/venv/bin/python tests/external/screenshots.py NODES.csv PODS.csv FOLDER
@@ -19,6 +20,8 @@ from playwright.sync_api import Browser
 from alibaba_trace import read
 from harness import Server, submit
 from page import chromium, tab
+from usability import DESK, PHONE
+from views import SECTIONS, furnish, walk
 
 WAVES = 50
 WAVE_SECONDS = 4
@@ -52,26 +55,27 @@ def load(server: Server, nodes: Path, pods_path: Path, folder: Path) -> None:
         time.sleep(WAVE_SECONDS)
 
 
-def capture(browser: Browser, server: Server, views: dict[str, str], folder: Path) -> None:
-    for theme in ["light", "dark"]:
-        with tab(browser, color_scheme=theme) as page:
-            for name, view in views.items():
-                page.goto(f"http://{server.address}/#/{view}")
-                page.wait_for_timeout(1500)
-                page.locator(".loading, progress, [aria-busy=true]").first.wait_for(state="detached", timeout=120_000)
-                page.screenshot(path=folder / f"{name}-{theme}.png", full_page=name != "jobs")
+def capture(browser: Browser, server: Server, views: dict[str, str], prefix: Path) -> None:
+    looks = {"desk": (DESK, "light"), "desk-dark": (DESK, "dark"), "phone": (PHONE, "light")}
+    for look, (viewport, theme) in looks.items():
+        with tab(browser, viewport=viewport, color_scheme=theme) as page:
+            for name in walk(page, server, views):
+                page.wait_for_timeout(300)
+                page.screenshot(path=f"{prefix}-{name}-{look}.png", full_page=not page.get_by_role("dialog").count())
 
 
 def main(nodes: Path, pods: Path, pictures: Path, folder: Path) -> None:
+    with Server(folder / "small", "embedded", "--resource", "cpu=2", command="up") as server, chromium() as browser:
+        capture(browser, server, furnish(server), pictures / "small")
     with Server(folder / "data") as server, chromium() as browser:
-        capture(browser, server, {f"empty-{view or 'overview'}": view for view in ["", "jobs", "nodes"]}, pictures)
+        capture(browser, server, SECTIONS, pictures / "empty")
         load(server, nodes, pods, folder)
-        views = {"overview": "", "jobs": "jobs?column=pod", "groups": "jobs?group=queue", "nodes": "nodes"}
+        views = {**SECTIONS, "jobs": "jobs?column=pod", "groups": "jobs?group=queue"}
         for state in ["queued", "running"]:
             views[f"job-{state}"] = "jobs/" + server.json("jobs", "ls", "--state", state)[-1]["jobId"]
         earlier = datetime.fromtimestamp(time.time() - WAVES * WAVE_SECONDS / 2, UTC).strftime("%FT%TZ")
         views |= {"past-overview": f"?at={earlier}", "past-nodes": f"nodes?at={earlier}&node={read(nodes)[-1]['sn']}"}
-        capture(browser, server, views, pictures)
+        capture(browser, server, views, pictures / "trace")
 
 
 if __name__ == "__main__":

@@ -61,7 +61,10 @@ def overflows(page: Page) -> list[str]:
 
 
 def keyboard_faults(page: Page) -> list[str]:
-    for _ in range(page.evaluate(WATCH_FOCUS) + SPARE_STOPS):
+    controls = page.evaluate(WATCH_FOCUS)
+    for presses in range(controls + SPARE_STOPS):
+        if presses >= controls and not page.evaluate("unreached.size"):
+            break
         page.keyboard.press("Tab")
     return page.evaluate(FOCUS_FAULTS)
 

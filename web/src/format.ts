@@ -27,6 +27,7 @@ const precise = new Intl.NumberFormat(undefined, { maximumSignificantDigits: 3 }
 const fraction = new Intl.NumberFormat(undefined, { style: "percent", maximumFractionDigits: 1 });
 const clock = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" } as const;
 const dayAndClock = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", ...clock });
+const withYear = new Intl.DateTimeFormat(undefined, { year: "numeric", month: "short", day: "numeric", ...clock });
 
 export const number = (value = 0) => (Math.abs(value) >= 100 ? whole : precise).format(value);
 export const percent = (value = 0) => fraction.format(value);
@@ -35,7 +36,12 @@ export const capitalised = (word: string) => word.charAt(0).toUpperCase() + word
 /** The server's messages are clauses, which this makes sentences of. */
 export const sentence = (text: string) => text.charAt(0).toUpperCase() + text.slice(1).replace(/\.?$/, ".");
 export const listed = (noun: string, names: string[]) => `${noun}${names.length === 1 ? "" : "s"} ${names.join(", ")}`;
-export const time = (moment?: string | number) => (moment ? dayAndClock.format(new Date(moment)) : "");
+
+export function time(moment?: string | number): string {
+  if (!moment) return "";
+  const date = new Date(moment);
+  return (date.getFullYear() === new Date().getFullYear() ? dayAndClock : withYear).format(date);
+}
 
 export function duration(seconds: number): string {
   if (seconds === 0) return "0 s";

@@ -22,7 +22,8 @@ function subscribe(notify: () => void) {
   return () => changes.removeEventListener("change", notify);
 }
 
-export const useTheme = () => useSyncExternalStore(subscribe, current);
+// A render must not ask `system`. If that sees a change first, Chromium sends no event for it.
+export const useTheme = () => useSyncExternalStore(subscribe, () => document.documentElement.dataset.theme);
 
 export function switchTheme() {
   const other = current() === "dark" ? "light" : "dark";

@@ -38,7 +38,7 @@ const COLUMNS: Column<RoleHealth>[] = [
 export function Roles({ roles = [] }: Health) {
   return (
     <Card title="Roles">
-      <div className="stacks roles">
+      <div className="stacks four roles">
         <Table label="Roles" columns={COLUMNS} rows={roles} rowId={({ role }) => role} />
       </div>
     </Card>

@@ -110,12 +110,14 @@ function Report({ rows = [], since, until, isLimited }: UsageReport) {
         <UsageBars by="user" rows={shown} unit={unit} />
       </div>
       <Card title="By queue and user" aside={<span className="muted">In {unit}</span>}>
-        <Table
-          label="Usage by queue and user"
-          columns={COLUMNS}
-          rows={shown.slice(0, ROWS_LISTED)}
-          rowId={({ queue, user }) => `${queue}\0${user}`}
-        />
+        <div className="stacks four">
+          <Table
+            label="Usage by queue and user"
+            columns={COLUMNS}
+            rows={shown.slice(0, ROWS_LISTED)}
+            rowId={({ queue, user }) => `${queue}\0${user}`}
+          />
+        </div>
         {shown.length > ROWS_LISTED && (
           <p className="muted">
             These are the {ROWS_LISTED} largest of {number(shown.length)} rows. The CSV has them all.
