@@ -80,7 +80,7 @@ pub trait Log: Send + Sync {
 
     /// Notes where the archive is, and then frees the space of any records up to `position` that the log still holds.
     ///
-    /// The caller vouches that the archive has those records and the one after them, by which the archive is recognised.
+    /// The caller vouches that the archive has those records and the next, by which the archive is recognised.
     fn drop_through(&self, _position: u64, _archive: &ArchiveLink) -> Result<(), Error> {
         Err(Error::read_only())
     }

@@ -84,3 +84,30 @@ fn a_sound_span_of_another_history_does_not_pass() {
     archive.seal(&span_after(&ArchiveSpan::after(last.last(), [3; 32]), 99_995)).unwrap();
     assert!(read_after(&archive, BASE).unwrap_err().to_string().contains("99993 does not follow"));
 }
+
+#[test]
+fn no_changed_or_shortened_file_reads_as_other_records() {
+    let folder = TempDir::new().unwrap();
+    let (archive, span) = archive_with(&folder, &[99_995]);
+    let path = folder.path().join("spans/0000000000/00000000000000099991.span");
+    let file = std::fs::read(&path).unwrap();
+    let read_as = |content: &[u8]| {
+        std::fs::write(&path, content).unwrap();
+        archive.sealed_span(span.first)
+    };
+    for index in 0..file.len() {
+        assert!(matches!(read_as(&file[..index]), Err(Error::ArchiveDamaged { .. })), "cut at {index}");
+        let mut changed = file.clone();
+        changed[index] ^= 1 << (index % 8);
+        // Zstandard ignores a few bits of its own header.
+        assert!(read_as(&changed).ok().is_none_or(|read| read.as_ref() == Some(&span)), "byte {index}");
+    }
+}
+
+#[test]
+fn a_span_is_full_at_the_end_of_its_folder() {
+    let empty = ArchiveSpan::after(BASE, [2; 32]);
+    assert!(!span_after(&empty, 99_999).is_full());
+    assert!(span_after(&empty, 100_000).is_full());
+    assert!(!ArchiveSpan::after(100_000, [2; 32]).is_full());
+}

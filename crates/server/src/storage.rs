@@ -53,8 +53,8 @@ fn open_blocking(options: &ServerOptions, checkpoints: Option<&CheckpointStore>)
         Ok(fold) if !is_empty && fold.snapshot().progress.position >= log.base() => {
             return Ok(Follower::resume(log, fold)?);
         }
-        // The state is empty, or it ends before the state with which the journal begins. It is replaced below, unless it
-        // belongs to another journal.
+        // The state is empty, or it ends before the state with which the journal begins. It is replaced below, unless
+        // it belongs to another journal.
         Ok(fold) => fold.snapshot().check_folded_from(&*log)?,
         Err(unusable) => move_aside(&directory, &unusable)?,
     }

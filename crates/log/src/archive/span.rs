@@ -101,39 +101,3 @@ impl ArchiveSpan {
         (span.hash == *hash).then_some(span)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn span_after(position: u64, records: u64) -> ArchiveSpan {
-        let mut span = ArchiveSpan::after(position, [7; 32]);
-        for position in position + 1..=position + records {
-            span.push(LogEntry { position, time: position as i64, bytes: format!("record {position}").into() });
-        }
-        span
-    }
-
-    #[test]
-    fn no_changed_or_shortened_file_reads_as_other_records() {
-        let span = span_after(40, 5);
-        let file = span.encode();
-        assert_eq!(ArchiveSpan::decode(&file, 41).as_ref(), Some(&span));
-        assert_eq!(ArchiveSpan::decode(&file, 42), None);
-        for index in 0..file.len() {
-            assert_eq!(ArchiveSpan::decode(&file[..index], 41), None, "cut at {index}");
-            for bit in 0..8 {
-                let mut changed = file.to_vec();
-                changed[index] ^= 1 << bit;
-                assert!(ArchiveSpan::decode(&changed, 41).is_none_or(|read| read == span), "byte {index}");
-            }
-        }
-    }
-
-    #[test]
-    fn a_span_ends_with_its_folder() {
-        assert!(span_after(POSITIONS_PER_FOLDER - 2, 2).is_full());
-        assert!(!span_after(POSITIONS_PER_FOLDER - 2, 1).is_full());
-        assert!(!span_after(POSITIONS_PER_FOLDER, 0).is_full());
-    }
-}

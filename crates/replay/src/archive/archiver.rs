@@ -45,7 +45,7 @@ impl Archiver {
         }
     }
 
-    /// Returns `None` if another replica has written a span first. The next attempt checks that span, and goes on from it.
+    /// Returns `None` if another replica has written a span first. The next attempt checks it and goes on from it.
     fn try_to_copy_out(&self, on_progress: &mut impl FnMut(Position)) -> Result<Option<ArchiveExtent>, Error> {
         let Self { archive, log, manifest, .. } = self;
         let found_manifest = archive.manifest()?;

@@ -63,8 +63,8 @@ fn open_own_state(directory: &Path) -> Result<Option<Fold>> {
     }
 }
 
-/// Unpacks into `directory` the newest sound checkpoint that is of the same journal as `reached` and further on. Returns
-/// whether there was one.
+/// Unpacks into `directory` the newest sound checkpoint that is of the same journal as `reached` and further on.
+/// Returns whether there was one.
 fn unpack_newer_checkpoint(
     checkpoints: &CheckpointStore,
     reached: Option<&Progress>,
