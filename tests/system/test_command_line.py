@@ -130,6 +130,7 @@ def test_mistakes_have_their_exit_status_and_cause(up):
         "backlog",
         "idle",
         "replay",
+        "audit-again",
         "processes",
         "array",
         "chain",
