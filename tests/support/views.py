@@ -39,6 +39,7 @@ def furnish(server: Server) -> dict[str, str]:
         **SECTIONS,
         "nodes": f"nodes?node={node['node']['name']}",
         "groups": "jobs?group=jobSet",
+        "causes": "jobs?group=cause",
         "sweep": f"jobs?array={array}",
         "job-running": f"jobs/{running}",
         "job-waiting": f"jobs/{waiting}",

@@ -2,7 +2,7 @@
 
 import { use, useState } from "react";
 import { call, statusOf } from "../api/client";
-import { IdentityContext, useLive } from "../api/live";
+import { IdentityContext, useLive, useMayWatchEverything } from "../api/live";
 import type { Groups } from "../api/types";
 import { listed } from "../format";
 
@@ -11,7 +11,7 @@ export function AccessNotice() {
   const [everHeld, setEverHeld] = useState(permissions);
   if (permissions.some((each) => !everHeld.includes(each))) setEverHeld([...new Set([...everHeld, ...permissions])]);
   const lost = everHeld.filter((each) => !permissions.includes(each));
-  const seesAllJobs = permissions.includes("watch_all_events");
+  const seesAllJobs = useMayWatchEverything();
   const queues = useWatchedQueues({ enabled: !seesAllJobs });
   const lostQueues = (!seesAllJobs && queues?.lost) || [];
   if (seesAllJobs && !lost.length) return null;

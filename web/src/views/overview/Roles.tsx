@@ -53,6 +53,8 @@ export function Troubles(health: Health) {
     ...roles.map((role) => verdictOn(role).trouble?.concat(" ", role.role)),
     recovering && "The journal was restored, and nothing is scheduled until an operator ends the recovery",
     replicaTrouble && `This replica is not ready: ${replicaTrouble}`,
+    health.indexTrouble && `Histories and usage are not kept up: ${health.indexTrouble}`,
+    health.archive?.trouble && `Archiving has failed: ${health.archive.trouble}`,
     pruningWaitsFor && `Pruning has waited ${duration(pruningOverdueSeconds)} for the ${pruningWaitsFor}`,
     clockAhead >= LONGEST_LAG_SECONDS && `The log's clock is ${duration(clockAhead)} off the journal's time`,
   ].filter((trouble) => typeof trouble === "string");

@@ -42,7 +42,7 @@ const COLUMNS = [
   named("queue", "Queue", "queue"),
   named("user", "User", "owner"),
   figure("hours", "Used"),
-  figure("lostHours", "Lost to preemption"),
+  figure("lostHours", "Lost"),
 ];
 
 export function UsageView() {
