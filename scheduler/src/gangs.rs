@@ -26,6 +26,8 @@ pub struct GangView {
     pub running: BTreeMap<RunId, PlacedRun>,
     /// Whether it is known that the gang will not be rejected as too large, as long as it does not change.
     pub is_safe_from_rejection: Cell<bool>,
+    /// Whether a round has found that nothing in the gang's queue is rejected, as long as the ledger does not change.
+    pub is_exempt_from_rejection: Cell<bool>,
     /// Where the gang is filed, while it is ready.
     filed_under: Option<(GangShape, QueuedGang)>,
 }
@@ -48,6 +50,8 @@ pub struct GangSubqueue {
     /// What the members that must start together count against the queue.
     pub charge: ResourceList,
     pub gangs: BTreeSet<QueuedGang>,
+    /// A version of the ledger, and whether the fleet was then able to hold such a gang.
+    pub feasibility: Cell<Option<(u64, bool)>>,
 }
 
 /// A ready gang's place in its queue.
@@ -129,6 +133,9 @@ pub struct GangViews {
     pub subqueues: BTreeMap<Name, BTreeMap<GangShape, GangSubqueue>>,
     /// The gangs with queued members that the fleet is not yet known to be able to hold.
     pub to_check_for_rejection: BTreeSet<GangId>,
+    /// The gangs that would be among those, but for their queue's settings at this version of the ledger.
+    exempt_from_rejection: HashSet<GangId>,
+    ledger_version: u64,
     /// The gangs that have been edited since the last refresh.
     changed: HashSet<GangId>,
 }
@@ -136,6 +143,11 @@ pub struct GangViews {
 impl GangViews {
     pub fn get(&self, id: GangId) -> Option<&GangView> {
         self.by_id.get(&id)
+    }
+
+    /// Returns `None` unless the gang is ready.
+    pub fn subqueue_of(&self, gang: &GangView) -> Option<&GangSubqueue> {
+        self.subqueues.get(&gang.state.queue)?.get(&gang.filed_under.as_ref()?.0)
     }
 
     /// Returns the gangs in no particular order.
@@ -149,6 +161,7 @@ impl GangViews {
             queued: BTreeMap::new(),
             running: BTreeMap::new(),
             is_safe_from_rejection: Cell::new(false),
+            is_exempt_from_rejection: Cell::new(false),
             filed_under: None,
         });
         self.edit(state.id).state = state.clone();
@@ -177,15 +190,17 @@ impl GangViews {
         self.by_id.remove(&id);
         self.changed.remove(&id);
         self.to_check_for_rejection.remove(&id);
+        self.exempt_from_rejection.remove(&id);
     }
 
     /// Whether a round might start or reject a gang. This needs no refresh first.
     pub fn may_be_waiting(&self) -> bool {
         !(self.subqueues.is_empty() && self.changed.is_empty() && self.to_check_for_rejection.is_empty())
+            || !self.exempt_from_rejection.is_empty()
     }
 
     /// Files the gangs that have changed, and are ready, in their subqueues.
-    pub fn refresh(&mut self) {
+    pub fn refresh(&mut self, ledger_version: u64) {
         for id in std::mem::take(&mut self.changed) {
             let gang = self.by_id.get_mut(&id).expect("a changed gang is live");
             gang.is_safe_from_rejection.set(false);
@@ -200,6 +215,7 @@ impl GangViews {
                     user: gang.starting_members().find_map(|(_, shape)| shape.user),
                     charge: gang.charge(),
                     gangs: BTreeSet::new(),
+                    feasibility: Cell::new(None),
                 });
                 let queued_gang = QueuedGang { entry, id };
                 subqueue.gangs.insert(queued_gang);
@@ -208,8 +224,16 @@ impl GangViews {
         }
         self.to_check_for_rejection.retain(|id| {
             let gang = &self.by_id[id];
+            if gang.is_exempt_from_rejection.take() {
+                self.exempt_from_rejection.insert(*id);
+                return false;
+            }
             !gang.is_safe_from_rejection.get() && !gang.queued.is_empty()
         });
+        if std::mem::replace(&mut self.ledger_version, ledger_version) != ledger_version {
+            let is_waiting = |id: &GangId| !self.by_id[id].queued.is_empty();
+            self.to_check_for_rejection.extend(self.exempt_from_rejection.drain().filter(is_waiting));
+        }
     }
 }
 

@@ -10,7 +10,8 @@
 //!
 //! # The parts of the view
 //!
-//! - `waiting` is the work that wants to start: `subqueues` of lone jobs (jobs in no gang), and `gangs`.
+//! - `waiting` is the work that wants to start: `subqueues` of lone jobs (jobs in no gang), and `gangs`. Each
+//!   `queue_backlog` keeps its subqueues in a `head_tree`.
 //! - `ledger` is what there is to give out, and who has it: the `fleet` of nodes, `pools`, `queues`, their `shares`,
 //!   and `quotas`. Its census of `neighbours` knows which pods run where, for the jobs that care.
 //! - `shapes` holds what jobs ask for, and `routes` the ways in which a shape may run in a pool.
@@ -39,12 +40,14 @@
 mod decision;
 mod fleet;
 mod gangs;
+mod head_tree;
 pub mod in_memory;
 mod indexes;
 mod ledger;
 mod neighbours;
 mod placed_run;
 mod pools;
+mod queue_backlog;
 mod queues;
 mod quota_status;
 mod quotas;

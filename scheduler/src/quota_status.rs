@@ -42,8 +42,8 @@ pub fn describe_quotas(view: &mut View) -> Vec<QuotaStatus> {
 
 fn count_work(View { waiting, ledger }: &View) -> HashMap<&str, WorkCounts> {
     let mut by_queue = HashMap::<&str, WorkCounts>::default();
-    for (queue, subqueues) in &waiting.subqueues {
-        by_queue.entry(queue).or_default().waiting += subqueues.values().map(|subqueue| subqueue.size).sum::<u64>();
+    for (queue, backlog) in &waiting.subqueues {
+        by_queue.entry(queue).or_default().waiting += backlog.subqueues().map(|subqueue| subqueue.size).sum::<u64>();
     }
     for gang in waiting.gangs.iter().filter(|gang| gang.running.is_empty() && !gang.queued.is_empty()) {
         by_queue.entry(&gang.state.queue).or_default().waiting += 1;

@@ -79,3 +79,13 @@ impl ResourceVector<i128> {
         self.0.iter().all(|&amount| amount == 0)
     }
 }
+
+/// Raises each amount of `peak` to that of `other`.
+pub fn raise(peak: &mut ResourceList, other: &ResourceList) {
+    for &(resource, amount) in other {
+        match peak.iter_mut().find(|(listed, _)| *listed == resource) {
+            Some((_, highest)) => *highest = amount.max(*highest),
+            None => peak.push((resource, amount)),
+        }
+    }
+}

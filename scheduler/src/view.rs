@@ -102,6 +102,6 @@ impl View {
     /// Brings what is derived from the changes up to date. Call this before reading the view.
     pub(crate) fn refresh(&mut self) {
         self.ledger.refresh();
-        self.waiting.gangs.refresh();
+        self.waiting.gangs.refresh(self.ledger.version);
     }
 }

@@ -7,6 +7,7 @@ use muster_model::change::{QueueEntry, Subqueue};
 use muster_model::job::ShapeId;
 
 use crate::gangs::GangViews;
+use crate::queue_backlog::QueueBacklog;
 use crate::shapes::IndexedShapes;
 use crate::subqueues::SubqueueCache;
 
@@ -14,7 +15,7 @@ use crate::subqueues::SubqueueCache;
 #[derive(Default)]
 pub struct WaitingWork {
     /// The lone jobs, by queue and then by shape. A queue without any has no entry, so that it costs a round nothing.
-    pub subqueues: BTreeMap<Name, BTreeMap<ShapeId, SubqueueCache>>,
+    pub subqueues: BTreeMap<Name, QueueBacklog>,
     /// Every gang that has not ended, with its running members too.
     pub gangs: GangViews,
 }
@@ -22,35 +23,26 @@ pub struct WaitingWork {
 impl WaitingWork {
     /// Returns a queue's subqueues, each of which holds its lone jobs of one shape.
     pub fn subqueues_of(&self, queue: &str) -> impl Iterator<Item = &SubqueueCache> + use<'_> {
-        self.subqueues.get(queue).into_iter().flat_map(BTreeMap::values)
+        self.subqueues.get(queue).into_iter().flat_map(QueueBacklog::subqueues)
     }
 
     /// Adds a subqueue of `size` jobs that are only in the store, for a cold start.
     pub fn load_subqueue(&mut self, subqueue: &Subqueue, size: u64, shapes: &mut IndexedShapes) {
         let cache = SubqueueCache::new(shapes.intern(subqueue.shape_id, &subqueue.shape), size);
-        self.subqueues.entry(subqueue.queue.clone()).or_default().insert(subqueue.shape_id, cache);
+        self.subqueues.entry(subqueue.queue.clone()).or_default().load(cache);
     }
 
     /// Adds `count` lone jobs with consecutive ids, beginning with `first`.
     pub fn enqueue(&mut self, subqueue: &Subqueue, first: QueueEntry, count: u32, shapes: &mut IndexedShapes) {
-        let by_shape = self.subqueues.entry(subqueue.queue.clone()).or_default();
-        let cache = by_shape
-            .entry(subqueue.shape_id)
-            .or_insert_with(|| SubqueueCache::new(shapes.intern(subqueue.shape_id, &subqueue.shape), 0));
-        for offset in 0..count {
-            cache.add(first.plus(offset));
-        }
+        let shape = || shapes.intern(subqueue.shape_id, &subqueue.shape);
+        self.subqueues.entry(subqueue.queue.clone()).or_default().add(subqueue.shape_id, shape, first, count);
     }
 
     pub fn dequeue(&mut self, queue: &str, shape: ShapeId, entry: QueueEntry) {
-        let by_shape = self.subqueues.get_mut(queue).expect("a queued job's queue is waiting");
-        let cache = by_shape.get_mut(&shape).expect("a queued job has a subqueue");
-        cache.remove(entry);
-        if cache.size == 0 {
-            by_shape.remove(&shape);
-            if by_shape.is_empty() {
-                self.subqueues.remove(queue);
-            }
+        let backlog = self.subqueues.get_mut(queue).expect("a queued job's queue is waiting");
+        backlog.remove(shape, entry);
+        if backlog.is_empty() {
+            self.subqueues.remove(queue);
         }
     }
 }

@@ -3,15 +3,15 @@
 //! A search then matches a job's selector and tolerations once for each class, and not once for each node. How nodes
 //! are grouped only affects speed: a search returns the best of all the nodes that the job allows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use muster_model::Time;
 use muster_model::job::NodeId;
 use muster_proto::v1::Taint;
 
+use super::labels::NodeLabels;
 use super::node::{ClassEntry, NodeClassIndex, NodeRank, NodeView, NodesById};
 use crate::indexes::{PoolIndex, ResourceIndex};
 
@@ -24,8 +24,7 @@ pub struct NodeClasses {
     /// The labels that split classes: those with few values that some job has asked about.
     splitting_labels: BTreeSet<String>,
     classes: IndexMap<NodeClassKey, NodeClass, RandomState>,
-    /// Every node that takes jobs, by each of its labels and then by that label's value.
-    by_label: HashMap<String, BTreeMap<String, BTreeSet<NodeId>>>,
+    pub labels: NodeLabels,
 }
 
 /// What the nodes of a class have in common.
@@ -74,8 +73,9 @@ impl NodeClasses {
         self.classes.values().enumerate().filter_map(|(index, class)| Some((index, class.members.first()?.node)))
     }
 
-    pub fn nodes_with_label(&self, label: &str, value: &str) -> impl Iterator<Item = NodeId> + use<'_> {
-        self.by_label.get(label).and_then(|by_value| by_value.get(value)).into_iter().flatten().copied()
+    /// Returns the ranks of the nodes of each of the pool's classes.
+    pub fn in_pool(&self, pool: PoolIndex) -> impl Iterator<Item = &BTreeSet<NodeRank>> {
+        self.classes.iter().filter(move |(key, _)| key.pool == pool).map(|(_, class)| &class.members)
     }
 
     /// How much of GPU, CPU or memory is free on all the pool's nodes together.
@@ -85,32 +85,20 @@ impl NodeClasses {
 
     /// Whether, in every class, all the nodes agree on this label.
     pub fn agree_on(&self, label: &str) -> bool {
-        self.splitting_labels.contains(label) || !self.by_label.contains_key(label)
+        self.splitting_labels.contains(label) || self.labels.value_count(label) == 0
     }
 
-    /// Files the node, if it takes jobs.
     pub fn add(&mut self, id: NodeId, node: &mut NodeView) {
-        let Some(info) = node.schedulable() else { return };
-        for (label, value) in &info.state.node.labels {
-            self.by_label.entry(label.clone()).or_default().entry(value.clone()).or_default().insert(id);
-        }
+        let Some(info) = &node.info else { return };
+        self.labels.add(&info.state);
         self.classify(id, node);
     }
 
-    pub fn remove(&mut self, id: NodeId, node: &mut NodeView) {
-        let Some(entry) = node.filed_under.take() else { return };
+    pub fn remove(&mut self, node: &mut NodeView) {
         let Some(info) = &node.info else { return };
-        self.classes[entry.class].remove(entry.rank);
-        for (label, value) in &info.state.node.labels {
-            let by_value = self.by_label.get_mut(label).expect("the node's labels are indexed");
-            let nodes = by_value.get_mut(value).expect("the node's labels are indexed");
-            nodes.remove(&id);
-            if nodes.is_empty() {
-                by_value.remove(value);
-            }
-            if by_value.is_empty() {
-                self.by_label.remove(label);
-            }
+        self.labels.remove(&info.state);
+        if let Some(entry) = node.filed_under.take() {
+            self.classes[entry.class].remove(entry.rank);
         }
     }
 
@@ -130,7 +118,7 @@ impl NodeClasses {
     /// Splits the classes by those of the labels that have few values, and joins them where a label has gained many.
     /// Returns whether the classes were made anew, which makes their earlier indexes meaningless.
     pub fn regroup_for<'a>(&mut self, labels: impl Iterator<Item = &'a str>, nodes: &mut NodesById) -> bool {
-        let value_count = |label: &str| self.by_label.get(label).map_or(0, BTreeMap::len);
+        let value_count = |label: &str| self.labels.value_count(label);
         let mut must_regroup = false;
         for label in labels {
             if (1..=MAX_LABEL_VALUES).contains(&value_count(label)) && !self.splitting_labels.contains(label) {
@@ -152,6 +140,7 @@ impl NodeClasses {
         must_regroup
     }
 
+    /// Files the node, if it takes jobs.
     fn classify(&mut self, id: NodeId, node: &mut NodeView) {
         let Some(info) = node.schedulable() else { return };
         let labels = &info.state.node.labels;

@@ -2,20 +2,24 @@
 //!
 //! [`FleetView`] holds the nodes (`node`, `room`) and tells the `search` of every change. The search looks through
 //! `classes` of nodes that are alike. Where free GPUs are at stake it asks `gpu_packing`, which scores each node with
-//! the model in `gpu_waste`.
+//! the model in `gpu_waste`. `labels` finds the nodes that a job names, and `domains` has the room in racks and such.
 
 mod classes;
+mod domains;
 mod gpu_packing;
 mod gpu_waste;
+mod labels;
 mod node;
 mod room;
 mod search;
 
 use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use muster_model::job::NodeId;
 use muster_model::{RunId, Time};
 
+pub use self::domains::{Domain, DomainCache, DomainTree, DomainTreeKey};
 use self::gpu_waste::GpuJobMix;
 use self::node::NodesById;
 pub use self::node::{NodeFit, NodeInfo, NodeView};
@@ -24,13 +28,17 @@ pub use self::search::NodeFilter;
 use self::search::NodeSearch;
 use crate::indexes::{PoolIndex, ResourceIndex};
 use crate::placed_run::PlacedRun;
-use crate::shapes::IndexedShape;
+use crate::resources::PrimaryAmounts;
+use crate::shapes::{IndexedShape, ShapeKey};
 
 /// Every node with its runs, and the indexes that find a node for a job.
 #[derive(Default)]
 pub struct FleetView {
     nodes: NodesById,
     search: NodeSearch,
+    pub domains: DomainCache,
+    /// For the shapes and pools of some routes: how many nodes they lead to between them.
+    node_counts: HashMap<Vec<(ShapeKey, PoolIndex)>, usize>,
     soft_tainted_nodes: usize,
     /// The nodes that have a time at which they leave.
     leaving_nodes: BTreeSet<NodeId>,
@@ -71,8 +79,24 @@ impl FleetView {
 
     /// Whether a node of the pool could hold the job, if it were empty, took jobs and stayed.
     pub fn could_hold(&self, shape: &IndexedShape, pool: PoolIndex) -> bool {
-        self.listed_nodes()
-            .any(|(_, info)| info.pool == pool && info.is_large_enough(shape) && shape.allows(&info.state))
+        let holds = |info: &NodeInfo| info.pool == pool && info.is_large_enough(shape) && shape.allows(&info.state);
+        match self.search.labels().named_by(&shape.spec) {
+            Some(mut named) => named.any(|id| self.nodes[&id].info.as_ref().is_some_and(holds)),
+            None => self.listed_nodes().any(|(_, info)| holds(info)),
+        }
+    }
+
+    /// Counts the nodes, cordoned ones too, that allow any of these shapes in its pool.
+    pub fn count_allowing<'a>(&mut self, ways: impl Iterator<Item = (&'a IndexedShape, PoolIndex)> + Clone) -> usize {
+        let key = ways.clone().map(|(shape, pool)| (shape.key, pool)).collect();
+        let listed = self.nodes.values().filter_map(|node| node.info.as_ref());
+        let count = || listed.filter(|info| ways.clone().any(|(shape, pool)| info.allows(shape, pool))).count();
+        *self.node_counts.entry(key).or_insert_with(count)
+    }
+
+    /// Whether any one node of the pool that takes jobs has this much GPU, CPU and memory free.
+    pub fn has_free_on_a_node(&mut self, amounts: PrimaryAmounts, pool: PoolIndex) -> bool {
+        self.search.has_free_on_a_node(&mut self.nodes, amounts, pool)
     }
 
     /// Returns the best node of the pool that has room for the job and passes the filter.
@@ -93,7 +117,7 @@ impl FleetView {
             self.leaving_nodes.remove(&id);
         }
         let node = self.nodes.entry(id).or_default();
-        self.search.remove_node(id, node);
+        self.search.remove_node(node);
         let previous = std::mem::replace(&mut node.info, info);
         if let Some(previous) = &previous {
             node.room.add(&previous.capacity, -1);
@@ -121,13 +145,14 @@ impl FleetView {
             has_changed |= std::mem::replace(&mut info.seconds_left, seconds_left) != seconds_left;
         }
         if has_changed {
-            self.search.clear_cache();
+            self.clear_search_cache();
         }
     }
 
     pub fn add_run(&mut self, run: PlacedRun) {
         let node = self.nodes.entry(run.node).or_default();
         self.search.on_room_taken(run.node, node);
+        self.domains.on_room_changed(run.node);
         node.room.allocate(&run.shape, run.device);
         node.runs.push(run);
     }
@@ -135,6 +160,7 @@ impl FleetView {
     pub fn remove_run(&mut self, node_id: NodeId, id: RunId) -> PlacedRun {
         let node = self.nodes.get_mut(&node_id).expect("a node stays while it has runs");
         self.search.on_room_freed(node_id, node);
+        self.domains.on_room_changed(node_id);
         let index = node.runs.iter().rposition(|run| run.id == id).expect("the run is on the node");
         let run = node.runs.swap_remove(index);
         node.room.release(&run.shape, run.device);
@@ -158,5 +184,7 @@ impl FleetView {
 
     pub fn clear_search_cache(&mut self) {
         self.search.clear_cache();
+        self.domains = DomainCache::default();
+        self.node_counts = HashMap::default();
     }
 }

@@ -14,7 +14,8 @@ use smallvec::SmallVec;
 use super::classes::NodeClasses;
 use super::gpu_packing::GpuPacker;
 use super::gpu_waste::GpuJobMix;
-use super::node::{NodeClassIndex, NodeFit, NodeInfo, NodeRank, NodeView, NodesById};
+use super::labels::NodeLabels;
+use super::node::{NodeClassIndex, NodeFit, NodeRank, NodeView, NodesById};
 use crate::indexes::{PoolIndex, ResourceIndex};
 use crate::resources::{GPU_INDEX, PRIMARY_RESOURCES, PrimaryAmounts, amount_in};
 use crate::shapes::{IndexedShape, ShapeKey};
@@ -63,7 +64,8 @@ struct FullPool {
 enum CandidateNodes {
     /// Unless `all_match`, each node of these classes must still be matched against the shape.
     Classes { classes: Vec<(PoolIndex, NodeClassIndex)>, all_match: bool },
-    /// The shape selects by a label with many values, such as the hostname, or by executor. Exactly these nodes match.
+    /// The shape names its nodes: by a label with many values, such as the hostname, by name or by executor. Exactly
+    /// these match.
     Nodes(Vec<(PoolIndex, NodeId)>),
 }
 
@@ -123,13 +125,23 @@ impl NodeSearch {
         })
     }
 
+    /// Whether any one node of the pool has this much GPU, CPU and memory free.
+    pub fn has_free_on_a_node(&mut self, nodes: &mut NodesById, amounts: PrimaryAmounts, pool: PoolIndex) -> bool {
+        self.update_ranks(nodes);
+        self.classes.in_pool(pool).any(|ranks| first_fit(ranks, amounts, None, |_| true).is_some())
+    }
+
+    pub fn labels(&self) -> &NodeLabels {
+        &self.classes.labels
+    }
+
     pub fn add_node(&mut self, id: NodeId, node: &mut NodeView) {
         self.classes.add(id, node);
         self.gpu_packer = None;
     }
 
-    pub fn remove_node(&mut self, id: NodeId, node: &mut NodeView) {
-        self.classes.remove(id, node);
+    pub fn remove_node(&mut self, node: &mut NodeView) {
+        self.classes.remove(node);
         self.gpu_packer = None;
     }
 
@@ -191,17 +203,19 @@ impl CandidateNodes {
     fn find(shape: &IndexedShape, classes: &NodeClasses, nodes: &NodesById) -> Self {
         let spec = &shape.spec;
         let info = |id| nodes[&id].info.as_ref().expect("only nodes that take jobs are indexed");
-        let is_allowed = |info: &&NodeInfo| info.allows(shape, info.pool);
-        if let Some((label, value)) = spec.node_selector.iter().find(|(label, _)| !classes.agree_on(label)) {
-            let labelled = classes.nodes_with_label(label, value);
-            let allowed = labelled.filter(|&id| is_allowed(&info(id)));
-            return Self::Nodes(allowed.map(|id| (info(id).pool, id)).collect());
+        let all_match = matching::label_keys(spec).all(|label| classes.agree_on(label))
+            && !matching::reads_name(spec)
+            && spec.executor.is_empty();
+        if !all_match && let Some(named) = classes.labels.named_by(spec) {
+            let named: Vec<_> = named.collect();
+            // A search goes through all of a list, but through a class only up to the first node that matches. That
+            // comes the sooner the more of them do.
+            if named.len().pow(2) <= 32 * nodes.len() || !spec.executor.is_empty() {
+                let schedulable = named.into_iter().filter_map(|id| nodes[&id].schedulable());
+                let allowed = schedulable.filter(|info| info.allows(shape, info.pool));
+                return Self::Nodes(allowed.map(|info| (info.pool, info.state.place.id)).collect());
+            }
         }
-        if !spec.executor.is_empty() {
-            let allowed = nodes.values().filter_map(NodeView::schedulable).filter(is_allowed);
-            return Self::Nodes(allowed.map(|info| (info.pool, info.state.place.id)).collect());
-        }
-        let all_match = matching::label_keys(spec).all(|label| classes.agree_on(label)) && !matching::reads_name(spec);
         let mut candidates = Vec::new();
         for (class, representative) in classes.representatives() {
             let info = info(representative);

@@ -4,14 +4,13 @@
 //! is shared out among the others.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use super::bookings::Bookings;
 use super::limits::queue_cap;
 use crate::indexes::{PoolIndex, PriorityClassIndex, QueueIndex};
 use crate::ledger::ResourceLedger;
+use crate::queue_backlog::QueuedDemand;
 use crate::resources::ResourceVector;
-use crate::shapes::IndexedShape;
 use crate::shares::{Cost, UNIT_FACTOR, WHOLE_POOL};
 use crate::waiting::WaitingWork;
 
@@ -66,25 +65,21 @@ fn demands(bookings: &mut Bookings, waiting: &WaitingWork, pool: PoolIndex) -> B
         demands.insert(queue, allocation.by_priority_class.iter().cloned().enumerate().collect());
     }
 
-    let mut add_queued = |queue_name: &str, shape: &Arc<IndexedShape>, count: u64| {
-        let queue = ledger.queues.intern(queue_name);
-        if ledger.queues[queue].starts_jobs() && ledger.could_run_in(shape, pool) {
-            demands.entry(queue).or_default().entry(shape.priority_class).or_default().add(&shape.charge, count.into());
-        }
-    };
-    for (queue_name, subqueues) in &waiting.subqueues {
-        for subqueue in subqueues.values() {
-            add_queued(queue_name, &subqueue.shape, subqueue.size);
-        }
+    for (queue_name, backlog) in &waiting.subqueues {
+        add_queued(&mut demands, ledger, queue_name, |ledger| backlog.demand_in(ledger, pool));
     }
     for (queue_name, subqueues) in &waiting.gangs.subqueues {
-        for subqueue in subqueues.values() {
-            // The gangs of a subqueue are alike in the members that they start with.
-            let Some(first) = subqueue.gangs.first() else { continue };
-            for (_, shape) in waiting.gangs[first.id].starting_members() {
-                add_queued(queue_name, shape, subqueue.gangs.len() as u64);
+        add_queued(&mut demands, ledger, queue_name, |ledger| {
+            let mut demand = QueuedDemand::default();
+            for subqueue in subqueues.values() {
+                // The gangs of a subqueue are alike in the members that they start with.
+                let Some(first) = subqueue.gangs.first() else { continue };
+                for (_, shape) in waiting.gangs[first.id].starting_members() {
+                    demand.add(ledger, pool, shape, subqueue.gangs.len() as i128);
+                }
             }
-        }
+            demand
+        });
     }
 
     // What this round has placed has been counted both as running and as queued.
@@ -98,6 +93,21 @@ fn demands(bookings: &mut Bookings, waiting: &WaitingWork, pool: PoolIndex) -> B
         }
     }
     demands
+}
+
+fn add_queued(
+    demands: &mut BTreeMap<QueueIndex, DemandByClass>,
+    ledger: &mut ResourceLedger,
+    queue_name: &str,
+    queued: impl FnOnce(&mut ResourceLedger) -> QueuedDemand,
+) {
+    let queue = ledger.queues.intern(queue_name);
+    if ledger.queues[queue].starts_jobs()
+        && let QueuedDemand { jobs: 1.., by_class } = queued(ledger)
+    {
+        let demand = demands.entry(queue).or_default();
+        by_class.iter().for_each(|(&class, amounts)| demand.entry(class).or_default().add_vector(amounts));
+    }
 }
 
 /// The share of the pool that the queue would have if all its demand ran, as far as its limits allow.

@@ -11,8 +11,8 @@ use std::collections::BinaryHeap;
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 use muster_model::Position;
-use muster_model::change::QueueEntry;
 
+use crate::head_tree::HeadKey;
 use crate::indexes::{QueueIndex, UserIndex};
 use crate::queues::QueueView;
 use crate::shares::{Cost, PoolShares};
@@ -23,8 +23,7 @@ const FIRST_TURN_OF_ROUND: Position = Position::MAX / 2;
 /// A subqueue's next work. The smallest goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct SubqueueHead {
-    pub priority: Reverse<i32>,
-    pub entry: QueueEntry,
+    pub key: HeadKey,
     /// The index of the subqueue within its queue.
     pub cursor: usize,
 }
@@ -136,7 +135,7 @@ impl UserTurns {
     /// Returns an index into `users`. No two heads have the same entry, so the order of that list decides nothing.
     fn next_user(&self) -> Option<usize> {
         let rank = |(index, user): (usize, &WaitingUser)| {
-            let Reverse(SubqueueHead { priority, entry, .. }) = user.heads.peek()?;
+            let Reverse(SubqueueHead { key: HeadKey { priority, entry }, .. }) = user.heads.peek()?;
             let waiting_since = entry.position.max(user.last_turn);
             Some((*priority, entry.priority.max(0), user.share, waiting_since, *entry, index))
         };

@@ -20,6 +20,8 @@
 //! - A queue's equal jobs, and its equal gangs, share a subqueue. If the first finds no place, neither would the
 //!   others, so the round passes over the whole subqueue. It reads from the store only the jobs that it gets to.
 //!   Only labels can tell them apart, so where those were in the way, it goes on ([`detour`]).
+//! - A queue with many shapes keeps its subqueues in order between rounds. Once one of them has found no room, the round
+//!   passes over whole stretches of those that plainly would not either ([`unopened`]).
 //! - The queues wait in a heap, and a turn computes only the cost of the queue that had it. All the costs are computed
 //!   again only after a preemption or the reserving gang's turn, which can change those of other queues.
 //! - The fleet keeps its nodes in classes, ordered by free room, and remembers which shapes fit nowhere.
@@ -53,9 +55,11 @@ mod rejection;
 mod request;
 mod reservation;
 mod turn_order;
+mod unopened;
 
 use muster_model::backlog::Backlog;
 use muster_model::{JobId, Time, matching};
+use smallvec::SmallVec;
 
 use self::bookings::{Bookings, Savepoint};
 use self::decision_list::DecisionList;
@@ -64,13 +68,16 @@ use self::gang::{GangPlacer, is_bound_by_neighbours};
 use self::job::LoneJob;
 use self::limits::{PassAllowance, RoundLimits};
 use self::placement::Placer;
+use self::preemption::PreemptionRules;
 use self::rejection::Rejector;
 use self::request::{NextTurn, NotPlaced, PoolPass};
 use self::reservation::ReservationCandidates;
 use self::turn_order::{OpenTurn, QueuedWork, TurnOrder};
 use crate::decision::Decisions;
 use crate::gangs::GangView;
+use crate::head_tree::HeadSummary;
 use crate::indexes::QueueIndex;
+use crate::ledger::ResourceLedger;
 use crate::resources::ResourceList;
 use crate::shapes::IndexedShape;
 use crate::view::View;
@@ -87,6 +94,9 @@ const NODES_PER_DECISION: usize = 128;
 pub fn round<B: Backlog>(view: &mut View, backlog: &B, now: Time) -> Result<Decisions, B::Error> {
     view.refresh();
     let View { waiting, ledger } = view;
+    for (queue, subqueues) in &mut waiting.subqueues {
+        subqueues.refresh_order(queue, backlog)?;
+    }
     let passes = PoolPass::all(&ledger.pools);
     let mut decisions = DecisionList::new(&ledger.config);
     let mut bookings = Bookings::new(ledger, now);
@@ -99,6 +109,21 @@ pub fn round<B: Backlog>(view: &mut View, backlog: &B, now: Time) -> Result<Deci
     }
     Rejector::new(&mut bookings, &mut decisions).reject_infeasible(waiting, backlog)?;
     Ok(Decisions { list: decisions.into_vec(), wake_at: bookings.clock.wake_at() })
+}
+
+/// Whether no node of the pass has room for any of these lone jobs, and none of them may preempt there.
+fn all_find_no_room(
+    ledger: &mut ResourceLedger,
+    pass: PoolPass,
+    rules: &PreemptionRules,
+    queue: QueueIndex,
+    heads: &HeadSummary,
+) -> bool {
+    let node_pools = if pass.is_borrowing { ledger.pools[pass.pool].lenders.as_slice() } else { &[pass.pool] };
+    SmallVec::<[_; 4]>::from_slice(node_pools).into_iter().all(|pool| {
+        !ledger.fleet.has_free_on_a_node(heads.least, pool)
+            && rules.has_no_victims_for(ledger, pool, queue, heads.last.priority.0, heads.least)
+    })
 }
 
 /// Makes one pass over one pool: it hands each turn's work to the part that places it, and commits what was placed.
@@ -135,11 +160,22 @@ impl<'pass, 'view> PassScheduler<'pass, 'view> {
                 if !self.prepare(gang.queued_jobs(), backlog)? {
                     break;
                 }
+                turns.end_stretches(self.bookings.ledger);
                 self.serve_reservation(gang);
                 turns.reorder(self.bookings.ledger);
                 continue;
             }
-            let Some((turn, work)) = turns.begin_turn() else {
+            // Even work that finds no room can end the round after a preemption, or ask for another under a rate limit.
+            let has_no_victims = self.decisions.victim_count() == 0;
+            let now = self.bookings.clock.now;
+            if turns.pass_over_next(self.bookings.ledger, |ledger, queue, heads| {
+                has_no_victims
+                    && self.limits.rates.wait_for(ledger, queue, 1, now).is_none()
+                    && all_find_no_room(ledger, pass, &self.placer.preemptor.rules, queue, heads)
+            }) {
+                continue;
+            }
+            let Some((turn, work)) = turns.begin_turn(self.bookings.ledger) else {
                 for &gang in candidates.unplaced_gangs() {
                     self.bookings.read_labels(self.waiting.gangs[gang].queued_jobs(), backlog)?;
                 }
@@ -165,6 +201,11 @@ impl<'pass, 'view> PassScheduler<'pass, 'view> {
                 _ => {}
             }
 
+            // Whether a queue's lone jobs lack room matters to a gang's reservation, so that must be known first.
+            let is_blocked = outcome == Err(NotPlaced::NoRoom) && matches!(work, QueuedWork::Job(_));
+            if is_blocked || outcome.is_err() && self.waiting.gangs.subqueues.is_empty() {
+                turns.allow_skipping(&turn);
+            }
             if outcome == Err(NotPlaced::NoRoom) {
                 self.set_aside_if_labels_mattered(turns, &turn, work, backlog)?;
             }

@@ -21,7 +21,7 @@ use super::gang::{MemberGroup, all_have_routes, group_members, might_ever_fit};
 use super::limits::AmountRequest;
 use super::request::PoolPass;
 use crate::decision::Decision;
-use crate::gangs::GangView;
+use crate::gangs::{GangSubqueue, GangView};
 use crate::indexes::QueueIndex;
 use crate::ledger::ResourceLedger;
 use crate::shapes::IndexedShape;
@@ -43,22 +43,29 @@ impl<'a, 'view> Rejector<'a, 'view> {
         if self.bookings.ledger.fleet.is_empty() {
             return Ok(());
         }
+        let version = self.bookings.ledger.version;
         for (queue_name, subqueues) in &waiting.subqueues {
-            if !self.decisions.has_budget() {
-                break;
-            }
             let queue = self.bookings.ledger.queues.intern(queue_name);
-            for subqueue in subqueues.values() {
-                if self.needs_check(subqueue) && self.may_reject_from(queue) {
+            if !self.decisions.has_budget() || !self.is_subject_to_rejection(queue) {
+                continue;
+            }
+            subqueues.check_for_rejection(version, |subqueue| {
+                if !self.decisions.has_budget() {
+                    return Ok(None);
+                }
+                if self.needs_check(subqueue) {
                     self.check_subqueue(queue, queue_name, subqueue, backlog)?;
                 }
-            }
+                Ok(Some(!self.needs_check(subqueue)))
+            })?;
         }
         for &id in &waiting.gangs.to_check_for_rejection {
             let gang = &waiting.gangs[id];
             let queue = self.bookings.ledger.queues.intern(&gang.state.queue);
-            if self.may_reject_from(queue) && !self.bookings.is_gang_decided(id) {
-                self.check_gang(queue, gang);
+            if !self.is_subject_to_rejection(queue) {
+                gang.is_exempt_from_rejection.set(true);
+            } else if self.decisions.has_budget() && !self.bookings.is_gang_decided(id) {
+                self.check_gang(queue, gang, waiting.gangs.subqueue_of(gang));
             }
         }
         Ok(())
@@ -72,9 +79,9 @@ impl<'a, 'view> Rejector<'a, 'view> {
             && subqueue.newest_submission.get() > ledger.fleet_history.narrowed
     }
 
-    fn may_reject_from(&self, queue: QueueIndex) -> bool {
+    fn is_subject_to_rejection(&self, queue: QueueIndex) -> bool {
         let ledger = &self.bookings.ledger;
-        self.decisions.has_budget() && ledger.queues[queue].starts_jobs() && !ledger.has_quota(queue)
+        ledger.queues[queue].starts_jobs() && !ledger.has_quota(queue)
     }
 
     fn check_subqueue<B: Backlog>(
@@ -109,12 +116,22 @@ impl<'a, 'view> Rejector<'a, 'view> {
         Ok(())
     }
 
-    fn check_gang(&mut self, queue: QueueIndex, gang: &GangView) {
+    /// `subqueue` has the ready gangs that are like this one, so what is known of one holds for all.
+    fn check_gang(&mut self, queue: QueueIndex, gang: &GangView, subqueue: Option<&GangSubqueue>) {
         let ledger = &mut *self.bookings.ledger;
+        let is_feasible = |ledger: &mut ResourceLedger| {
+            let Some(known) = subqueue.map(|subqueue| &subqueue.feasibility) else {
+                return could_ever_run_together(ledger, queue, gang);
+            };
+            let current = known.get().filter(|&(version, _)| version == ledger.version);
+            let is_feasible = current.map_or_else(|| could_ever_run_together(ledger, queue, gang), |(_, known)| known);
+            known.set(Some((ledger.version, is_feasible)));
+            is_feasible
+        };
         let submitted = gang.starting_members().map(|(entry, _)| entry.position).max().unwrap_or(0);
         if submitted <= ledger.fleet_history.narrowed
             || gang.queued.values().any(|shape| waits_for_nodes(ledger, shape))
-            || could_ever_run_together(ledger, queue, gang)
+            || is_feasible(ledger)
         {
             // What could run stays able to until the fleet narrows, and from then on it is not rejected.
             gang.is_safe_from_rejection.set(true);

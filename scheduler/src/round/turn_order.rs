@@ -21,7 +21,9 @@ use super::heads::{QueueHeads, SubqueueHead};
 use super::job::LoneJob;
 use super::quota::{assign_flavors, assign_gang_flavors};
 use super::request::NextTurn;
+use super::unopened::UnopenedSubqueues;
 use crate::gangs::{GangSubqueue, GangView, GangViews, QueuedGang};
+use crate::head_tree::{HeadKey, HeadSummary};
 use crate::indexes::{PoolIndex, QueueIndex, UserIndex};
 use crate::ledger::ResourceLedger;
 use crate::quotas::{OwnerIndex, QuotaDemand, QuotaTree};
@@ -40,6 +42,19 @@ pub struct TurnOrder<'a> {
     turns: TurnHeap,
     /// With fair sharing, for each cohort: the best key of each of its members.
     turns_in_cohort: Vec<TurnHeap>,
+    /// The turns of the queues that are passing over a stretch of subqueues. These queues are not in `turns`.
+    stretches: BinaryHeap<Reverse<StretchTurn>>,
+    /// The keys of all turns since the first of those stretches began.
+    keys_since_stretch: Vec<TurnKey>,
+}
+
+/// The one turn of some subqueues that all find no room. `unopened.rs` explains it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct StretchTurn {
+    key: TurnKey,
+    last: HeadKey,
+    /// The stretch began with the turn at this index in `keys_since_stretch`.
+    began: usize,
 }
 
 /// The work that a turn is about.
@@ -86,6 +101,8 @@ struct CompetingQueue<'a> {
     /// By the index of its cursor, each subqueue in which work has been set aside.
     detours: BTreeMap<usize, Detour<SubqueueCursor<'a>>>,
     heads: QueueHeads,
+    /// The subqueues of lone jobs that have no cursor yet. This is `None` if all of them got one at the start.
+    unopened: Option<Box<UnopenedSubqueues<'a>>>,
 }
 
 /// A subqueue of equal jobs or equal gangs, and how far the round has come in it.
@@ -106,7 +123,16 @@ impl<'a> TurnOrder<'a> {
         let cohort_count = queues.iter().flat_map(|queue| &queue.cohorts).max().map_or(0, |last| last + 1);
         let turns_in_cohort = vec![TurnHeap::new(); cohort_count];
         let turns = TurnHeap::with_capacity(queues.len());
-        Self { gangs: &waiting.gangs, now, pool: 0, queues, turns, turns_in_cohort }
+        Self {
+            gangs: &waiting.gangs,
+            now,
+            pool: 0,
+            queues,
+            turns,
+            turns_in_cohort,
+            stretches: BinaryHeap::new(),
+            keys_since_stretch: Vec::new(),
+        }
     }
 
     /// Brings back the subqueues that earlier passes have passed over, and orders the queues for this pool.
@@ -117,8 +143,13 @@ impl<'a> TurnOrder<'a> {
         backlog: &B,
     ) -> Result<(), B::Error> {
         self.pool = pool;
+        self.stretches.clear();
+        self.keys_since_stretch.clear();
         for queue in &mut self.queues {
             queue.heads.clear();
+            if let Some(unopened) = &mut queue.unopened {
+                unopened.start_pass();
+            }
             for (&cursor, detour) in &mut queue.detours {
                 queue.cursors[cursor] = detour.restart();
             }
@@ -157,26 +188,83 @@ impl<'a> TurnOrder<'a> {
 
     /// Describes the turn that is next. During a turn, that is another queue's.
     pub fn peek(&self) -> Option<NextTurn> {
-        self.turns.peek().map(|Reverse(key)| NextTurn { priority: key.priority.0, cost: key.cost })
+        let of_stretch = self.stretches.peek().map(|Reverse(stretch)| stretch.key);
+        let key = self.turns.peek().map(|&Reverse(key)| key).into_iter().chain(of_stretch).min()?;
+        Some(NextTurn { priority: key.priority.0, cost: key.cost })
     }
 
-    /// Returns `None` when all work has been started or passed over.
-    pub fn begin_turn(&mut self) -> Option<(OpenTurn, QueuedWork<'a>)> {
-        let Reverse(key) = self.turns.pop()?;
+    /// Takes the next turn if that is only about subqueues which cannot start, and returns whether it did.
+    /// `finds_no_room` is asked about heads of one priority in one queue.
+    #[inline]
+    pub fn pass_over_next(
+        &mut self,
+        ledger: &mut ResourceLedger,
+        mut finds_no_room: impl FnMut(&mut ResourceLedger, QueueIndex, &HeadSummary) -> bool,
+    ) -> bool {
+        let next = self.turns.peek().map(|&Reverse(key)| key);
+        if self.stretches.peek().is_some_and(|Reverse(stretch)| next.is_none_or(|next| stretch.key < next)) {
+            let Reverse(StretchTurn { key, last, .. }) = self.stretches.pop().expect("it was just looked at");
+            self.keys_since_stretch.push(key);
+            self.queues[key.queue].unopened.as_mut().expect("it has a stretch").pass_over_all(last);
+            self.return_to_order(key.queue, ledger);
+            return true;
+        }
+        let Some(key) = next else { return false };
         let queue = &mut self.queues[key.queue];
+        let Some(unopened) = queue.unopened.as_mut().filter(|unopened| unopened.may_skip) else { return false };
+        let bound = queue.heads.peek().map(|head| head.key);
+        let Some((first, _)) = unopened.peek(bound) else { return false };
+        let Some(stretch) = unopened.stretch(first, bound, |heads| finds_no_room(ledger, queue.index, heads)) else {
+            return false;
+        };
+        self.turns.pop();
+        let cost = ledger.turn_cost(self.pool, queue.index, &stretch.greatest_charge, self.now);
+        let began = self.keys_since_stretch.len();
+        self.keys_since_stretch.push(key);
+        self.stretches.push(Reverse(StretchTurn { key: TurnKey { cost, ..key }, last: stretch.last, began }));
+        true
+    }
+
+    /// Puts the queues that are passing over a stretch back in the order, each at the first head whose turn has not
+    /// come yet. This must precede whatever may start or preempt anything.
+    #[inline]
+    pub fn end_stretches(&mut self, ledger: &mut ResourceLedger) {
+        let mut highest_keys = std::mem::take(&mut self.keys_since_stretch);
+        for index in (1..highest_keys.len()).rev() {
+            highest_keys[index - 1] = highest_keys[index - 1].max(highest_keys[index]);
+        }
+        while let Some(Reverse(StretchTurn { key, last, began })) = self.stretches.pop() {
+            let queue = &mut self.queues[key.queue];
+            queue.unopened.as_mut().expect("it has a stretch").pass_over(last, |heads| {
+                let cost = ledger.turn_cost(self.pool, queue.index, &heads.greatest_charge, self.now);
+                TurnKey { cost, ..key } <= highest_keys[began]
+            });
+            self.return_to_order(key.queue, ledger);
+        }
+    }
+
+    /// Returns `None` when all work has been started or passed over. Call [`Self::pass_over_next`] first.
+    pub fn begin_turn(&mut self, ledger: &mut ResourceLedger) -> Option<(OpenTurn, QueuedWork<'a>)> {
+        let Reverse(key) = self.turns.pop()?;
+        if !self.keys_since_stretch.is_empty() {
+            self.keys_since_stretch.push(key);
+            self.end_stretches(ledger);
+        }
+        let queue = &mut self.queues[key.queue];
+        queue.open_next();
         for &cohort in &queue.cohorts {
             self.turns_in_cohort[cohort].pop();
         }
         let head = queue.heads.pop().expect("a queue in the order has work");
         let work = match &mut queue.cursors[head.cursor] {
             SubqueueCursor::Jobs { subqueue, .. } => {
-                QueuedWork::Job(LoneJob { queue: queue.index, entry: head.entry, shape: &subqueue.shape })
+                QueuedWork::Job(LoneJob { queue: queue.index, entry: head.key.entry, shape: &subqueue.shape })
             }
             SubqueueCursor::Gangs { remaining, .. } => {
                 QueuedWork::Gang(&self.gangs[remaining.peek().expect("a subqueue with a head has a gang").id])
             }
         };
-        Some((OpenTurn { queue: key.queue, cursor: head.cursor, job: head.entry.job }, work))
+        Some((OpenTurn { queue: key.queue, cursor: head.cursor, job: head.key.entry.job }, work))
     }
 
     /// Lets the turn's subqueue go on in this pass, past the turn's work and the jobs right behind that are like it.
@@ -200,6 +288,13 @@ impl<'a> TurnOrder<'a> {
         Ok(())
     }
 
+    /// Lets the turn's queue pass over stretches of subqueues for the rest of the pass.
+    pub fn allow_skipping(&mut self, turn: &OpenTurn) {
+        if let Some(unopened) = &mut self.queues[turn.queue].unopened {
+            unopened.may_skip = true;
+        }
+    }
+
     /// Puts the turn's queue back in the order. If the turn's work was decided, its subqueue moves on to the next.
     /// Otherwise the subqueue is out until the next pass, and under strict FIFO its whole queue is.
     pub fn end_turn<B: Backlog>(
@@ -220,13 +315,18 @@ impl<'a> TurnOrder<'a> {
         } else if queue.quota_owner.is_some_and(|owner| ledger.quotas.tree.owners[owner].terms.is_strict_fifo) {
             queue.heads.clear();
         }
-        if let Some(key) = self.key_of(turn.queue, ledger) {
-            self.heap_of(self.queues[turn.queue].cohorts.first().copied()).push(Reverse(key));
-        }
-        for level in 0..self.queues[turn.queue].cohorts.len() {
-            self.promote_best_member(self.queues[turn.queue].cohorts[level], &ledger.quotas.tree);
-        }
+        self.return_to_order(turn.queue, ledger);
         Ok(())
+    }
+
+    #[inline]
+    fn return_to_order(&mut self, position: usize, ledger: &mut ResourceLedger) {
+        if let Some(key) = self.key_of(position, ledger) {
+            self.heap_of(self.queues[position].cohorts.first().copied()).push(Reverse(key));
+        }
+        for level in 0..self.queues[position].cohorts.len() {
+            self.promote_best_member(self.queues[position].cohorts[level], &ledger.quotas.tree);
+        }
     }
 
     /// Returns the heap in which a cohort's members compete, or the topmost one.
@@ -244,10 +344,20 @@ impl<'a> TurnOrder<'a> {
     /// Works out the place of the queue at this position in `queues`, unless it has no more work for this pass.
     fn key_of(&mut self, position: usize, ledger: &mut ResourceLedger) -> Option<TurnKey> {
         let queue = &mut self.queues[position];
+        let key_with = |priority, cost| TurnKey {
+            cohort_share: 0,
+            borrows_quota: false,
+            priority,
+            cost,
+            submitted: 0,
+            queue: position,
+        };
+        if let Some((head, subqueue)) = queue.next_unopened() {
+            let cost = ledger.turn_cost(self.pool, queue.index, &subqueue.shape.charge, self.now);
+            return Some(key_with(head.priority, cost));
+        }
         let head = queue.heads.peek()?;
-        let priority = head.priority;
-        let mut key =
-            TurnKey { cohort_share: 0, borrows_quota: false, priority, cost: 0, submitted: 0, queue: position };
+        let mut key = key_with(head.key.priority, 0);
         let cursor = &mut queue.cursors[head.cursor];
         let Some(owner) = queue.quota_owner else {
             let charge = match cursor {
@@ -264,7 +374,7 @@ impl<'a> TurnOrder<'a> {
             }
         };
         let preferred = assignments.first();
-        key.submitted = head.entry.position;
+        key.submitted = head.key.entry.position;
         key.borrows_quota = preferred.is_some_and(|assignment| assignment.borrows);
         if !queue.cohorts.is_empty() {
             queue.quota_demand = preferred.map(|assignment| assignment.demand.clone()).unwrap_or_default();
@@ -287,8 +397,15 @@ impl<'a> CompetingQueue<'a> {
             Some(owner) if ledger.config.cohort_fair_sharing() => quotas.tree.path_to_root(owner).skip(1).collect(),
             _ => Vec::new(),
         };
-        let jobs = waiting.subqueues_of(name).map(|subqueue| SubqueueCursor::Jobs { subqueue, started: 0 });
         let gangs = waiting.gangs.subqueues.get(name).into_iter().flat_map(|by_shape| by_shape.values());
+        let backlog = waiting.subqueues.get(name);
+        // Quotas and users' turns need every head from the start.
+        let unopened = backlog.filter(|_| quota_owner.is_none()).and_then(|backlog| {
+            let (tree, user) = backlog.order()?;
+            gangs.clone().all(|subqueue| subqueue.user == user).then(|| Box::new(UnopenedSubqueues::new(backlog, tree)))
+        });
+        let jobs = backlog.filter(|_| unopened.is_none()).into_iter().flat_map(|backlog| backlog.subqueues());
+        let jobs = jobs.map(|subqueue| SubqueueCursor::Jobs { subqueue, started: 0 });
         let gangs =
             gangs.map(|subqueue| SubqueueCursor::Gangs { subqueue, remaining: subqueue.gangs.iter().peekable() });
         let cursors: Vec<_> = jobs.chain(gangs).collect();
@@ -306,14 +423,33 @@ impl<'a> CompetingQueue<'a> {
             cursors,
             detours: BTreeMap::new(),
             heads,
+            unopened,
         })
+    }
+
+    /// Returns the subqueue whose turn is next, if it has no cursor yet.
+    #[inline]
+    fn next_unopened(&mut self) -> Option<(HeadKey, &'a SubqueueCache)> {
+        self.unopened.as_mut()?.peek(self.heads.peek().map(|head| head.key))
+    }
+
+    /// Gives the subqueue whose turn is next a cursor, if it has none.
+    #[inline]
+    fn open_next(&mut self) {
+        if let Some((key, subqueue)) = self.next_unopened()
+            && let Some(unopened) = &mut self.unopened
+        {
+            unopened.open(key);
+            self.heads.push(SubqueueHead { key, cursor: self.cursors.len() });
+            self.cursors.push(SubqueueCursor::Jobs { subqueue, started: 0 });
+        }
     }
 
     /// Lets the next work of one subqueue compete, if it has any.
     fn push_head<B: Backlog>(&mut self, cursor: usize, backlog: &B) -> Result<(), B::Error> {
         while let (priority, Some(entry)) = self.cursors[cursor].head(self.name, backlog)? {
             if self.detours.get(&cursor).is_none_or(|detour| !detour.decided.contains(&entry.job)) {
-                self.heads.push(SubqueueHead { priority: Reverse(priority), entry, cursor });
+                self.heads.push(SubqueueHead { key: HeadKey { priority: Reverse(priority), entry }, cursor });
                 break;
             }
             self.cursors[cursor].advance();

@@ -12,6 +12,7 @@ mod fair_share;
 mod gangs;
 mod harness;
 mod limits;
+mod many_shapes;
 mod neighbours;
 mod placement;
 mod pools;

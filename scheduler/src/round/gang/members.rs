@@ -69,7 +69,9 @@ pub fn group_members<'a>(
         });
     }
     if (2..=MAX_GROUPS).contains(&groups.len()) {
-        groups.sort_by_cached_key(|group| ledger.fleet.listed_nodes().filter(|(_, info)| group.may_use(info)).count());
+        groups.sort_by_cached_key(|group| {
+            ledger.fleet.count_allowing(group.routes.iter().map(|route| (&*route.shape, route.node_pool)))
+        });
     }
     groups
 }

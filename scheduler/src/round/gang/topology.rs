@@ -10,7 +10,7 @@ use muster_model::job::NodeId;
 
 use super::levels::{TopologyLevels, domain_path};
 use super::members::{MemberGroup, place_all};
-use crate::fleet::NodeView;
+use crate::fleet::{Domain, DomainTree, DomainTreeKey, NodeInfo, NodeView};
 use crate::gangs::GangView;
 use crate::ledger::ResourceLedger;
 use crate::neighbours::NeighbourRules;
@@ -32,15 +32,6 @@ pub struct TopologyPlacer<'a> {
     neighbours: Option<NeighbourRules>,
 }
 
-/// A node that some member may use. In a list that is sorted by path, each domain is a contiguous slice.
-struct TopologyNode<'a> {
-    /// The node's value of each level's label. The value of a label that it does not have is empty.
-    path: Vec<&'a str>,
-    id: NodeId,
-    /// For how many of the largest members the node has room.
-    room: usize,
-}
-
 impl<'a> TopologyPlacer<'a> {
     pub fn new(ledger: &mut ResourceLedger, gang: &'a GangView, groups: &'a [MemberGroup]) -> Self {
         let largest =
@@ -60,151 +51,175 @@ impl<'a> TopologyPlacer<'a> {
         requester: &Requester,
         may_preempt: bool,
     ) -> Option<Vec<NodeId>> {
-        let place_in = |bookings: &mut Bookings, placer: &mut Placer, nodes: &[NodeId], may_preempt| {
-            place_all(bookings, placer, requester, self.groups, PlacementScope { within: Some(nodes), may_preempt })
-        };
-        for nodes in self.domains_to_try(bookings, false, |_| 0) {
-            if place_in(bookings, placer, &nodes, false) {
-                return Some(nodes);
-            }
+        // What neighbours allow changes with every pod, so such a tree is of no use to another gang.
+        let key = self.neighbours.is_none().then(|| self.tree_key());
+        let tree = self.tree_of_free_room(bookings, key.as_ref());
+        let only_needed = self.fills_room_exactly(bookings);
+        let placed = self.domains_to_try(bookings, &tree).into_iter().find_map(|domain| {
+            let nodes = self.fill_order(&tree, domain, only_needed);
+            self.place_in(bookings, placer, requester, &nodes, false).then_some(nodes)
+        });
+        if let Some(key) = key {
+            bookings.ledger.fleet.domains.put_back(&key, tree, bookings.holds.keys().copied());
         }
-        if !may_preempt {
-            return None;
+        if placed.is_some() || !may_preempt {
+            return placed;
         }
+
+        let tree = self.tree_after_preemption(bookings, placer, requester)?;
         let savepoint = bookings.savepoint();
         let mut trials = Vec::new();
-        for nodes in self.domains_after_preemption(bookings, placer, requester) {
-            if place_in(bookings, placer, &nodes, true) {
+        for domain in self.domains_to_try(bookings, &tree) {
+            let nodes = self.fill_order(&tree, domain, false);
+            if self.place_in(bookings, placer, requester, &nodes, true) {
                 trials.push((bookings.count_evicted_since(savepoint), nodes));
                 bookings.roll_back_to(savepoint);
             }
         }
         let (_, nodes) = trials.into_iter().min_by_key(|&(victim_count, _)| victim_count)?;
-        place_in(bookings, placer, &nodes, true).then_some(nodes)
+        self.place_in(bookings, placer, requester, &nodes, true).then_some(nodes)
     }
 
-    /// Returns the domains to try if every run that the largest members may preempt counts as free room.
-    fn domains_after_preemption(
+    fn place_in(
         &self,
         bookings: &mut Bookings,
         placer: &mut Placer,
         requester: &Requester,
-    ) -> Vec<Vec<NodeId>> {
+        nodes: &[NodeId],
+        may_preempt: bool,
+    ) -> bool {
+        place_all(bookings, placer, requester, self.groups, PlacementScope { within: Some(nodes), may_preempt })
+    }
+
+    fn fill_order(&self, tree: &DomainTree, domain: Domain, only_needed: bool) -> Vec<NodeId> {
+        let mut order = Vec::new();
+        tree.append_in_fill_order(domain, self.gang.queued.len(), only_needed, &mut order);
+        order
+    }
+
+    /// Whether the members will simply take the room that has been counted, node by node, and so need no other nodes.
+    fn fills_room_exactly(&self, bookings: &Bookings) -> bool {
+        let [MemberGroup { shape, jobs, routes, .. }] = self.groups else { return false };
+        jobs.len() == self.gang.queued.len()
+            && self.neighbours.is_none()
+            && matches!(&routes[..], [only] if !only.is_particular(&bookings.ledger.census))
+            && (bookings.holds.is_empty() || !shape.spec.preemptible)
+    }
+
+    /// Returns the best domains first.
+    fn domains_to_try(&self, bookings: &Bookings, tree: &DomainTree) -> Vec<Domain> {
+        let TopologyLevels { ref labels, required_depth, preferred_depth } = self.levels;
+        let member_count = self.gang.queued.len();
+
+        // Running members tie the others to their required domain, and to as fine a one as they all share.
+        let path_of = |node| Some(domain_path(&bookings.ledger.fleet.node(node).info.as_ref()?.state, labels));
+        let running_paths: Vec<_> = self.gang.running.values().filter_map(|run| path_of(run.node)).collect();
+        let is_eligible = |&domain: &Domain| {
+            let path = || path_of(tree.first_node_of(domain)).unwrap_or_default();
+            running_paths.iter().all(|running| running[..domain.depth] == path()[..domain.depth])
+        };
+
+        let depths = (required_depth..=preferred_depth).rev();
+        let holding_all = depths.flat_map(|depth| tree.with_room(depth, member_count..usize::MAX));
+        let mut chosen: Vec<_> = holding_all.filter(is_eligible).take(DOMAINS_TRIED).collect();
+        if chosen.len() < DOMAINS_TRIED {
+            // A domain with less room may do if not every member has to start, or if the others are smaller than the
+            // largest. Then the most room is best.
+            let holding_some = tree.with_room(required_depth, self.largest.jobs.len()..member_count);
+            let mut holding_some: Vec<_> = holding_some.filter(is_eligible).collect();
+            holding_some.sort_by_key(|&domain| Reverse(tree.room_in(domain)));
+            chosen.extend(holding_some.into_iter().take(DOMAINS_TRIED - chosen.len()));
+        }
+        chosen
+    }
+
+    fn tree_key(&self) -> DomainTreeKey {
+        let routes_of =
+            |group: &MemberGroup| group.routes.iter().map(|route| (route.shape.key, route.node_pool)).collect();
+        DomainTreeKey {
+            labels: self.levels.labels.clone(),
+            required_depth: self.levels.required_depth,
+            largest_shape: self.largest.shape.key,
+            routes: self.groups.iter().map(routes_of).collect(),
+        }
+    }
+
+    /// Brings the tree that the fleet keeps under this key up to date, or else builds one.
+    fn tree_of_free_room(&self, bookings: &mut Bookings, key: Option<&DomainTreeKey>) -> DomainTree {
+        let node_count = bookings.ledger.fleet.node_count();
+        let Some((mut tree, changed_nodes)) = key.and_then(|key| bookings.ledger.fleet.domains.take(key, node_count))
+        else {
+            return self.build_tree(bookings, false, |_| 0);
+        };
+        for id in changed_nodes.into_iter().chain(bookings.holds.keys().copied()) {
+            tree.update(id, || {
+                let node = bookings.ledger.fleet.node(id);
+                node.info.as_ref().map_or(0, |info| self.room_on(bookings, node, info, false, 0))
+            });
+        }
+        tree
+    }
+
+    /// Returns the tree in which every run that the largest members may preempt counts as free room.
+    fn tree_after_preemption(
+        &self,
+        bookings: &mut Bookings,
+        placer: &mut Placer,
+        requester: &Requester,
+    ) -> Option<DomainTree> {
         for route in &self.largest.routes {
             let Some(claim) = placer.preemptor.rules.claim(bookings, requester, route) else { continue };
-            return self.domains_to_try(bookings, true, |node| {
+            return Some(self.build_tree(bookings, true, |node| {
                 let mut room = node.room.clone();
                 for run in node.runs.iter().filter(|run| claim.may_preempt(bookings.ledger, run)) {
                     room.release(&run.shape, run.device);
                 }
                 room.count_fitting(&self.largest.shape)
-            });
+            }));
         }
-        Vec::new()
+        None
     }
 
-    /// Returns the best domains first, each as its nodes in the order in which they are filled. A node's room counts
-    /// as at least `assumed_room`.
-    fn domains_to_try(
+    /// Takes the nodes that take jobs, have every required label and allow some member. A node's room counts as at
+    /// least `assumed_room`.
+    fn build_tree(
         &self,
         bookings: &Bookings,
         may_preempt: bool,
         assumed_room: impl Fn(&NodeView) -> usize,
-    ) -> Vec<Vec<NodeId>> {
-        let TopologyLevels { ref labels, required_depth, preferred_depth } = self.levels;
-        let nodes = self.usable_nodes(bookings, may_preempt, assumed_room);
-        let member_count = self.gang.queued.len();
-
-        // Running members tie the others to their required domain, and to as fine a one as they all share.
-        let running_on =
-            self.gang.running.values().filter_map(|run| bookings.ledger.fleet.node(run.node).info.as_ref());
-        let running_paths: Vec<_> = running_on.map(|info| domain_path(&info.state, labels)).collect();
-        let eligible_domains = |depth: usize| {
-            let is_eligible = |domain: &&[TopologyNode]| {
-                let path = &domain[0].path[..depth];
-                !path.contains(&"") && running_paths.iter().all(|running| running[..depth] == *path)
-            };
-            domains_at(&nodes, depth).filter(is_eligible).collect::<Vec<_>>()
-        };
-
-        let mut chosen = Vec::new();
-        for depth in (required_depth..=preferred_depth).rev() {
-            let mut holding_all = eligible_domains(depth);
-            holding_all.retain(|domain| room_in(domain) >= member_count);
-            holding_all.sort_by_cached_key(|domain| room_in(domain));
-            chosen.extend(holding_all.into_iter().map(|domain| (domain, depth)));
-        }
-        // A domain with less room may do if not every member has to start, or if the others are smaller than the
-        // largest. Then the most room is best.
-        let mut holding_some = eligible_domains(required_depth);
-        holding_some.retain(|domain| (self.largest.jobs.len()..member_count).contains(&room_in(domain)));
-        holding_some.sort_by_cached_key(|domain| Reverse(room_in(domain)));
-        chosen.extend(holding_some.into_iter().map(|domain| (domain, required_depth)));
-
-        let in_fill_order = |(domain, depth)| {
-            let mut order = Vec::new();
-            append_in_fill_order(domain, depth, member_count, &mut order);
-            order
-        };
-        chosen.into_iter().take(DOMAINS_TRIED).map(in_fill_order).collect()
-    }
-
-    /// Returns the nodes that take jobs, have every required label and allow some member, sorted by path.
-    fn usable_nodes<'fleet>(
-        &self,
-        bookings: &'fleet Bookings,
-        may_preempt: bool,
-        assumed_room: impl Fn(&NodeView) -> usize,
-    ) -> Vec<TopologyNode<'fleet>> {
-        let largest_member = bookings.backfill_job(&self.largest.shape);
+    ) -> DomainTree {
         let mut nodes = Vec::new();
         for (node, info) in bookings.ledger.fleet.listed_nodes().filter(|(_, info)| info.state.takes_jobs()) {
-            let id = info.state.place.id;
             let path = domain_path(&info.state, &self.levels.labels);
-            if !self.groups.iter().any(|group| group.may_use(info)) || path[..self.levels.required_depth].contains(&"")
+            if self.groups.iter().any(|group| group.may_use(info)) && !path[..self.levels.required_depth].contains(&"")
             {
-                continue;
+                nodes.push((
+                    path,
+                    info.state.place.id,
+                    self.room_on(bookings, node, info, may_preempt, assumed_room(node)),
+                ));
             }
-            let mut room = 0;
-            if self.largest.may_use(info) {
-                let admitted = bookings.holds.get(&id).map_or(usize::MAX, |hold| hold.count_admitted(largest_member));
-                room = node.room.count_fitting(&self.largest.shape).max(assumed_room(node)).min(admitted);
-                room = self.neighbours.as_ref().map_or(room, |rules| room.min(rules.most_on(id, may_preempt)));
-            }
-            nodes.push(TopologyNode { path, id, room });
         }
-        nodes.sort_unstable_by(|left, right| (&left.path, left.id).cmp(&(&right.path, right.id)));
-        nodes
+        DomainTree::new(nodes, self.levels.labels.len())
     }
-}
 
-/// Splits nodes that are sorted by path into the domains that agree on the first `depth` labels.
-fn domains_at<'a, 'b>(nodes: &'a [TopologyNode<'b>], depth: usize) -> impl Iterator<Item = &'a [TopologyNode<'b>]> {
-    nodes.chunk_by(move |node, next| node.path[..depth] == next.path[..depth])
-}
-
-fn room_in(domain: &[TopologyNode]) -> usize {
-    domain.iter().map(|node| node.room).sum()
-}
-
-/// Appends the nodes of a domain at this depth, in the order in which so many members should fill them.
-fn append_in_fill_order(domain: &[TopologyNode], depth: usize, mut member_count: usize, order: &mut Vec<NodeId>) {
-    let mut parts: Vec<_> = match domain {
-        [node] => return order.push(node.id),
-        _ if depth >= domain[0].path.len() => domain.chunks(1).map(|part| (part[0].room, part)).collect(),
-        _ => domains_at(domain, depth + 1).map(|part| (room_in(part), part)).collect(),
-    };
-    parts.sort_by_key(|&(room, _)| Reverse(room));
-    for next in 0..parts.len() {
-        if member_count > 0 {
-            // If any part holds all the remaining members, the tightest such part goes next.
-            let holding_all = parts[next..].iter().enumerate().take_while(|(_, (room, _))| *room >= member_count);
-            if let Some((tightest, _)) = holding_all.min_by_key(|(_, (room, _))| *room) {
-                parts[next..=next + tightest].rotate_right(1);
-            }
+    /// Returns for how many of the largest members the node has room.
+    fn room_on(
+        &self,
+        bookings: &Bookings,
+        node: &NodeView,
+        info: &NodeInfo,
+        may_preempt: bool,
+        at_least: usize,
+    ) -> usize {
+        if !self.largest.may_use(info) {
+            return 0;
         }
-        let (room, part) = parts[next];
-        append_in_fill_order(part, depth + 1, member_count.min(room), order);
-        member_count = member_count.saturating_sub(room);
+        let id = info.state.place.id;
+        let shape = &self.largest.shape;
+        let admitted =
+            bookings.holds.get(&id).map_or(usize::MAX, |hold| hold.count_admitted(bookings.backfill_job(shape)));
+        let room = node.room.count_fitting(shape).max(at_least).min(admitted);
+        self.neighbours.as_ref().map_or(room, |rules| room.min(rules.most_on(id, may_preempt)))
     }
 }

@@ -13,6 +13,7 @@ use muster_proto::v1::preemption::Reason;
 use crate::indexes::{PoolIndex, QueueIndex};
 use crate::ledger::ResourceLedger;
 use crate::placed_run::{PlacedRun, PreemptionGroup};
+use crate::resources::PrimaryAmounts;
 use crate::round::bookings::Bookings;
 use crate::round::fair_share::fair_shares;
 use crate::round::request::Requester;
@@ -88,6 +89,28 @@ impl<'a> PreemptionRules<'a> {
             pool,
             protected_queues: self.protected_queues.as_ref(),
         })
+    }
+
+    /// Whether it is known that lone jobs of this priority, which ask for at least so much, could preempt nothing on a
+    /// pool's nodes. It is so only if trying would not work anything out either that the rest of the pass goes by.
+    pub fn has_no_victims_for(
+        &self,
+        ledger: &ResourceLedger,
+        node_pool: PoolIndex,
+        queue: QueueIndex,
+        priority: i32,
+        least: PrimaryAmounts,
+    ) -> bool {
+        let mut groups =
+            ledger.pools[node_pool].preemptible.keys().take_while(|group| group.priority <= priority).peekable();
+        let Some(lowest) = groups.peek() else { return true };
+        let Some(highest_cost) = self.highest_cost.filter(|_| lowest.priority == priority) else { return false };
+        let least = [0, 1, 2].map(|resource| (resource, least[resource]));
+        highest_cost <= ledger.cost(self.pool, queue, &least)
+            || self
+                .protected_queues
+                .as_ref()
+                .is_some_and(|protected| groups.all(|group| protected.contains(&group.queue)))
     }
 
     fn find_protected_queues(&self, bookings: &mut Bookings) -> HashSet<QueueIndex> {
