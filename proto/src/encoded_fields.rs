@@ -25,16 +25,22 @@ pub fn count_field(message: &[u8], tag: u32) -> usize {
 #[inline]
 pub fn fields(mut rest: &[u8]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(move || {
+        // Reading past the end would give the same answer, but only after making an error.
+        if rest.is_empty() {
+            return None;
+        }
         let start = rest;
         let (tag, wire_type) = encoding::decode_key(&mut rest).ok()?;
-        let mut payload = rest;
-        encoding::skip_field(wire_type, tag, &mut rest, DecodeContext::default()).ok()?;
         let is_delimited = wire_type == WireType::LengthDelimited;
-        if is_delimited {
-            encoding::decode_varint(&mut payload).ok()?;
-        }
+        let payload = if is_delimited {
+            let length = encoding::decode_varint(&mut rest).ok()?;
+            rest.split_off(..usize::try_from(length).ok()?)?
+        } else {
+            let value = rest;
+            encoding::skip_field(wire_type, tag, &mut rest, DecodeContext::default()).ok()?;
+            &value[..value.len() - rest.len()]
+        };
         let whole = &start[..start.len() - rest.len()];
-        let payload = &payload[..payload.len() - rest.len()];
         Some(Field { tag, is_delimited, whole, payload })
     })
 }
