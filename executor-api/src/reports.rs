@@ -8,10 +8,11 @@ use futures_util::TryFutureExt;
 use futures_util::future::try_join_all;
 use muster_control::retries;
 use muster_ingester::Error;
-use muster_model::RunId;
+use muster_model::resources::{CPU, MEMORY};
+use muster_model::{RunId, quantity};
 use muster_proto::v1::record::Body;
 use muster_proto::v1::run_report::Kind;
-use muster_proto::v1::{Obstacle, RunDetail, RunReport, RunReports};
+use muster_proto::v1::{Obstacle, RunDetail, RunReport, RunReports, RunUsage};
 use prost::Message;
 
 use crate::redaction::remove_private_values;
@@ -98,7 +99,7 @@ fn decide_retry(registry: &ExecutorRegistry, report: &mut RunReport) -> Result<(
     retries::decide(&registry.snapshot, report, Some(&|test| nodes().any(|node| test(node))))
 }
 
-/// Clears the fields that only a server may set, and cuts long texts. Refusing a report for its size instead would
+/// Clears the fields that only a server may set, fills in the usage, and cuts long texts. Refusing a report for its size instead would
 /// leave its run live for ever.
 fn sanitize(detail: &mut RunDetail) {
     detail.give_up_reason.clear();
@@ -109,6 +110,7 @@ fn sanitize(detail: &mut RunDetail) {
     for container in &mut detail.containers {
         shorten(&mut container.message, MAX_MESSAGE_BYTES);
     }
+    detail.usage = detail.usage.or_else(|| usage_from_samples(detail));
     if detail.encoded_len() > MAX_DETAIL_BYTES {
         detail.containers.clear();
         detail.pod_conditions.clear();
@@ -117,6 +119,15 @@ fn sanitize(detail: &mut RunDetail) {
         detail.average_usage.clear();
         detail.cumulative_usage.clear();
     }
+}
+
+/// On Kubernetes, a run that goes on or is stopped from outside has only the figures of its reports on utilisation.
+fn usage_from_samples(detail: &RunDetail) -> Option<RunUsage> {
+    let thousandths = |text: &String| u64::try_from(quantity::parse_request(text).ok()?).ok();
+    Some(RunUsage {
+        peak_memory_bytes: thousandths(detail.max_usage.get(MEMORY)?)? / 1000,
+        cpu_milliseconds: thousandths(detail.cumulative_usage.get(CPU)?)?,
+    })
 }
 
 fn shorten(text: &mut String, max_bytes: usize) {

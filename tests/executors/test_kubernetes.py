@@ -401,6 +401,7 @@ def test_utilisation_comes_from_the_metrics_api(cluster, server, node):
     event = server.wait_for(job_id, "utilisation")
     assert event["MaxResourcesForPeriod"] == event["AvgResourcesForPeriod"] == {"cpu": "500m", "memory": "2Mi"}
     assert event["totalCumulativeUsage"]["cpu"]
+    assert server.json("jobs")[0]["peakMemoryBytes"] == 2 << 20
     node.succeed(job_id)
     server.wait_for(job_id, "succeeded")
     (ended,) = server.json("jobs")

@@ -248,7 +248,7 @@ pub struct Run {
     pub notes: Option<Box<RunNotes>>,
     /// Whether the executor may have started the run, even though it has not reported so yet.
     pub is_taken_up: bool,
-    /// What the run used, if its executor measured that and said so in the report that ended the run.
+    /// What the run has used, as far as its executor has reported that.
     pub usage: Option<RunUsage>,
 }
 

@@ -57,7 +57,10 @@ impl ReportHandler<'_> {
         if let Some(usage) = detail.as_ref().and_then(|detail| detail.usage)
             && self.tx.level.is_at_least(2)
         {
-            latest_run(self.jobs.edit(id)).usage = Some(usage.into());
+            // A report on a run that goes on has the peak of only its own period.
+            let known = latest_run(self.jobs.edit(id)).usage.get_or_insert_default();
+            known.peak_memory_bytes = known.peak_memory_bytes.max(usage.peak_memory_bytes);
+            known.cpu_milliseconds = known.cpu_milliseconds.max(usage.cpu_milliseconds);
         }
         // Most reports need no detail, so it is allocated only on demand.
         let detail = move || Arc::<RunDetail>::from(detail.unwrap_or_default());
