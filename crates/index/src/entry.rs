@@ -187,7 +187,7 @@ fn scope_of<'a>(fact: &Fact, detail: DetailRef<'a>) -> LeafScope<'a> {
 struct DetailRef<'a> {
     /// A fact has its cause either as a code, or in a user's or an executor's words.
     cause: Option<&'a Cause>,
-    words: &'a str,
+    words: Option<&'a str>,
     is_requeued: bool,
     backoff_seconds: u32,
     priority: Option<i64>,
@@ -203,7 +203,7 @@ impl<'a> DetailRef<'a> {
 
     fn of_report(Proto(detail): &'a Proto<RunDetail>) -> Self {
         Self {
-            words: &detail.message,
+            words: unless_empty(&detail.message),
             is_requeued: detail.retry.is_some(),
             backoff_seconds: detail.retry.map_or(0, |retry| retry.backoff_seconds),
             exit_code: detail.containers.iter().map(|exit| exit.exit_code).find(|&code| code != 0),
@@ -216,7 +216,7 @@ impl<'a> DetailRef<'a> {
         if *self == Self::default() {
             return None;
         }
-        let cause = self.cause.cloned().unwrap_or_else(|| Cause::text(self.words));
+        let cause = self.cause.cloned().unwrap_or_else(|| Cause::text(self.words.unwrap_or_default()));
         Some(JobFactDetail {
             cause: cause.kind().is_some().then(|| state::Cause::from(&cause)),
             is_requeued: self.is_requeued,
@@ -227,6 +227,11 @@ impl<'a> DetailRef<'a> {
             is_found: self.is_found,
         })
     }
+}
+
+/// An empty text points at no memory, and on some processors comparing two of them costs more than all else for a fact.
+fn unless_empty(text: &str) -> Option<&str> {
+    (!text.is_empty()).then_some(text)
 }
 
 /// Returns `None` for a fact that changes nothing about its job.
@@ -245,8 +250,10 @@ fn describe<'a>(fact: &'a FactKind, cancel_reason: &'a str) -> Option<(Action, D
         FactKind::Returned { detail, .. } if detail.0.retry.is_some() => {
             (Action::Returned, DetailRef::of_report(detail))
         }
-        FactKind::Returned { detail, .. } => (Action::Returned, DetailRef { words: &detail.0.give_up_reason, ..plain }),
-        FactKind::Cancelled { .. } => (Action::Cancelled, DetailRef { words: cancel_reason, ..plain }),
+        FactKind::Returned { detail, .. } => {
+            (Action::Returned, DetailRef { words: unless_empty(&detail.0.give_up_reason), ..plain })
+        }
+        FactKind::Cancelled { .. } => (Action::Cancelled, DetailRef { words: unless_empty(cancel_reason), ..plain }),
         FactKind::Reprioritized { priority, changed: true, .. } => {
             (Action::Reprioritized, DetailRef { priority: Some(*priority), ..plain })
         }

@@ -191,6 +191,9 @@ fn check_health(health: &CellHealth) -> Vec<CheckResult> {
         cause => CheckResult::new("pruning", Warning, format!("it has waited {waited:.0} s for the {cause}")),
     });
     results.extend(health.archive.as_ref().map(check_archive));
+    if !health.index_trouble.is_empty() {
+        results.push(CheckResult::new("index", Warning, &health.index_trouble));
+    }
     if health.recovering {
         let detail = "the journal was restored, and nothing is scheduled; see `muster recovery`";
         results.push(CheckResult::new("recovery", Failed, detail));

@@ -46,6 +46,7 @@ impl StatusArgs {
             "roles": health.map(|health| health.roles.iter().map(role_field).collect::<Map<_, _>>()),
             "recovering": health.map(|health| health.recovering),
             "notReadyBecause": health.map(|health| &health.replica_trouble).filter(|cause| !cause.is_empty()),
+            "indexTrouble": health.map(|health| &health.index_trouble).filter(|cause| !cause.is_empty()),
             "logClockAheadSeconds": health.map(|health| health.log_clock_ahead_seconds).filter(|by| by.abs() >= 1.0),
             "pruning": health.and_then(pruning_delay),
             "archive": health.and_then(|health| health.archive.as_ref()).map(archive_field),
