@@ -14,7 +14,7 @@ for workload in burst burst-armada burst-varied latency backlog idle replay proc
     "$binary" bench "$workload" --output json
     "$binary" bench "$workload" --output json --log "$kafka" --pids "$MUSTER_KAFKA_PID"
 done
-for workload in array chain window listing load-{jobs,nodes,queues,shapes,gang,watchers,cancel}; do
+for workload in audit-again history export array chain window listing load-{jobs,nodes,queues,shapes,gang,watchers,cancel}; do
     say "$workload"
     "$binary" bench "$workload" --output json
 done

@@ -131,6 +131,8 @@ def test_mistakes_have_their_exit_status_and_cause(up):
         "idle",
         "replay",
         "audit-again",
+        "history",
+        "export",
         "processes",
         "array",
         "chain",

@@ -12,8 +12,8 @@ use serde_json::{Map, Value as Json};
 
 use crate::benchmarks::load::LoadDimension;
 use crate::benchmarks::{
-    arrays, audit_again, backlog, burst, chain, failover, idle, kafka, kafka_latency, latency, listing, load,
-    processes, replay, rounds, soak, window,
+    arrays, audit_again, backlog, burst, chain, export, failover, history, idle, kafka, kafka_latency, latency,
+    listing, load, processes, replay, rounds, soak, window,
 };
 use crate::figures::{self, Figures};
 use crate::harness::jobs::JobMix;
@@ -50,6 +50,10 @@ pub enum Benchmark {
     Replay,
     /// A burst, an audit with a statement, a burst a hundredth as large, and the audit of what is new
     AuditAgain,
+    /// One job's history and one period's usage, in a journal of 1,000,000 jobs beside one of 10,000
+    History,
+    /// A burst, and then muster export of its runs, beside muster replay
+    Export,
     /// 10,000 jobs that run "true" on a local executor, beside xargs
     Processes,
     /// An array of 1,000,000 tasks: its acknowledgement beside one job's, and then its run
@@ -129,6 +133,8 @@ async fn run_once(benchmark: Benchmark, settings: &BenchSettings, config: &Confi
         Benchmark::Failover => failover::run(settings).await,
         Benchmark::Replay => replay::run(settings).await,
         Benchmark::AuditAgain => audit_again::run(settings).await,
+        Benchmark::History => history::run(settings).await,
+        Benchmark::Export => export::run(settings).await,
         Benchmark::Processes => processes::run(settings).await,
         Benchmark::Array => arrays::run(settings).await,
         Benchmark::Chain => chain::run(settings).await,
