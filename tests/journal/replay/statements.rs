@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use muster_audit::{AuditReport, AuditRequest, AuditResult, Check, Statement, audit_with};
+use muster_ingester::{REPEAT_WINDOW, chain, encode_record};
 use muster_log::{LogEntry, MemoryLog};
 use muster_proto::v1::record::Body;
 use muster_replay::{Error, Period, Until};
@@ -120,6 +121,35 @@ fn a_round_that_has_read_a_state_before_the_kept_one_is_still_decided_again() {
     world.write(round).unwrap();
     let report = audit_after(&world.entries, &statements, folder.path());
     assert_eq!((report.result(), report.rounds_decided, report.folded_since), (AuditResult::Passed, 1, 1));
+}
+
+/// Appends so many ticks, and folds them as one batch.
+fn add_ticks(world: &mut World, count: u64) {
+    let folded = world.entries.len();
+    let mut seen = world.state().progress.clone();
+    for position in seen.position + 1..=seen.position + count {
+        let bytes = encode_record(world.next_id(), &seen, "", Body::Tick(Default::default()));
+        let entry = LogEntry { position, time: world.clock, bytes };
+        seen.position = position;
+        seen.hash = chain::extend(&seen.hash, &entry);
+        world.entries.push(entry);
+    }
+    world.fold.apply(&world.entries[folded..]).unwrap();
+}
+
+#[test]
+fn a_journal_longer_than_the_look_ahead_has_its_oldest_read_checked_and_its_last_state_kept() {
+    let mut world = World::with("", &[node("n", 1, "")]);
+    add_ticks(&mut world, 5000);
+    world.submit("q", vec![cores(1, "N")]);
+    let decisions = world.decide();
+    let round = world.round_record(&decisions);
+    add_ticks(&mut world, REPEAT_WINDOW - 1);
+    world.write(round).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let report = audit_after(&world.entries, &[], folder.path());
+    assert_eq!((report.result(), report.rounds_decided), (AuditResult::Passed, 1));
+    assert!(report.kept_state.unwrap().position + 10 > world.entries.len() as u64);
 }
 
 #[tokio::test(flavor = "multi_thread")]
