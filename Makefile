@@ -57,6 +57,8 @@ lint-rest:
 	scripts/web.sh check
 	javac -Xlint:all -Werror -cp "$$(scripts/kafka.sh classpath)" -d target/java \
 		$(wildcard examples/kafka/*.java tests/support/*.java)
+	test -z "$$(gofmt -l tests/support/sumdb | tee /dev/stderr)"
+	cd tests/support/sumdb && go vet .
 	shellcheck .ci/run scripts/*.sh examples/kafka/*.sh crates/executor/src/local/mpi/*.sh \
 		tests/node/guest/init tests/node/guest/getent
 

@@ -134,6 +134,9 @@ if [[ ${1:-} == test ]]; then
     install_from_conda kubernetes-1.34.3 kubernetes kubernetes-{server,client}=1.34.3 etcd
     install_from_conda cargo-deny-0.19.0 cargo-deny cargo-deny=0.19.0
     install_promtool
+    # Go's own code for signed notes checks Muster's signed heads.
+    command -v go >/dev/null || install_packages golang-go
+    (cd tests/support/sumdb && go build -buildvcs=false -o ../../../target/sumdb .)
     [[ -n ${MUSTER_CHROMIUM:-} ]] || command -v chromium chromium-browser >/dev/null || install_packages chromium
     scripts/web.sh install
     scripts/kafka.sh fetch

@@ -80,6 +80,8 @@ spec:
           # For checkpoints: MUSTER_CHECKPOINTS=s3://BUCKET/FOLDER and the AWS_* variables. For jobs' secrets also
           # MUSTER_SECRETS=s3://BUCKET/OTHER and MUSTER_SECRETS_KEY=/etc/muster-auth/key, with that file in muster-auth.
           # For an archive also MUSTER_ARCHIVE=s3://BUCKET/ARCHIVE, and to keep Kafka small MUSTER_LOG_RETENTION=7d.
+          # For signed heads and evidence: MUSTER_SIGNING_KEY=/etc/muster-auth/signing.key, with that file in
+          # muster-auth too, and MUSTER_HEADS=s3://BUCKET/HEADS. `muster key generate signing.key` makes the key.
           envFrom:
             - secretRef: {name: muster-checkpoints, optional: true}
           ports:

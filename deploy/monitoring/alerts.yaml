@@ -116,6 +116,13 @@ groups:
         annotations:
           summary: "Queue {{ $labels.queue }} has waited for an hour with under half of its share of {{ $labels.pool }}."
           description: Others' jobs may not be preemptible, or its own may not fit. muster explain says which.
+      - alert: MusterNotSigning
+        expr: increase(muster_signing_failures_total[2m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} does not sign the journal's heads."
+          description: Its journal may contradict a head that was signed before. muster status has the cause.
       - alert: MusterCheckpointsFailing
         expr: increase(muster_checkpoint_failures_total[1h]) > 0
         labels: {severity: warning}

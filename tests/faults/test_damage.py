@@ -102,8 +102,8 @@ def test_a_journal_that_was_deleted_is_restored_from_a_state(tmp_path, log):
     with Server(tmp_path / "data", log) as server:
         ids = submit(server, command_job("true"), command_job("true"))
         events = server.history()
-        before = server.replay()
         server.stop()
+        before = server.replay()
 
         def delete():
             Topics(server).delete("journal") if log == "kafka" else shutil.rmtree(server.data / "log")

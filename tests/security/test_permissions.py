@@ -181,6 +181,7 @@ def table(job, run):
             "ListQuotas": ({}, VIEWERS),
             "ListConfigRevisions": ({}, VIEWERS),
         },
+        "muster.v1.Proof": {"GetEvidence": ({"jobId": job}, READERS)},
         "muster.v1.Query": {
             "ListJobs": ({}, WATCHERS, job),
             "CountJobs": ({}, WATCHERS, "total"),

@@ -107,6 +107,7 @@ def test_each_alert_fires_on_its_trouble_and_not_without(tmp_path):
         "muster_retries_total{}": ("0+1x70", "0+60x70"),
         "muster_archive_failing{}": ("0x68 1 0", "1x70"),
         "muster_archive_behind_seconds{}": ("50x70", "0+60x70"),
+        "muster_signing_failures_total{}": ("2x70", "0+12x70"),
         "muster_checkpoint_failures_total{}": ("0x70", "0+1x70"),
     }
     inputs = [

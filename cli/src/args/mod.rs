@@ -5,6 +5,7 @@
 //! [`PastSourceArgs`].
 
 mod connection;
+mod heads;
 pub mod moment;
 mod past;
 mod past_source;
@@ -12,6 +13,7 @@ mod storage;
 pub mod values;
 
 pub use connection::{ConnectionArgs, DEFAULT_ADDRESS};
+pub use heads::{read_heads, read_public_keys};
 pub use muster_model::queue::DEFAULT_NAME as DEFAULT_QUEUE;
 pub use past::{AtArgs, PeriodArgs};
 pub use past_source::PastSourceArgs;

@@ -8,7 +8,7 @@ use muster_client::v1::{
     ExportRequest, ExportedJobs, ExportedRuns, GetHistoryRequest, GetUsageRequest, HistoryPage, UsageReport,
 };
 use muster_index::{Error, Index, IndexView};
-use muster_log::AccessMode;
+use muster_log::{AccessMode, Log};
 use muster_query::history::history;
 use muster_query::past::{Viewer, export_jobs, export_runs, usage};
 use muster_replay::Until;
@@ -36,24 +36,26 @@ impl PastSourceArgs {
         self.is_journal_named.0 || !connection.names_server() && self.storage.data.is_dir()
     }
 
+    pub fn names_journal(&self) -> bool {
+        self.is_journal_named.0
+    }
+
     /// Nothing up to `start` will be asked about, so an index that has to be built may begin at a checkpoint before it.
     pub async fn open(&self, connection: &ConnectionArgs, start: Option<Until>) -> Result<PastSource> {
         if !self.reads_journal(connection) {
             return Ok(PastSource::Server(connection.connect().await?));
         }
-        let log = self.storage.open_log(AccessMode::Read)?;
+        Ok(PastSource::Journal(self.open_index(&*self.storage.open_log(AccessMode::Read)?, start)?))
+    }
+
+    /// Returns an index of the journal in `log`. Without `start`, it has the journal's whole Merkle tree.
+    pub fn open_index(&self, log: &dyn Log, start: Option<Until>) -> Result<Index> {
         let checkpoints = self.checkpoints.open()?.filter(|_| start.is_some());
         let directory = self.storage.data.join(muster_index::DIRECTORY_NAME);
         let mut progress = ProgressDisplay::new("records indexed");
         let on_progress = |done, total| progress.set(done, total);
         let start = start.unwrap_or(Until::End);
-        Ok(PastSource::Journal(muster_index::open_or_build(
-            &directory,
-            &*log,
-            checkpoints.as_ref(),
-            start,
-            on_progress,
-        )?))
+        Ok(muster_index::open_or_build(&directory, log, checkpoints.as_ref(), start, on_progress)?)
     }
 }
 

@@ -78,6 +78,8 @@ pub enum MusterCommand {
     Replay(journal::ReplayArgs),
     Audit(journal::AuditArgs),
     #[command(subcommand)]
+    Evidence(journal::EvidenceCommand),
+    #[command(subcommand)]
     Key(journal::KeyCommand),
     History(journal::HistoryArgs),
     Usage(journal::UsageArgs),
@@ -159,7 +161,8 @@ impl MusterCommand {
             Self::Recovery(args) => args.run(connection, printer).await,
             Self::Log(command) => command.run(printer),
             Self::Replay(args) => args.run(printer),
-            Self::Audit(args) => args.run(printer),
+            Self::Audit(args) => args.run(printer).await,
+            Self::Evidence(command) => command.run(connection, printer).await,
             Self::Key(command) => command.run(printer),
             Self::History(args) => args.run(connection, printer).await,
             Self::Usage(args) => args.run(connection, printer).await,

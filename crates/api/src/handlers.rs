@@ -21,7 +21,7 @@ use crate::call::{AccessControl, RecordWriter, StateReader};
 use crate::kubernetes::KubernetesHandler;
 use crate::muster::{
     AgentHandler, CellHandler, CommandsHandler, HistoryHandler, InsightHandler, JobSetsHandler, NamedJobsHandler,
-    ObjectsHandler, QueryHandler,
+    ObjectsHandler, ProofHandler, QueryHandler,
 };
 use crate::objects::{ObjectReader, ObjectWriter, SecretStore};
 use crate::state::ApiState;
@@ -78,6 +78,7 @@ impl HandlerFactory {
             "muster.v1.JobSets" => serve!(v1::job_sets_server::JobSetsServer, self.job_sets()),
             "muster.v1.Jobs" => serve!(v1::jobs_server::JobsServer, self.named_jobs()),
             "muster.v1.Objects" => serve!(v1::objects_server::ObjectsServer, self.objects()),
+            "muster.v1.Proof" => serve!(v1::proof_server::ProofServer, self.proof()),
             "muster.v1.Query" => serve!(v1::query_server::QueryServer, self.query()),
             _ => no_such_service().into_http(),
         }
@@ -162,6 +163,7 @@ impl HandlerFactory {
             rewinder: self.state.rewinder.clone(),
             health: self.state.health.clone(),
             replica_levels: self.state.replica_levels.clone(),
+            signer: self.state.signer.clone(),
         }
     }
 
@@ -204,6 +206,10 @@ impl HandlerFactory {
             streams: self.state.streams.clone(),
             shutdown: self.state.shutdown.clone(),
         }
+    }
+
+    fn proof(&self) -> ProofHandler {
+        ProofHandler { history: self.history(), signer: self.state.signer.clone() }
     }
 
     fn query(&self) -> QueryHandler {

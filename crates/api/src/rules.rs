@@ -170,6 +170,9 @@ const SERVICES: &[(&str, MethodRows)] = &[
         ("ListQuotas", Global(ViewCluster), Any),
         ("ListConfigRevisions", Global(ViewCluster), Any),
     ]),
+    ("muster.v1.Proof", &[
+        ("GetEvidence", InMethod, Present),
+    ]),
     ("muster.v1.Query", &[
         ("ListJobs", InMethod, Any),
         ("CountJobs", InMethod, Any),

@@ -7,6 +7,7 @@ use muster_auth::Authenticator;
 use muster_executor_api::{Dispatcher, OutputRouter};
 use muster_index::LiveIndex;
 use muster_ingester::{Error, Journal};
+use muster_proof::HeadSigner;
 use muster_replay::PastStates;
 use muster_secrets::Vault;
 use tokio::sync::watch;
@@ -40,6 +41,8 @@ pub struct ApiDependencies {
     pub health: Arc<dyn HealthSource>,
     /// Holds the values of secrets. `None` if this replica keeps no secrets.
     pub vault: Option<Arc<Vault>>,
+    /// Signs heads for evidence. `None` if this replica has no key.
+    pub signer: Option<Arc<HeadSigner>>,
     pub shutdown: CancellationToken,
 }
 
@@ -60,6 +63,7 @@ pub struct ApiState {
     pub(crate) health: Arc<dyn HealthSource>,
     pub(crate) readiness: Arc<ReadinessCheck>,
     pub(crate) vault: Option<Arc<Vault>>,
+    pub(crate) signer: Option<Arc<HeadSigner>>,
     /// Signals the long-lived calls whenever somebody's permissions may have changed.
     pub(crate) permission_changes: watch::Sender<()>,
     pub(crate) shutdown: CancellationToken,
@@ -85,6 +89,7 @@ impl ApiState {
             readiness: Arc::new(ReadinessCheck::new(dependencies.health.clone(), shutdown.clone())),
             health: dependencies.health,
             vault: dependencies.vault,
+            signer: dependencies.signer,
             permission_changes: watch::Sender::default(),
             shutdown,
         }

@@ -103,7 +103,7 @@ fn audit_from(
                 }
                 show_progress(plan.folded.load(Ordering::Relaxed), plan.last - setup.origin);
             }
-            merged = merger.add(span, early.remove(&span.start).expect("it has just come"));
+            merged = merger.add(plan, span, early.remove(&span.start).expect("it has just come"));
             if !matches!(merged, Ok(true)) {
                 break;
             }
@@ -112,5 +112,5 @@ fn audit_from(
         merged
     });
     merged?;
-    merger.finish()
+    merger.finish(plan)
 }

@@ -28,6 +28,7 @@ mod auditor;
 mod capacity;
 mod chain_check;
 mod decisions;
+mod heads;
 mod invariants;
 mod kept_state;
 mod limits;
@@ -48,6 +49,7 @@ mod sums;
 mod user_holds;
 
 pub use auditor::{audit, audit_with};
+pub use heads::HeadRequest;
 pub use kept_state::KeptState;
 pub use plan::AuditRequest;
 pub use report::{Anchor, AuditReport, AuditResult, Check, Difference, format_anchor, parse_anchor};

@@ -30,6 +30,9 @@ pub struct SpanMerger {
 impl SpanMerger {
     /// `origin` describes the state from which the first span starts.
     pub fn new(plan: &AuditPlan, origin: &Progress) -> Self {
+        if let Some(heads) = &plan.heads {
+            heads.begin(origin);
+        }
         let predecessor = plan.predecessor;
         let earlier_skipped = predecessor.iter().flat_map(|statement| &statement.skipped);
         let report = AuditReport {
@@ -50,6 +53,7 @@ impl SpanMerger {
             checkpoints_passed_over: Vec::new(),
             kept_state: None,
             extensions: BTreeMap::new(),
+            heads: None,
             difference: None,
         };
         let mut merger = Self {
@@ -72,7 +76,7 @@ impl SpanMerger {
     }
 
     /// Takes in the next span. Returns whether later spans can still change the result.
-    pub fn add(&mut self, span: Span, mut findings: SpanFindings) -> Result<bool, Error> {
+    pub fn add(&mut self, plan: &AuditPlan, span: Span, mut findings: SpanFindings) -> Result<bool, Error> {
         if let Some((reached, found)) = self.end_digest.zip(findings.start_digest)
             && reached != found
         {
@@ -93,6 +97,9 @@ impl SpanMerger {
             return Ok(false);
         }
 
+        if let Some(heads) = &plan.heads {
+            heads.absorb(findings.leaves);
+        }
         let report = &mut self.report;
         let DecisionCounts { rounds, others, earlier, on_trust } = findings.counts;
         report.rounds_decided += rounds;
@@ -125,7 +132,7 @@ impl SpanMerger {
     }
 
     /// Returns `None` if a decision has read a state from before the first span.
-    pub fn finish(self) -> Result<Option<AuditReport>, Error> {
+    pub fn finish(self, plan: &AuditPlan) -> Result<Option<AuditReport>, Error> {
         if self.needs_earlier_state {
             return Ok(None);
         }
@@ -133,6 +140,9 @@ impl SpanMerger {
         report.sealed_through = report.sealed_through.min(report.head.0);
         report.skipped_rounds.extend(self.skipped.into_groups());
         report.difference = self.difference.map(|found| found.difference);
+        if let Some(heads) = plan.heads.as_ref().filter(|_| report.difference.is_none()) {
+            heads.finish(plan.log, plan.journal_end, &mut report)?;
+        }
         report.kept_state =
             self.saved_state.filter(|_| report.difference.is_none()).map(SavedState::keep).transpose()?;
         Ok(Some(report))

@@ -7,9 +7,11 @@ use muster_ingester::chain::{self, Hash};
 use muster_ingester::{Checkpoint, Progress};
 use muster_log::Log;
 use muster_model::{Position, require};
+use muster_proof::TreeOrigin;
 use muster_replay::{CheckpointStore, Error, Period, Until};
 use muster_scheduler::POLICY_VERSION;
 
+use crate::heads::{HeadCheck, HeadRequest};
 use crate::kept_state::KeptState;
 use crate::period;
 use crate::report::{Anchor, AuditResult};
@@ -29,6 +31,8 @@ pub struct AuditRequest<'a> {
     pub is_whole: bool,
     /// The folder that has the state which an earlier audit kept, and in which this audit keeps its own.
     pub state_folder: Option<&'a Path>,
+    /// Without this, the cell's signed heads are not checked.
+    pub heads: Option<HeadRequest<'a>>,
 }
 
 impl Default for AuditRequest<'_> {
@@ -40,6 +44,7 @@ impl Default for AuditRequest<'_> {
             statements: &[],
             is_whole: false,
             state_folder: None,
+            heads: None,
         }
     }
 }
@@ -85,6 +90,7 @@ pub struct AuditPlan<'a> {
     statements: Vec<&'a Statement>,
     /// The statement that covers the period up to `first`.
     pub predecessor: Option<&'a Statement>,
+    pub(crate) heads: Option<HeadCheck<'a>>,
     /// How many records the spans have folded between them.
     pub folded: AtomicU64,
     /// This is set once the result is known, so that the remaining spans give up.
@@ -125,6 +131,9 @@ impl<'a> AuditPlan<'a> {
             anchors,
             statements,
             predecessor,
+            heads: request
+                .heads
+                .map(|heads| HeadCheck::new(heads, TreeOrigin::new(&identity, base.position), predecessor)),
             folded: AtomicU64::new(0),
             is_settled: AtomicBool::new(false),
         })
@@ -133,7 +142,7 @@ impl<'a> AuditPlan<'a> {
     /// The state that the predecessor has kept, if nothing that this audit needs lies before it or is missing from it.
     pub fn usable_kept_state(&self) -> Option<KeptState> {
         let predecessor = self.predecessor?;
-        let kept = predecessor.kept_state?;
+        let kept = predecessor.kept_state.filter(|_| self.heads.as_ref().is_none_or(HeadCheck::can_resume))?;
         // A hash can be checked only by reading up to it, and a statement counts only once its head has been.
         let completes = |statement: &Statement| predecessor.skipped.iter().any(|group| statement.completes(group));
         let has_earlier_anchor = self.request.anchors.iter().any(|&(position, _)| position < kept.position)

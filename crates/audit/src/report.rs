@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 
 use muster_ingester::chain;
 use muster_model::{JobId, Position, Time};
+use muster_proof::HeadReport;
 
 use crate::kept_state::KeptState;
 use crate::skipped::SkippedRounds;
@@ -64,6 +65,8 @@ pub struct AuditReport {
     pub kept_state: Option<KeptState>,
     /// Further lines for the statement, by their first word.
     pub extensions: BTreeMap<String, String>,
+    /// What the cell's signed heads say, if they were to be checked and the audit came that far.
+    pub heads: Option<HeadReport>,
     /// The first thing that was found wrong.
     pub difference: Option<Difference>,
 }
@@ -79,6 +82,15 @@ pub(crate) struct DecisionCounts {
 
 impl AuditReport {
     pub fn result(&self) -> AuditResult {
+        let has_doubts = self.heads.as_ref().is_some_and(|heads| !heads.doubts.is_empty());
+        match self.result_for_records() {
+            AuditResult::Passed if has_doubts => AuditResult::Incomplete,
+            result => result,
+        }
+    }
+
+    /// Leaves out what the heads could not settle. A statement then says nothing of heads, as if no key had been given.
+    pub(crate) fn result_for_records(&self) -> AuditResult {
         if self.difference.is_some() {
             AuditResult::Failed
         } else if self.skipped_rounds.is_empty() {
@@ -96,7 +108,7 @@ pub enum AuditResult {
     Passed,
     /// A difference was found.
     Failed,
-    /// No difference was found, but some decisions could not be made again.
+    /// No difference was found, but some decisions could not be made again, or the signed heads leave a doubt.
     Incomplete,
 }
 
@@ -127,6 +139,8 @@ pub enum Check {
     Invariant,
     /// A checkpoint must hold the state that the records before it lead to.
     Checkpoint,
+    /// The cell's signed heads must vouch for the journal, and none may contradict it.
+    Head,
 }
 
 /// Something that is wrong with a journal.

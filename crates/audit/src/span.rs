@@ -49,6 +49,9 @@ fn run_stages(
     if !setup.has_reader_tables {
         replayer.fold_mut().omit_reader_tables();
     }
+    if plan.heads.is_some() {
+        replayer.keep_effects();
+    }
     replayer.read_ahead(plan.last);
     let mut lookahead = Lookahead::new(plan, span, &replayer.state().progress)?;
     let state = replayer.state().clone();

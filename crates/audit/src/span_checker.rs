@@ -10,6 +10,7 @@ use muster_ingester::chain::Hash;
 use muster_ingester::{Progress, Snapshot};
 use muster_model::Position;
 use muster_model::change::Change;
+use muster_proof::SpanLeaves;
 use muster_proto::v1::record::Body;
 use muster_proto::v1::{Record, Round};
 use muster_replay::{Error, ReplayedBatch};
@@ -48,6 +49,8 @@ pub struct SpanFindings {
     pub skipped: SkipList,
     pub release_by_epoch: BTreeMap<Position, String>,
     pub saved_state: Option<SavedState>,
+    /// What the check of the heads has yet to be given.
+    pub leaves: SpanLeaves,
     /// Whether a decision has read a state from before the one at which the audit has started.
     pub needs_earlier_state: bool,
     pub difference: Option<OrderedDifference>,
@@ -126,6 +129,13 @@ impl<'a> SpanChecker<'a> {
         let position = self.state.progress.position;
         if self.span.holds(position) {
             self.plan.folded.fetch_add(batch.entries.len() as u64, Ordering::Relaxed);
+        }
+        if let Some(heads) = self.plan.heads.as_ref().filter(|_| self.span.holds(position)) {
+            batch.folded.effects.iter().for_each(|effects| self.findings.leaves.push(effects));
+            // The first span need not wait for its turn, and without checkpoints it is the whole journal.
+            if self.span.is_first {
+                heads.absorb(std::mem::take(&mut self.findings.leaves));
+            }
         }
         if let Some(difference) = self.check_batch(batch)? {
             self.findings.difference = Some(OrderedDifference { sound_through: difference.first - 1, difference });

@@ -49,7 +49,7 @@ impl Statement {
             head: report.head,
             release: env!("CARGO_PKG_VERSION").into(),
             policy_version: POLICY_VERSION,
-            result: report.result(),
+            result: report.result_for_records(),
             decided: report.rounds_decided + report.others_decided + report.decided_earlier,
             taken_on_trust: report.taken_on_trust,
             skipped: report.skipped_rounds.clone(),

@@ -1,7 +1,7 @@
 //! Keys in files.
 //!
-//! A private key's file has the key on one line, and then each of its handovers on a line, as a JSON string. Empty lines
-//! and comments are passed over.
+//! A private key's file has the key on one line, and then each of its handovers on a line, as a JSON string. Empty
+//! lines and comments are passed over.
 
 use std::fmt::Display;
 use std::fs::{self, File};

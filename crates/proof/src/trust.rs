@@ -1,4 +1,4 @@
-//! Whose notes a reader accepts: those of the keys that they were given, and of the keys to which those have handed over.
+//! Whose notes a reader accepts: those of the keys that they were given, and of those keys' successors.
 //!
 //! Trust runs only from an old key to a newer one. So whoever has the newest public key is safe from a thief of any
 //! earlier private key.

@@ -26,6 +26,8 @@ pub enum Error {
     SignInRequired,
     #[error(transparent)]
     Secrets(#[from] muster_secrets::Error),
+    #[error(transparent)]
+    Signing(#[from] muster_proof::Error),
     /// A flag, or a file that a flag names, cannot be used.
     #[error(transparent)]
     Settings(#[from] Invalid),

@@ -24,6 +24,7 @@ mod prometheus;
 mod role;
 mod secrets;
 mod settings;
+mod signing;
 mod storage;
 mod tasks;
 
@@ -39,6 +40,7 @@ use muster_control::quota_statuses;
 use muster_executor_api::{Dispatcher, OutputRouter};
 use muster_index::LiveIndex;
 use muster_ingester::Journal;
+use muster_proof::HeadSigner;
 use muster_replay::{CheckpointStore, PastStates};
 use tokio_util::sync::CancellationToken;
 
@@ -54,6 +56,7 @@ use crate::listeners::Listeners;
 pub use crate::options::{LogLevelSetter, ServerOptions};
 pub use crate::role::ReplicaRole;
 use crate::settings::{ConditionWriter, sign_in};
+pub use crate::signing::SigningPlan;
 use crate::tasks::ReplicaTasks;
 
 /// A replica that has reached the end of the journal and is serving. Dropping it stops it.
@@ -65,6 +68,8 @@ pub struct Server {
     /// The addresses that it listens on, with the main one first.
     addresses: Vec<SocketAddr>,
     own_executor_address: SocketAddr,
+    /// This is `None` if the replica has no key to sign heads with.
+    signer: Option<Arc<HeadSigner>>,
 }
 
 impl Server {
@@ -86,6 +91,7 @@ impl Server {
         let archiving = options.archive.clone().map(|plan| Archiving::new(plan, journal.clone(), shutdown.clone()));
         let mut server = Self {
             archiving: archiving.transpose()?.map(Arc::new),
+            signer: signing::open(&options, &journal, &index)?,
             tasks: ReplicaTasks::new(journal.clone(), shutdown),
             journal,
             authenticator: listeners.authenticator.clone(),
@@ -114,7 +120,7 @@ impl Server {
     ) -> Result<(), Error> {
         let address = options.advertised_address(self.address());
         let kafka = options.kafka_cluster();
-        let Self { tasks, journal, authenticator, .. } = self;
+        let Self { tasks, journal, authenticator, signer, .. } = self;
 
         // Reach the end of the journal. A recovery must come before anything else that this replica writes.
         bootstrap::prepare_topics(kafka.clone(), options.config.clone(), options.roles.clone()).await?;
@@ -166,6 +172,7 @@ impl Server {
             replica_levels: Box::new(move || level_survey.clone().run().boxed()),
             health: monitor.clone(),
             vault,
+            signer: signer.clone(),
             shutdown: tasks.shutdown(),
         }));
 
@@ -203,6 +210,11 @@ impl Server {
             tasks.spawn(api.clone().follow_permissions(authenticator.clone()));
         }
 
+        // Start signing the journal's heads.
+        if let Some(signer) = signer {
+            tasks.spawn_background(signing::sign_regularly(signer.clone(), options.signing.interval));
+        }
+
         // Accept calls.
         tasks.spawn(listeners.serve(api, tasks.shutdown()));
         Ok(())
@@ -231,6 +243,11 @@ impl Server {
             () = stop => Ok(()),
             Some(outcome) = self.tasks.first_to_end() => outcome,
         };
+        if let Some(signer) = self.signer.as_ref().filter(|_| outcome.is_ok()) {
+            // The parts that write stop first, so that the last head covers all that they wrote.
+            self.tasks.shutdown().cancel();
+            signing::sign_before_stopping(signer).await;
+        }
         let stopped = outcome.and(self.tasks.stop().await);
         if let Some(archiving) = self.archiving.take().filter(|_| stopped.is_ok()) {
             archiving.finish().await;

@@ -15,7 +15,7 @@ use muster_proto::Dialect;
 use muster_proto::v1::Config;
 use muster_proto::v1::claim::Duty;
 
-use crate::{ArchivePlan, CheckpointPlan, ReplicaRole};
+use crate::{ArchivePlan, CheckpointPlan, ReplicaRole, SigningPlan};
 
 /// Changes which diagnostic messages the process logs.
 pub type LogLevelSetter = Arc<dyn Fn(&str) + Send + Sync>;
@@ -41,6 +41,7 @@ pub struct ServerOptions {
     pub roles: Vec<ReplicaRole>,
     pub checkpoints: Option<CheckpointPlan>,
     pub archive: Option<ArchivePlan>,
+    pub signing: SigningPlan,
     /// How long a leader may be silent before this replica takes over.
     pub leader_timeout: Duration,
     /// Whether to listen beyond loopback, although callers need not sign in.
@@ -81,6 +82,7 @@ impl ServerOptions {
             roles: ReplicaRole::ALL.into(),
             checkpoints: None,
             archive: None,
+            signing: SigningPlan::default(),
             leader_timeout: Duration::from_secs(1),
             allow_unauthenticated: false,
             dialect: Dialect::default(),
@@ -106,6 +108,11 @@ impl ServerOptions {
 
     pub(crate) fn is_on_kafka(&self) -> bool {
         self.log != LogLocation::Embedded
+    }
+
+    /// Whether this is the cell's only server, which can keep its keys in its own data directory.
+    pub(crate) fn stands_alone(&self) -> bool {
+        !self.is_on_kafka() || self.has_own_executor
     }
 
     /// Returns how to reach Kafka, or `None` on the embedded log.

@@ -18,8 +18,7 @@ const ROUNDS_BETWEEN_IDLE_SWEEPS: u64 = 60;
 /// Opens the vault. A server that stands alone needs no flags, and uses its data directory. Replicas on Kafka have no
 /// vault until they are given one that they all share.
 pub fn open_vault(options: &ServerOptions) -> Result<Option<Arc<Vault>>, Error> {
-    let stands_alone = !options.is_on_kafka() || options.has_own_executor;
-    if !stands_alone {
+    if !options.stands_alone() {
         match (&options.secrets, &options.secrets_key) {
             (Some(_), Some(_)) => {}
             (None, None) => return Ok(None),

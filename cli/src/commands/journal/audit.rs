@@ -7,7 +7,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use muster_audit::{
-    Anchor, AuditReport, AuditRequest, AuditResult, SkipReason, SkippedRounds, audit_with, format_anchor,
+    Anchor, AuditReport, AuditRequest, AuditResult, HeadRequest, SkipReason, SkippedRounds, audit_with, format_anchor,
 };
 use muster_client::printable;
 use muster_ingester::chain::to_hex;
@@ -16,7 +16,7 @@ use muster_scheduler::POLICY_VERSION;
 use serde_json::{Value as Json, json};
 
 use super::audit_statements::{EarlierAudits, StatementArgs};
-use crate::args::{CheckpointArgs, PeriodArgs, StorageArgs};
+use crate::args::{CheckpointArgs, PeriodArgs, StorageArgs, read_heads, read_public_keys};
 use crate::output::{Printer, ProgressDisplay, print_note};
 
 /// Check that the journal is unaltered, and that every decision in it follows from the policy.
@@ -38,6 +38,16 @@ pub struct AuditArgs {
     period: PeriodArgs,
     #[command(flatten)]
     statements: StatementArgs,
+    /// The cell's public key, as `muster status` shows it, or a file with it. The flag may be repeated.
+    ///
+    /// The audit then checks the cell's signed heads, and so finds a journal that was rewritten, cut short or replaced.
+    #[arg(long = "key", value_name = "PUBLIC")]
+    keys: Vec<String>,
+    /// Where the cell keeps its signed heads: a directory, or `s3://BUCKET/FOLDER`.
+    ///
+    /// The default is the folder `heads` in --data.
+    #[arg(long, requires = "keys", value_name = "DIR|URL")]
+    heads: Option<String>,
     /// The head that an earlier audit printed, which the journal must still have.
     ///
     /// This catches a journal that was cut short or wholly rewritten.
@@ -49,7 +59,11 @@ pub struct AuditArgs {
 }
 
 impl AuditArgs {
-    pub fn run(self, printer: Printer) -> Result<()> {
+    pub async fn run(self, printer: Printer) -> Result<()> {
+        let keys = read_public_keys(&self.keys)?;
+        // The heads are read first, so that a running server's newest one does not lie beyond the log that is opened.
+        let stored =
+            if keys.is_empty() { None } else { Some(read_heads(self.heads.as_deref(), &self.storage.data).await?) };
         let log = self.storage.open_log(AccessMode::Read)?;
         let checkpoints = self.checkpoints.open()?;
         let EarlierAudits { statements, is_whole, output } = self.statements.open()?;
@@ -59,6 +73,7 @@ impl AuditArgs {
             checkpoints: checkpoints.as_ref(),
             statements: &statements,
             is_whole,
+            heads: stored.as_ref().map(|stored| HeadRequest { keys: &keys, stored }),
             state_folder: output.as_ref().map(|output| &*output.state_folder),
         };
         let mut progress = ProgressDisplay::new("records audited");
@@ -90,7 +105,7 @@ impl AuditArgs {
             bail!("{difference}");
         }
         let (head_position, _) = report.head;
-        if written?.is_none() && report.sealed_through < head_position {
+        if written?.is_none() && report.sealed_through < head_position && report.heads.is_none() {
             print_note(format_args!(
                 "No later record seals what follows position {}. \
                  Keep the head elsewhere, and give it to the next audit with --expect.",
@@ -115,7 +130,7 @@ impl IncompleteAudit {
 
 impl fmt::Display for IncompleteAudit {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.write_str("the audit is incomplete, since some decisions were not made again")
+        formatter.write_str("the audit is incomplete, since it could not check everything")
     }
 }
 
@@ -145,6 +160,12 @@ fn summarise(report: &AuditReport) -> Result<Json> {
         "roundsNotDecidedAgain": report.skipped_rounds.iter().map(|skipped| skipped.rounds).sum::<u64>(),
         "notDecidedAgain": report.skipped_rounds.iter().map(skipped_rounds_json).collect::<Vec<_>>(),
     });
+    if let Some(heads) = report.heads.as_ref().filter(|heads| heads.heads_checked > 0) {
+        summary["signedThrough"] = heads.signed_through.into();
+        summary["signedUntil"] = heads.signed_until.to_exact_text().into();
+        summary["unsignedRecords"] = head_position.saturating_sub(heads.signed_through).into();
+        summary["headsChecked"] = heads.heads_checked.into();
+    }
     if report.checked_since > *report.span.start() {
         summary["checkedSince"] = report.checked_since.into();
         summary["readSince"] = report.folded_since.into();
@@ -185,6 +206,15 @@ fn skipped_rounds_json(skipped: &SkippedRounds) -> Json {
 
 /// Says what the audit could not check.
 fn print_gaps(report: &AuditReport) {
+    if let Some(heads) = report.heads.as_ref().filter(|heads| heads.fault.is_none()) {
+        heads.doubts.iter().for_each(|doubt| print_note(printable(doubt)));
+        if heads.signed_through < report.head.0 {
+            print_note(format_args!(
+                "No signed head covers what follows position {}. A server signs at intervals, and at a clean stop.",
+                heads.signed_through
+            ));
+        }
+    }
     for skipped in &report.skipped_rounds {
         print_note(describe_skipped_rounds(skipped));
     }

@@ -164,9 +164,12 @@ fn to_csv_cell(value: Json) -> String {
     }
 }
 
+pub(super) fn line_to_json(line: &HistoryLine) -> Json {
+    FIELDS.into_iter().zip(field_values(line)).filter(|(_, value)| !value.is_null()).collect()
+}
+
 fn to_json_text(line: &HistoryLine) -> String {
-    let fields = FIELDS.into_iter().zip(field_values(line)).filter(|(_, value)| !value.is_null());
-    Json::from_iter(fields).to_string()
+    line_to_json(line).to_string()
 }
 
 /// Returns a line such as `8  TIME  scheduler: leased JOB on gpu-1`.

@@ -6,6 +6,7 @@
 
 mod audit;
 mod audit_statements;
+mod evidence;
 mod export;
 mod export_columns;
 mod history;
@@ -15,6 +16,7 @@ mod replay;
 mod usage;
 
 pub use audit::{AuditArgs, IncompleteAudit};
+pub use evidence::EvidenceCommand;
 pub use export::ExportArgs;
 pub use history::HistoryArgs;
 pub use key::KeyCommand;

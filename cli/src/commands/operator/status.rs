@@ -42,6 +42,8 @@ impl StatusArgs {
             "level": status.level.max(1),
             "newestLevel": status.newest_level.max(1),
             "release": Some(status.release).filter(|release| !release.is_empty()),
+            "publicKey": Some(status.public_key).filter(|key| !key.is_empty()),
+            "notSigningBecause": Some(status.signing_trouble).filter(|cause| !cause.is_empty()),
             "leaders": status.leaders.into_iter().map(leader_field).collect::<Map<_, _>>(),
             "roles": health.map(|health| health.roles.iter().map(role_field).collect::<Map<_, _>>()),
             "recovering": health.map(|health| health.recovering),

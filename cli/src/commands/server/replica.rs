@@ -68,6 +68,8 @@ pub struct ReplicaArgs {
     config: Option<PathBuf>,
     #[command(flatten)]
     access: AccessArgs,
+    #[command(flatten)]
+    signing: SigningArgs,
 }
 
 impl ReplicaArgs {
@@ -94,8 +96,31 @@ impl ReplicaArgs {
         options.set_log_level = Some(Arc::new(logging::set_level));
         options.replica_ca.clone_from(&connection.ca_cert);
         self.access.apply_to(&mut options);
+        options.signing.key_file = self.signing.signing_key;
+        options.signing.heads = self.signing.heads;
+        options.signing.interval = self.signing.head_interval;
         Ok(options)
     }
+}
+
+/// The flags for signing the journal's heads.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Signed heads")]
+struct SigningArgs {
+    /// The private key with which heads and evidence are signed.
+    ///
+    /// `muster key generate` makes one. A lone server makes one in --data by default. Replicas on Kafka need the same
+    /// one, and sign nothing without it.
+    #[arg(long, env = "MUSTER_SIGNING_KEY", value_name = "FILE")]
+    signing_key: Option<PathBuf>,
+    /// Where signed heads are kept outside the log: a directory, or `s3://BUCKET/FOLDER`.
+    ///
+    /// Choose a place that the log's writers cannot change. The default is the folder `heads` in --data.
+    #[arg(long, env = "MUSTER_HEADS", value_name = "DIR|URL")]
+    heads: Option<String>,
+    /// Sign a head this often, if the journal has grown.
+    #[arg(long, default_value = "1m", value_parser = parse_duration, value_name = "DURATION")]
+    head_interval: Duration,
 }
 
 /// The flags for sign-in, secrets and TLS.

@@ -19,6 +19,7 @@ const COUNTERS: &[(&str, &str)] = &[
     ("muster_placements_total", "Leases that this replica's scheduler decided"),
     ("muster_records_refused_total", "Records that the fold refused"),
     ("muster_retries_total", "Runs that failed or were returned to this replica, and whose jobs run again"),
+    ("muster_signing_failures_total", "Attempts of this replica to sign a head that failed"),
 ];
 
 /// A counter with one label, all of whose values are known.
@@ -75,6 +76,7 @@ const GAUGES: &[(&str, &str)] = &[
     ("muster_jobs", "Jobs that have not been pruned"),
     ("muster_index_position", "The last record that this replica's index of the past has"),
     ("muster_journal_position", "The last record that this replica has folded"),
+    ("muster_signed_position", "The last head that this replica signed"),
 ];
 
 /// Gives each metric its help text, and starts it at zero, since a rate misses the first step of a series that appears

@@ -8,6 +8,7 @@ use muster_auth::Caller;
 use muster_ingester::{Error, NEWEST_LEVEL, Snapshot, chain};
 use muster_model::job::JobState;
 use muster_model::{RecordId, Time};
+use muster_proof::HeadSigner;
 use muster_proto::v1::cell_server::Cell;
 use muster_proto::v1::claim::Duty;
 use muster_proto::v1::record::Body;
@@ -34,11 +35,17 @@ pub struct CellHandler {
     pub rewinder: Arc<Rewinder>,
     pub health: Arc<dyn HealthSource>,
     pub replica_levels: Arc<ReplicaLevelSource>,
+    pub signer: Option<Arc<HeadSigner>>,
 }
 
 /// The digest is a hash of the whole state, by which replicas can be compared. It is costly, and so is made only on
 /// request.
-fn cell_status(state: &Snapshot, with_digest: bool, health: Option<CellHealth>) -> Result<CellStatus, Error> {
+fn cell_status(
+    state: &Snapshot,
+    with_digest: bool,
+    health: Option<CellHealth>,
+    signer: Option<&HeadSigner>,
+) -> Result<CellStatus, Error> {
     let progress = &state.progress;
     let lead = |duty: Duty| {
         let lead = Some(progress.leadership(duty)).filter(|lead| lead.epoch > 0)?;
@@ -58,7 +65,8 @@ fn cell_status(state: &Snapshot, with_digest: bool, health: Option<CellHealth>) 
         newest_level: NEWEST_LEVEL,
         release: env!("CARGO_PKG_VERSION").into(),
         health,
-        ..CellStatus::default()
+        public_key: signer.and_then(|signer| signer.public_key().ok()).map(|key| key.to_string()).unwrap_or_default(),
+        signing_trouble: signer.and_then(HeadSigner::trouble).unwrap_or_default(),
     })
 }
 
@@ -76,9 +84,10 @@ impl Cell for CellHandler {
         let with_digest = request.get_ref().digest;
         // Health is known only for the present.
         let health_source = (!self.reader.is_about_the_past()).then(|| self.health.clone());
+        let signer = self.signer.clone();
         let read = move |state: &Snapshot| {
             let health = health_source.map(|source| source.cell_health(state)).transpose()?;
-            cell_status(state, with_digest, health)
+            cell_status(state, with_digest, health, signer.as_deref())
         };
         reply(self.reader.read(read).await?)
     }

@@ -53,7 +53,7 @@ impl History for HistoryHandler {
 }
 
 /// Clients retry `UNAVAILABLE`, by which time the index may have caught up or been built again.
-fn index_status(error: Error) -> Status {
+pub(super) fn index_status(error: Error) -> Status {
     let message = error.to_string();
     match error {
         Error::Behind(_) | Error::Damaged(_) => Status::unavailable(message),

@@ -25,6 +25,7 @@ mod jobs;
 mod members;
 mod object_summaries;
 mod objects;
+mod proof;
 mod query;
 mod upgrade;
 
@@ -36,5 +37,6 @@ pub use insight::InsightHandler;
 pub use job_sets::JobSetsHandler;
 pub use jobs::NamedJobsHandler;
 pub use objects::ObjectsHandler;
+pub use proof::ProofHandler;
 pub use query::QueryHandler;
 pub use upgrade::{ReplicaLevelSource, ReplicaLevels};

@@ -66,6 +66,7 @@ const ROUTES: &[(&str, &str)] = &[
     ("GET /v1/muster/overview", "muster.v1.Insight/GetOverview"),
     ("GET /v1/muster/trends", "muster.v1.Insight/GetTrends"),
     ("GET /v1/muster/jobs/{job_id}/description", "muster.v1.Insight/DescribeJob"),
+    ("GET /v1/muster/jobs/{job_id}/evidence", "muster.v1.Proof/GetEvidence"),
     ("GET /v1/muster/jobs/{job_id}/explanation", "muster.v1.Query/Explain"),
     ("GET /v1/muster/jobs/{job_id}/output", "muster.v1.Query/GetOutput"),
     ("GET /v1/muster/workloads", "muster.v1.Insight/ListWorkloads"),

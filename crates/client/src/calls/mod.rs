@@ -11,6 +11,7 @@ mod jobs;
 mod named_jobs;
 mod nodes;
 mod objects;
+mod proof;
 mod queues;
 mod retry_policies;
 
