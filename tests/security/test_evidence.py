@@ -2,6 +2,7 @@
 
 import base64
 import json
+from pathlib import Path
 
 from harness import Server, command_job, json_lines, muster, submit
 from rig import eventually
@@ -84,3 +85,10 @@ def test_a_pruned_task_of_an_array_has_evidence_also_without_a_server(tmp_path):
     assert (served["complete"], stored["complete"], copied["complete"]) == (True, False, False)
     assert "That no event was left out" in muster("evidence", "verify", tmp_path / "stored", "--key", key).stdout
     assert audit(server, key)["verdict"] == "passed"
+
+
+def test_evidence_that_was_handed_on_still_holds():
+    """A server made this file. No later release may refuse it, however it words the reasons."""
+    key = "muster+d80b1692+AUsFFIGH+QwYlr2ApIxejNNyVLBGBiJ9GUst4enRhWLw"
+    history = verified(Path(__file__).with_name("kept.evidence.json"), key)["history"]
+    assert [line["action"] for line in history] == ["submitted", "leased", "pending", "running", "preempted"]

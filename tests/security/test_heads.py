@@ -5,19 +5,24 @@ import time
 
 import pytest
 
-from harness import NoStart, Server, command_job, json_lines, muster, submit
+from harness import NoStart, Server, command_job, json_lines, log_location, muster, submit
+from keep_fixture import FIXTURES, unpack
 from rig import eventually
 from signed import audit, go_checks, head_files, signed_position
 
 OFTEN = "--head-interval", "100ms"
 
 
+def end_of(server):
+    return int(server.rest("GET", "/v1/muster/status").json()["position"])
+
+
 def change_something(server):
-    server.run("queue", "update", "default", "--priority-factor", 1 + server.status()["position"])
+    assert server.rest("PUT", "/v1/queue/default", {"priorityFactor": 1 + end_of(server)}).ok
 
 
 def wait_until_signed(server, heads):
-    eventually(lambda: signed_position(heads) == server.status()["position"], "a head at the journal's end")
+    eventually(lambda: signed_position(heads) == end_of(server), "a head at the journal's end")
 
 
 def heads_in_journal(server):
@@ -38,7 +43,7 @@ def test_go_verifies_the_heads_of_a_lone_server_which_keeps_its_key(up, tmp_path
     assert origin.startswith("muster/") and int(size) == end["position"]
     assert extensions[:2] == [f"position {end['position']}", f"hash {end['hash']}"]
     (tmp_path / "inner").write_text(heads_in_journal(up)[-1]["record"]["signedHead"]["note"])
-    assert f"position {end['position'] - 1}" in go_checks("note", key, tmp_path / "inner")
+    assert go_checks("note", key, tmp_path / "inner").startswith(origin)
 
     other = muster("key", "generate", tmp_path / "other.key").stdout.strip()
     assert go_checks("note", other, newest) is None
@@ -71,6 +76,21 @@ def test_heads_follow_changes_are_thinned_out_and_leave_an_idle_cell_alone(tmp_p
     assert (
         "no directory" in muster("audit", *server.storage, "--key", idle["publicKey"], "--heads", "x", status=1).stderr
     )
+
+
+def test_an_audit_beside_a_busy_server_works_out_the_roots_that_it_has_signed(tmp_path):
+    flags = "--head-interval", "10ms", "--checkpoints", tmp_path / "checkpoints", "--checkpoint-interval", "200ms"
+    (tmp_path / "nodes").write_text("nodes: [{name: n, allocatable: {cpu: 20, memory: 8Gi, ephemeral-storage: 1Gi}}]")
+    with Server(tmp_path / "data", "embedded", *flags, "--checkpoints-kept", 1000) as server:
+        key = server.status()["publicKey"]
+        server.spawn("executor", "simulated", "--nodes", tmp_path / "nodes")
+        for _ in range(3):
+            submit(server, *[command_job("true"), command_job("false"), command_job("sleep", "0.3")] * 50)
+            assert audit(server, key)["verdict"] == "passed"
+        eventually(lambda: list((tmp_path / "checkpoints").glob("*.checkpoint")), "a checkpoint")
+        server.run("cancel", "--queue", "default", "--job-set", "set")
+    report = audit(server, key, *flags[2:4])
+    assert report["checkpointsVerified"] > 0 and report["headsChecked"] > 3 and report["unsignedRecords"] == 0
 
 
 def test_an_old_public_key_follows_a_rotation_but_not_a_lost_key(tmp_path):
@@ -135,13 +155,13 @@ def test_replicas_on_kafka_share_a_key_and_do_not_sign_each_others_heads_for_eve
         log = one.storage[-1]
         with Server(tmp_path / "two", log, *flags) as two:
             change_something(two)
-            changed = two.status()["position"]
+            changed = json_lines("log", "dump", *two.storage, "--kind", "putQueue")[-1]["position"]
             eventually(lambda: all(signed_position(it.data / "heads") >= changed for it in (one, two)), "both to sign")
 
             def is_idle():
-                before = one.status()["position"]
+                before = end_of(one)
                 time.sleep(0.6)
-                return one.status()["position"] == before
+                return end_of(one) == before
 
             eventually(is_idle, "the journal to stand still")
             assert audit(two, key)["signedThrough"] >= changed
@@ -153,6 +173,17 @@ def test_replicas_on_kafka_share_a_key_and_do_not_sign_each_others_heads_for_eve
             assert keyless.status()["publicKey"] is None
             assert "--signing-key" in keyless.run("evidence", "job", job, "-", status=1).stderr
     assert audit(one, key)["unsignedRecords"] == 0
+
+
+def test_at_level_1_heads_stay_outside_the_journal(tmp_path):
+    key = muster("key", "generate", tmp_path / "key").stdout.strip()
+    log = log_location("kafka")
+    muster("log", "copy", "--data", unpack(FIXTURES / "0.1.0.tar.gz", tmp_path) / "data", "--to", log)
+    with Server(tmp_path / "new", log, "--signing-key", tmp_path / "key") as server:
+        server.is_audited = False
+        change_something(server)
+        assert server.status()["level"] == 1
+    assert audit(server, key, status=(0, 3))["unsignedRecords"] == 0 and not heads_in_journal(server)
 
 
 def test_heads_go_to_a_bucket(tmp_path, bucket):
