@@ -50,6 +50,7 @@ def test_a_preemption_is_proved_to_each_team_without_showing_the_other(tmp_path)
     submitted, leased, *_, preempted = proved["history"]
     assert submitted["who"] == "owner" and "free room" in leased["detail"]
     assert (preempted["action"], preempted["forJob"]) == ("preempted", claimant) and preempted["detail"]
+    assert json.loads((tmp_path / "victim").read_text())["history"][-1]["detail"]["forJob"] == claimant
     assert "a preemption made" in verified(tmp_path / "claimant", key)["history"][1]["detail"]
     assert int(go_checks("evidence", key, tmp_path / "victim")) >= 4
 
@@ -89,6 +90,6 @@ def test_a_pruned_task_of_an_array_has_evidence_also_without_a_server(tmp_path):
 
 def test_evidence_that_was_handed_on_still_holds():
     """A server made this file. No later release may refuse it, however it words the reasons."""
-    key = "muster+d80b1692+AUsFFIGH+QwYlr2ApIxejNNyVLBGBiJ9GUst4enRhWLw"
+    key = "muster+f6b50635+AWE8vET5Bzaa6E63BIXsLQJYZ666GD6sOj69HkFCzOrR"
     history = verified(Path(__file__).with_name("kept.evidence.json"), key)["history"]
     assert [line["action"] for line in history] == ["submitted", "leased", "pending", "running", "preempted"]

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use muster_index::TreeHash;
 use muster_model::{JobId, Time};
 use muster_proto::json::to_json;
-use muster_proto::v1::{JobFact, JobLeaf, RecordLeaf, job_fact};
+use muster_proto::v1::{Id, JobFact, JobLeaf, RecordLeaf, job_fact};
 use muster_query::history::fact_about;
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -118,7 +118,18 @@ fn readable_fact(record: &RecordLeaf, leaf: &JobLeaf, fact: &JobFact) -> Result<
         "isFinal": fact.is_final.then_some(true),
     });
     readable.as_object_mut().expect("it is an object").retain(|_, value| !value.is_null());
+    write_ids_as_text(&mut readable);
     Ok(readable)
+}
+
+/// A message has an id as two numbers, which nobody would know it by, and which tools such as `jq` round.
+fn write_ids_as_text(json: &mut Json) {
+    let Json::Object(fields) = json else { return };
+    let half = |name: &str| fields.get(name).and_then(Json::as_u64);
+    match half("high") {
+        Some(high) => *json = JobId::from(Id { high, low: half("low").unwrap_or(0) }).text().into(),
+        None => fields.values_mut().for_each(write_ids_as_text),
+    }
 }
 
 pub(super) fn encode_bytes(bytes: &[u8]) -> String {
