@@ -4,7 +4,8 @@ use muster_ingester::{Error, ListedJob};
 use muster_model::job::{JobState, Run};
 use muster_model::{ArrayId, array};
 use muster_proto::api;
-use muster_proto::v1::JobSummary;
+use muster_proto::v1::{JobSummary, Membership};
+use muster_workloads::kinds::JOB;
 
 use super::command_line::shorten;
 use super::reader::{JobReader, current_place};
@@ -23,6 +24,8 @@ pub fn summarize(reader: &mut JobReader, listed: &ListedJob, annotation: &str) -
     let task = listed.id.index();
     let run = job.runs_since_rerun().last().filter(|_| job.state != JobState::Queued);
     let membership = submission.spec(listed.id).membership.as_ref();
+    // The members of a Job are all alike unless its completions are indexed.
+    let has_index = |member: &&Membership| member.indexed || member.kind != JOB.name;
     let usage = run.and_then(|run| run.usage);
     Ok(JobSummary {
         job_id: listed.id.text(),
@@ -51,6 +54,6 @@ pub fn summarize(reader: &mut JobReader, listed: &ListedJob, annotation: &str) -
         peak_memory_bytes: usage.map(|usage| usage.peak_memory_bytes),
         cpu_seconds: usage.map(|usage| usage.cpu_milliseconds as f64 / 1e3),
         role: membership.map(|member| member.role.clone()).unwrap_or_default(),
-        member_index: membership.map(|_| submission.job(listed.id).index),
+        member_index: membership.filter(has_index).map(|_| submission.job(listed.id).index),
     })
 }
