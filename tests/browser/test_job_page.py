@@ -5,7 +5,7 @@ import sys
 
 from playwright.sync_api import expect
 
-from harness import ROOT, command_job, configured, submit
+from harness import ROOT, command_job, configured, muster, submit
 from manifests import apply, manifest, members, training
 from manifests import job as workload
 from rig import eventually
@@ -123,6 +123,10 @@ def test_workloads_of_each_kind_are_listed_and_secrets_by_name_only(up, page):
     names.get_by_role("link").click()
     region(page, "Its workloads").get_by_role("link", name="parts-part-0").click()
     expect(job_ids(page, "Members")).to_have_count(1)
+    # A JobSet's Jobs have indexed completions, and a plain Job's members have no index.
+    expect(page.locator("td[data-column=member]")).to_have_text(["0"])
+    apply(up, workload("alike", "true"))
+    assert "memberIndex" not in eventually(lambda: members(up, "jobs/default/alike"), "its member")[0]
     page.get_by_role("link", name="JobSet parts").click()
     expect(region(page, "Manifest")).to_contain_text("replicatedJobs")
 
@@ -133,7 +137,7 @@ def test_workloads_of_each_kind_are_listed_and_secrets_by_name_only(up, page):
     assert set(answer.value.json()["objects"][0]) == {"kind", "key", "uid", "owner", "created"}
 
 
-def test_a_history_has_each_decision_with_its_reason_also_after_pruning(tmp_path, page):
+def test_a_history_has_each_decision_with_its_reason_and_evidence_also_after_pruning(tmp_path, page):
     with configured(tmp_path, {"finishedJobRetentionSeconds": 1}, "embedded") as server:
         (job,) = submit(server, command_job("sleep", "600"))
         server.wait_for(job, "running")
@@ -144,3 +148,8 @@ def test_a_history_has_each_decision_with_its_reason_also_after_pruning(tmp_path
         server.run("cancel", job, "--reason", "wrong data")
         expect(page.get_by_role("main")).to_contain_text("has been pruned")
         expect(lines).to_contain_text([*steps, "Cancelled by anonymouswrong data"])
+        with page.expect_download() as download:
+            button(page, "Download evidence").click()
+        assert download.value.suggested_filename == f"{job}.evidence.json"
+        verdict = muster("evidence", "verify", download.value.path(), "--key", server.status()["publicKey"]).stdout
+        assert job in verdict and "wrong data" in verdict

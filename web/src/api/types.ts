@@ -51,6 +51,8 @@ export type HistoryLine = Message<Schema.MusterV1HistoryLine, "action" | "time">
 
 export type HistoryPage = Message<Schema.MusterV1HistoryPage, never, { lines?: HistoryLine[] }>;
 
+export type Evidence = Message<Schema.MusterV1Evidence, "file">;
+
 export type ObjectKey = Required<Schema.MusterV1ObjectKey>;
 
 export type ObjectSummary = Message<

@@ -1,12 +1,14 @@
-// All that has happened to a job, with who decided it and why. This outlasts the job's pruning.
+// All that has happened to a job, with who decided it and why, and the evidence for that. Both outlast its pruning.
 
+import { useMutation } from "@tanstack/react-query";
 import { use } from "react";
 import { call, type Options, type Params } from "../../api/client";
 import { MomentContext, useLive } from "../../api/live";
-import type { HistoryLine, HistoryPage } from "../../api/types";
+import type { Evidence, HistoryLine, HistoryPage } from "../../api/types";
 import { capitalised, number, time } from "../../format";
+import { download } from "../../parts/download";
 import { Card } from "../../parts/Figures";
-import { Answer } from "../../parts/Notices";
+import { Answer, Problem } from "../../parts/Notices";
 import { JobLink } from "../jobs/columns";
 import { Sentence } from "./Sentence";
 
@@ -35,8 +37,25 @@ export function useHistory(job: string, version?: string) {
 }
 
 export function History({ id, query }: { id: string; query: ReturnType<typeof useHistory> }) {
+  const name = `${id}.evidence.json`;
+  const evidence = useMutation({
+    mutationFn: () => call<Evidence>(`v1/muster/jobs/${id}/evidence`),
+    onSuccess: ({ file }) => download(name, new Blob([file], { type: "application/json" })),
+  });
+  const button = (
+    <button type="button" aria-disabled={evidence.isPending} onClick={() => evidence.isPending || evidence.mutate()}>
+      Download evidence
+    </button>
+  );
   return (
-    <Card title="History">
+    <Card title="History" aside={button}>
+      {evidence.error && <Problem>{evidence.error.message}</Problem>}
+      {evidence.data && (
+        <p className="muted" role="status">
+          The file has the history up to now. With the cell's public key from its operator, anybody can check it:{" "}
+          <code>muster evidence verify {name} --key KEY</code>
+        </p>
+      )}
       <Answer query={query}>
         {({ lines, nextPageToken, missingThrough }) => (
           <>

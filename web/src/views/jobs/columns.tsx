@@ -55,7 +55,15 @@ export function jobColumns(jobs: Job[], narrow: (filter: Changes) => string): Co
       ),
   };
   return [
-    { id: "job", header: "Job", cell: (job) => <JobLink id={job.jobId} /> },
+    {
+      id: "job",
+      header: "Job",
+      cell: (job) => (
+        <span data-command={job.entry ?? job.command}>
+          <JobLink id={job.jobId} />
+        </span>
+      ),
+    },
     ...(jobs.some((job) => job.arrayId) ? [index] : []),
     { id: "state", header: "State", value: (job) => job.state, cell: (job) => <JobStatus job={job} /> },
     {
