@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from playwright.sync_api import Browser, Page
+from playwright.sync_api import Browser, CDPSession, Page, expect
 
 import harness
 from harness import Server, command_job, count, web
@@ -111,32 +111,50 @@ def time_views(browser: Browser, server: Server, views: dict[str, str], dist: Pa
         print(f"{statistics.median(times):6.0f} ms  (at most {max(times):.0f})  #/{view}", flush=True)
 
 
+def data_mebibytes(inspector: CDPSession) -> float:
+    """The heap without compiled code and the browser's own buffers, which both fill up slowly to a limit."""
+    chunks: list[str] = []
+
+    def keep(event: dict[str, str]) -> None:
+        chunks.append(event["chunk"])
+
+    inspector.on("HeapProfiler.addHeapSnapshotChunk", keep)
+    inspector.send("HeapProfiler.takeHeapSnapshot")
+    inspector.remove_listener("HeapProfiler.addHeapSnapshotChunk", keep)
+    snapshot = json.loads("".join(chunks))
+    fields = snapshot["snapshot"]["meta"]["node_fields"]
+    names = snapshot["snapshot"]["meta"]["node_types"][0]
+    kinds, sizes = (snapshot["nodes"][fields.index(field) :: len(fields)] for field in ["type", "self_size"])
+    return sum(size for kind, size in zip(kinds, sizes, strict=True) if names[kind] not in ["code", "native"]) / 2**20
+
+
 def stay_open(page: Page, server: Server, views: dict[str, str], minutes: float) -> None:
     inspector = page.context.new_cdp_session(page)
     start = time.monotonic()
     ticks = itertools.count()
     samples = []
-    print("minute  heap MiB  DOM nodes  listeners", flush=True)
+    print("minute  heap MiB  data MiB  DOM nodes  listeners", flush=True)
     while time.monotonic() - start < 60 * minutes:
-        # A round ends on the overview, so that each sample is of the same view.
-        for view in reversed(views):
+        # The sample comes long after the overview, whose charts gain points until the server is an hour old.
+        for view in views:
             page.evaluate("view => { location.hash = '#/' + view }", view)
             for _ in range(SECONDS_IN_A_VIEW // 5):
                 send(server, "team-0", f"trickle-{next(ticks) // 100}", [command_job("sleep", "5")] * 5)
                 page.wait_for_timeout(5000)
-        page.locator(views[""]).first.wait_for()
+        expect(page.locator(views[view]).first).to_be_visible()
         inspector.send("HeapProfiler.collectGarbage")
         heap = inspector.send("Runtime.getHeapUsage")["usedSize"] / 2**20
         counters = inspector.send("Memory.getDOMCounters")
-        samples.append((heap, counters["nodes"], counters["jsEventListeners"]))
-        print("{:6.1f}  {:8.1f}  {:9}  {:9}".format((time.monotonic() - start) / 60, *samples[-1]), flush=True)
-    # In the first rounds the browser still compiles the script.
+        samples.append((data_mebibytes(inspector), counters["nodes"], counters["jsEventListeners"]))
+        minute = (time.monotonic() - start) / 60
+        print("{:6.1f}  {:8.1f}  {:8.2f}  {:9}  {:9}".format(minute, heap, *samples[-1]), flush=True)
+    # In the first rounds the page's cache still fills.
     settled = samples[2:]
     third = len(settled) // 3
     assert third, "too few rounds to judge growth: give more minutes"
-    for name, values in zip(["heap", "DOM nodes", "listeners"], zip(*settled, strict=True), strict=True):
+    for name, values in zip(["data", "DOM nodes", "listeners"], zip(*settled, strict=True), strict=True):
         early, late = statistics.median(values[:third]), statistics.median(values[-third:])
-        print(f"{name}: {early:.1f} in the first third, {late:.1f} in the last", flush=True)
+        print(f"{name}: {early:.2f} in the first third, {late:.2f} in the last", flush=True)
         assert late <= early * ALLOWED_GROWTH, f"the tab's {name} grew"
 
 
