@@ -126,7 +126,7 @@ fn named(name: String) -> Result<String> {
     Ok(name)
 }
 
-fn print_lines(lines: &[HistoryLine], printer: Printer) -> Result<()> {
+pub(super) fn print_lines(lines: &[HistoryLine], printer: Printer) -> Result<()> {
     if printer.is_csv() {
         return printer.table(lines.iter().map(|line| field_values(line).map(to_csv_cell)));
     }
