@@ -110,5 +110,6 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_document(t
         words += ["--max-examples", os.environ.get("FUZZ_EXAMPLES", "15"), "--suppress-health-check", "all"]
         done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, env={**os.environ, "NO_PROXY": "*"})
         assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
-        assert re.search(r"Tested: +83\b", done.stdout), done.stdout
+        routes = server.rest("GET", "/swagger.json").json()["paths"].values()
+        assert re.search(rf"Tested: +{sum(map(len, routes))}\b", done.stdout), done.stdout
         assert "panicked" not in server.errors()

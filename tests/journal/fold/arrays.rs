@@ -5,6 +5,7 @@
 
 use muster_model::{JobId, array, dependency};
 use muster_proto::v1::run_report::Kind;
+use muster_query::explain::explain;
 use muster_query::spec::own_spec;
 
 use crate::world::{World, annotated, cancel, cores, node};
@@ -86,6 +87,8 @@ fn all_tasks_wait_for_the_arrays_dependency_and_end_if_it_cannot_be_met() {
     world.settle();
     assert_eq!((world.letters(&awaits_success), world.letters(&awaits_failure)), ("qqq".into(), "qqq".into()));
     world.succeed(&[target]);
+    let doomed = world.state().job(awaits_failure[2]).unwrap().unwrap();
+    assert!(explain(world.state(), &doomed).unwrap().reasons[0].text.contains("can no longer be met"));
     world.settle();
     world.wait(0);
     assert_eq!((world.letters(&awaits_success), world.letters(&awaits_failure)), ("rrr".into(), "ccc".into()));

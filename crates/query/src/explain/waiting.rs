@@ -70,7 +70,10 @@ pub(super) fn waiting_deadline(snapshot: &Snapshot, listed: &ListedJob) -> Resul
 fn why_behind_other_jobs(snapshot: &Snapshot, listed: &ListedJob) -> Result<Vec<Reason>, Error> {
     let id = listed.id;
     let mut reasons = unmet_dependencies(snapshot, listed)?;
-    if let Some(array) = snapshot.array(id.record())?.filter(|array| array.blockers == 0) {
+    let Some(array) = snapshot.array(id.record())? else { return Ok(reasons) };
+    if let Some((_, cause)) = &array.failed_dependency {
+        reasons.push(reason(Code::Dependency, "", 0, format!("Its array is about to be cancelled: {cause}")));
+    } else if array.blockers == 0 {
         let ahead = array.queued + id.index().saturating_sub(array.next);
         let mut text = format!("Up to {ahead} tasks of its array start before it.");
         if array.max_running > 0 {
