@@ -195,7 +195,9 @@ impl GangViews {
 
     /// Whether a round might start or reject a gang. This needs no refresh first.
     pub fn may_be_waiting(&self) -> bool {
-        !(self.subqueues.is_empty() && self.changed.is_empty() && self.to_check_for_rejection.is_empty())
+        !self.subqueues.is_empty()
+            || !self.changed.is_empty()
+            || !self.to_check_for_rejection.is_empty()
             || !self.exempt_from_rejection.is_empty()
     }
 
