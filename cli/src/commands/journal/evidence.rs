@@ -21,7 +21,7 @@ use crate::output::Printer;
 /// Write or check the evidence for one job, which can be handed on.
 #[derive(clap::Subcommand)]
 pub enum EvidenceCommand {
-    Job(EvidenceJobArgs),
+    Job(Box<EvidenceJobArgs>),
     Verify(EvidenceVerifyArgs),
 }
 

@@ -3,6 +3,7 @@
 //! A row belongs to the record that ended its run or job, and never changes afterwards. So an export that goes on from
 //! the last one's position neither misses nor repeats a row.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -42,8 +43,8 @@ pub fn export_jobs(view: &IndexView, viewer: &Viewer, request: &ExportRequest) -
     let (jobs, page) = export(view, viewer, request, |seen| {
         let Some(finished) = &seen.ending.job else { return Ok(None) };
         let id = seen.ending.id.job();
-        if !client_ids.contains_key(&id.record()) {
-            client_ids.insert(id.record(), view.client_ids(id.record())?);
+        if let Entry::Vacant(unread) = client_ids.entry(id.record()) {
+            unread.insert(view.client_ids(id.record())?);
         }
         let submitted = if seen.submission.array.is_some() { 0 } else { id.index() as usize };
         Ok(Some(ExportedJob {
@@ -93,8 +94,8 @@ fn export<T: Message>(
             if !viewer.may_see_jobs(&submission.queue, &submission.owner)? {
                 continue;
             }
-            if !requests.contains_key(&ending.shape) {
-                requests.insert(ending.shape, to_requested(&*view.requests(ending.shape)?));
+            if let Entry::Vacant(unread) = requests.entry(ending.shape) {
+                unread.insert(to_requested(&*view.requests(ending.shape)?));
             }
             let requested = &requests[&ending.shape];
             rows.extend(to_row(SeenEnding { position, time, endings, ending, submission, requested })?);
