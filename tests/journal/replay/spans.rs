@@ -71,8 +71,12 @@ async fn spans_give_the_result_of_one_pass_also_where_a_round_straddles_two() {
     for (entries, result) in journals {
         let (_folder, checkpoints) = checkpoints_at(&entries, &cuts);
         let outcome = |report: &AuditReport| {
-            let counts = (result != AuditResult::Failed)
-                .then_some((report.rounds_decided, report.others_decided, report.sealed_through, report.head));
+            let counts = (result != AuditResult::Failed).then_some((
+                report.rounds_decided,
+                report.others_decided,
+                report.sealed_through,
+                report.head,
+            ));
             (report.result(), report.difference.clone(), report.skipped_rounds.clone(), counts)
         };
         let in_spans = audit_spans(&entries, &checkpoints, Period::ALL);
