@@ -45,7 +45,10 @@ class Guarded(Server):
         self.shared, self.secret = (submit(self, command_job("true"), queue=name)[0] for name in ["shared", "secret"])
 
     def save(self):
-        self.auth_file.write_text(json.dumps(self.auth))
+        # The server reads the file again as it runs, and must not find half of it.
+        draft = self.auth_file.with_suffix(".new")
+        draft.write_text(json.dumps(self.auth))
+        draft.replace(self.auth_file)
 
     def put_queue(self, verb, name, watchers):
         permissions = [{"subjects": [{"kind": "User", "name": user}], "verbs": ["watch"]} for user in watchers]
@@ -108,6 +111,9 @@ def test_a_lost_permission_and_a_withdrawn_token(guarded, page):
     expect(page.get_by_role("alert")).to_have_text("Your sign-in no longer holds: the token is not known")
     expect(page.get_by_role("textbox", name="Command")).to_be_hidden()
     page.keyboard.press("Escape")
+    # A dialog's closing is announced with the next frame.
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    expect(form(page)).to_be_visible()
     enter(page, "Token", "new")
     expect(form(page)).to_have_count(0)
     expect(page.get_by_role("textbox", name="Command")).to_have_value("a long command")
